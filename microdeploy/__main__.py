@@ -1,0 +1,3 @@
+from microdeploy.cli import main
+
+main()

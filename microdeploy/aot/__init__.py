@@ -1,0 +1,1 @@
+"""The AOT executor: Relax to a Program of buffers, constants and calls."""

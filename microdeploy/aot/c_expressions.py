@@ -1,0 +1,172 @@
+"""Prints TIR expressions as C. TVM's own printer drops digits and reuses stale temporaries."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import tirx
+
+from microdeploy.errors import InputError
+from microdeploy.literals import HELPER_SUFFIXES, c_literal
+from microdeploy.ops.fixed_point import HELPER_OP
+from microdeploy.program import C_TYPES
+
+_INFIX = {
+    tirx.Add: "+",
+    tirx.Sub: "-",
+    tirx.Mul: "*",
+    tirx.Div: "/",
+    tirx.Mod: "%",
+    tirx.LShift: "<<",
+    tirx.RShift: ">>",
+    tirx.BitwiseAnd: "&",
+    tirx.BitwiseOr: "|",
+    tirx.BitwiseXor: "^",
+    tirx.EQ: "==",
+    tirx.NE: "!=",
+    tirx.LT: "<",
+    tirx.LE: "<=",
+    tirx.GT: ">",
+    tirx.GE: ">=",
+    tirx.And: "&&",
+    tirx.Or: "||",
+}
+# Operators whose left operand needs no brackets when it is one of these.
+_CHAINS = {"+": "+-*", "-": "+-*", "*": "*", "&&": "&&", "||": "||"}
+_MATH_NAMES = """
+    acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp2 fabs floor fmod hypot
+    log log10 log1p log2 nearbyint pow sin sinh sqrt tan tanh trunc
+"""
+# TIR rounds ties to even.
+_MATH = {name: name for name in _MATH_NAMES.split()} | {"round": "nearbyint"}
+
+
+def dtype(expression: Any) -> str:
+    return str(expression.ty.dtype)
+
+
+def c_type(name: str) -> str:
+    if name not in C_TYPES:
+        raise InputError(f"The type {name} cannot be compiled to C.")
+    return C_TYPES[name]
+
+
+class ExpressionPrinter:
+    def __init__(self, element: Callable[[Any, Any], str]) -> None:
+        self.element = element
+        self.names: dict[Any, str] = {}
+        self.analyzer = tvm.sym.Analyzer()
+        self.uses_float = False
+
+    def text(self, node: Any) -> str:
+        """Without outer brackets."""
+        return self._print(node)[0]
+
+    def operand(self, node: Any, bare_operators: str = "") -> str:
+        text, operator = self._print(node)
+        is_bare = not operator or operator == bare_operators or operator in list(bare_operators)
+        return text if is_bare else f"({text})"
+
+    def _print(self, node: Any) -> tuple[str, str]:
+        """The text, and its outermost operator if that may need brackets."""
+        kind = type(node)
+        if isinstance(node, tvm.ir.TensorLoad):
+            return self.element(node.source, node.indices[0]), ""
+        if isinstance(node, tirx.IntImm | tirx.FloatImm):
+            return c_literal(node.value, dtype(node)), ""
+        if isinstance(node, tirx.Var):
+            return self.names[node], ""
+        self.uses_float |= dtype(node).startswith("float")
+        if kind in _INFIX:
+            return self._infix(node, _INFIX[kind])
+        if kind in (tirx.Min, tirx.Max):
+            return self._typed_helper(kind.__name__.lower(), node), ""
+        if kind in (tirx.FloorDiv, tirx.FloorMod):
+            return self._floored(node)
+        if kind is tirx.Cast:
+            return self._cast(node)
+        if kind is tirx.Not:
+            return f"!{self.operand(node.a)}", "!"
+        if kind is tirx.BitwiseNot:
+            sign = "!" if dtype(node) == "bool" else "~"
+            return self._narrowed(node, f"{sign}{self.operand(node.a)}", sign)
+        if kind is tirx.Select:
+            return self._choice(node.condition, node.true_value, node.false_value)
+        if kind is tirx.Let:
+            self.names[node.var] = self.operand(node.value)
+            return self._print(node.body)
+        if isinstance(node, tvm.ir.Call):
+            return self._call(node)
+        raise InputError(f"The TIR expression {kind.__name__} cannot be compiled to C.")
+
+    def _infix(self, node: Any, operator: str) -> tuple[str, str]:
+        left = self.operand(node.a, _CHAINS.get(operator, ""))
+        right = self.operand(node.b, "*" if operator in "+-" else "")
+        if isinstance(node.a, tirx.IntImm) and operator == "<<":
+            left = f"({c_type(dtype(node))}){left}"
+        return self._narrowed(node, f"{left} {operator} {right}", operator)
+
+    def _narrowed(self, node: Any, text: str, operator: str) -> tuple[str, str]:
+        """C computes small integers as `int`, where TIR wraps them."""
+        if dtype(node) in ("int8", "uint8", "int16", "uint16"):
+            return f"({c_type(dtype(node))})({text})", ""
+        return text, operator
+
+    def _typed_helper(self, name: str, node: Any) -> str:
+        suffix = HELPER_SUFFIXES.get(dtype(node), "i32")
+        call = f"md_{name}_{suffix}({self.text(node.a)}, {self.text(node.b)})"
+        return call if dtype(node) in HELPER_SUFFIXES else f"({c_type(dtype(node))}){call}"
+
+    def _floored(self, node: Any) -> tuple[str, str]:
+        is_division = isinstance(node, tirx.FloorDiv)
+        if dtype(node).startswith("float"):
+            a, b = self.operand(node.a), self.operand(node.b)
+            quotient = f"{self._math('floor', node)}({a} / {b})"
+            return (quotient, "") if is_division else (f"{a} - {quotient} * {b}", "-")
+        if all(self.analyzer.const_int_bound(side).min_value >= 0 for side in (node.a, node.b)):
+            return self._infix(node, "/" if is_division else "%")
+        return self._typed_helper("floor_div" if is_division else "floor_mod", node), ""
+
+    def _cast(self, node: Any) -> tuple[str, str]:
+        self.uses_float |= dtype(node.value).startswith("float")
+        if dtype(node) == "bool":
+            return f"{self.operand(node.value)} != 0", "!="
+        return f"({c_type(dtype(node))}){self.operand(node.value)}", ""
+
+    def _choice(self, condition: Any, chosen: Any, other: Any) -> tuple[str, str]:
+        text = f"{self.operand(condition)} ? {self.operand(chosen)} : {self.operand(other)}"
+        return self._narrowed(chosen, text, "?")
+
+    def _math(self, name: str, node: Any) -> str:
+        return name if dtype(node) == "float64" else f"{name}f"
+
+    def _call(self, node: Any) -> tuple[str, str]:
+        name = node.op.name.rpartition(".")[2]
+        if node.op.name == HELPER_OP:
+            return f"md_{node.args[0].value}({', '.join(map(self.text, node.args[1:]))})", ""
+        if name == "if_then_else":
+            return self._choice(*node.args)
+        if name == "likely":
+            return self._print(node.args[0])
+        arguments = ", ".join(map(self.text, node.args))
+        one = c_literal(1, dtype(node))
+        if name in _MATH:
+            call = f"{self._math(_MATH[name], node)}({arguments})"
+            return (call if dtype(node).startswith("float") else f"({c_type(dtype(node))}){call}"), ""
+        if name == "isnan":
+            return f"isnan({arguments}) != 0", "!="
+        if name == "rsqrt":
+            return f"{one} / {self._math('sqrt', node)}({arguments})", "/"
+        if name == "sigmoid":
+            return f"{one} / ({one} + {self._math('exp', node)}(-({arguments})))", "/"
+        raise InputError(f"The TIR function '{node.op.name}' cannot be compiled to C.")
+
+
+def element_count(buffer: Any) -> int:
+    return math.prod(int(extent) for extent in buffer.shape)
+
+
+def byte_count(buffer: Any) -> int:
+    return element_count(buffer) * np.dtype(str(buffer.dtype)).itemsize

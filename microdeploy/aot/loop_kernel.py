@@ -1,0 +1,160 @@
+"""Turns a fused TIR function into a kernel of plain C loops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from microdeploy.aot.c_expressions import (
+    ExpressionPrinter,
+    byte_count,
+    c_type,
+    dtype,
+    element_count,
+)
+from microdeploy.aot.schedule import lower_to_loops
+from microdeploy.errors import InputError
+from microdeploy.names import identifier, library_name, unique
+from microdeploy.program import Kernel, parameter_names
+
+# Larger intermediates go to planned scratch, so that the stack stays small.
+_LARGEST_STACK_ARRAY = 32
+# A rough average for compiled loops, where each load comes with its address and arithmetic.
+_CYCLES_PER_ACCESS = 4
+
+
+def loop_kernel(function: Any, input_count: int) -> Kernel:
+    lowered = lower_to_loops(function)
+    output_count = len(lowered.params) - input_count
+    names = [*parameter_names("input", input_count), *parameter_names("output", output_count)]
+    printer = _StatementPrinter(dict(zip(lowered.params, names, strict=True)))
+    printer.statement(lowered.body)
+    unused = [f"(void){name};" for name in names if name not in printer.accesses]
+    in_place = [output_count == 1 and printer.is_elementwise(name) for name in names[:input_count]]
+    return Kernel(
+        name="tvm_loops",
+        body="\n".join([*unused, *printer.lines]),
+        scratch_bytes=printer.scratch_bytes,
+        cycles=printer.access_count * _CYCLES_PER_ACCESS,
+        leads=tuple(0 if allowed else None for allowed in in_place),
+        uses_float=printer.expressions.uses_float,
+    )
+
+
+class _StatementPrinter:
+    def __init__(self, parameters: dict[Any, str]) -> None:
+        self.expressions = ExpressionPrinter(self.element)
+        self.expressions.names.update(parameters)
+        self.taken = {*parameters.values(), "scratch"}
+        self.scalars: set[str] = set()
+        self.lines: list[str] = []
+        self.depth = 0
+        self.scratch_bytes = 0
+        self.trips = 1
+        self.access_count = 0
+        self.current: Any = None
+        # For each buffer: the statement, index and element size of every access.
+        self.accesses: dict[str, list[tuple[Any, str, int]]] = {}
+
+    def is_elementwise(self, name: str) -> bool:
+        """Whether each element of an input is read only to write the same bytes of the output."""
+        stores = self.accesses.get("output", [])
+        return len(stores) == 1 and all(
+            statement.same_as(stores[0][0]) and (index, size) == stores[0][1:]
+            for statement, index, size in self.accesses.get(name, [])
+        )
+
+    def element(self, buffer: Any, index: Any) -> str:
+        name = self.expressions.names[buffer]
+        if name in self.scalars:
+            return name
+        text = self.expressions.text(index)
+        size = np.dtype(str(buffer.dtype)).itemsize
+        self.accesses.setdefault(name, []).append((self.current, text, size))
+        self.access_count += self.trips
+        return f"{name}[{text}]"
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(f"{head} {{")
+        self.depth += 1
+        outer = set(self.taken)
+        yield
+        self.taken = outer
+        self.depth -= 1
+        self.line("}")
+
+    def declare(self, variable: Any) -> str:
+        stem = identifier(variable.name).removeprefix("T_").removesuffix("_intermediate")
+        name = unique(library_name(stem or "value"), self.taken)
+        self.scalars.discard(name)
+        self.expressions.names[variable] = name
+        return name
+
+    def statement(self, node: Any) -> None:
+        self.current = node
+        text = self.expressions.text
+        if isinstance(node, tirx.SeqStmt):
+            for child in node.seq:
+                self.statement(child)
+        elif isinstance(node, tirx.For):
+            self.loop(node)
+        elif isinstance(node, tirx.BufferStore):
+            self.line(f"{self.element(node.buffer, node.indices[0])} = {text(node.value)};")
+        elif isinstance(node, tirx.IfThenElse):
+            with self.block(f"if ({text(node.condition)})"):
+                self.statement(node.then_case)
+            if node.else_case is not None:
+                with self.block("else"):
+                    self.statement(node.else_case)
+        elif isinstance(node, tirx.While):
+            with self.block(f"while ({text(node.condition)})"):
+                self.statement(node.body)
+        elif isinstance(node, tirx.Bind):
+            value = text(node.value)
+            self.line(f"const {c_type(dtype(node.var))} {self.declare(node.var)} = {value};")
+        elif isinstance(node, tirx.AllocBuffer):
+            self.allocate(node.buffer)
+        elif isinstance(node, tirx.DeclBuffer):
+            self.alias(node)
+        elif isinstance(node, tirx.AttrStmt):
+            self.statement(node.body)
+        elif not isinstance(node, tirx.Evaluate | tirx.AssertStmt):
+            raise InputError(f"The TIR statement {type(node).__name__} cannot be compiled to C.")
+
+    def loop(self, node: Any) -> None:
+        start, stop = node.min, self.expressions.analyzer.simplify(node.min + node.extent)
+        bounds = self.expressions.text(start), self.expressions.operand(stop, "+-*")
+        outer, trips = set(self.taken), self.trips
+        name = self.declare(node.loop_var)
+        self.expressions.analyzer.bind(node.loop_var, tvm.ir.Range(start, stop), True)
+        self.trips *= int(node.extent) if isinstance(node.extent, tirx.IntImm) else 1
+        with self.block(f"for (int32_t {name} = {bounds[0]}; {name} < {bounds[1]}; ++{name})"):
+            self.statement(node.body)
+        self.taken, self.trips = outer, trips
+
+    def allocate(self, buffer: Any) -> None:
+        name, kind = self.declare(buffer), c_type(str(buffer.dtype))
+        if element_count(buffer) == 1:
+            self.scalars.add(name)
+            self.line(f"{kind} {name};")
+        elif byte_count(buffer) <= _LARGEST_STACK_ARRAY:
+            self.line(f"{kind} {name}[{element_count(buffer)}];")
+        else:
+            size = np.dtype(str(buffer.dtype)).itemsize
+            first = -(-self.scratch_bytes // size)
+            self.line(f"{kind} *const {name} = ({kind} *)scratch + {first};")
+            self.scratch_bytes = first * size + byte_count(buffer)
+
+    def alias(self, node: Any) -> None:
+        """A flat buffer over a parameter or an allocation goes by the same name."""
+        variables: list[Any] = []
+        tvm_ffi.structural_walk(node.data, [(tirx.Var, variables.append)])
+        self.expressions.names[node.buffer] = self.expressions.names[variables[0]]

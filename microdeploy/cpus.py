@@ -1,0 +1,88 @@
+"""The CPUs that a library can be compiled for."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from microdeploy.errors import InputError, suggestion
+
+Architecture = Literal["generic", "x86", "arm", "riscv"]
+
+
+@dataclass(frozen=True)
+class Cpu:
+    name: str
+    architecture: Architecture
+    # "dsp" is Arm's 32-bit SIMD, "mve" is Helium, "unaligned" allows unaligned word access.
+    features: frozenset[str]
+    # For GCC. Empty where the user's own compiler decides.
+    flags: tuple[str, ...]
+
+    @property
+    def core(self) -> str:
+        """The name without its suffixes."""
+        return self.name.partition("+")[0]
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+
+def _cortex(name: str, features: str, fpu: str = "") -> Cpu:
+    floats = ("-mfloat-abi=hard", f"-mfpu={fpu}") if fpu else ("-mfloat-abi=soft",)
+    return Cpu(name, "arm", frozenset(features.split()), ("-mthumb", f"-mcpu={name}", *floats))
+
+
+def _riscv(name: str, abi: str, features: str = "") -> Cpu:
+    flags = (f"-march={name}", f"-mabi={abi}", "-mcmodel=medany")
+    return Cpu(name, "riscv", frozenset(features.split()), flags)
+
+
+CPUS = {
+    cpu.name: cpu
+    for cpu in (
+        Cpu("generic", "generic", frozenset({"fpu"}), ()),
+        Cpu("x86", "x86", frozenset({"fpu", "unaligned"}), ("-m32", "-march=i686")),
+        _cortex("cortex-m0", ""),
+        _cortex("cortex-m0plus", ""),
+        _cortex("cortex-m3", "thumb2 unaligned"),
+        _cortex("cortex-m4", "thumb2 unaligned dsp fpu", "fpv4-sp-d16"),
+        _cortex("cortex-m7", "thumb2 unaligned dsp fpu", "fpv5-sp-d16"),
+        _cortex("cortex-m33", "thumb2 unaligned dsp fpu", "fpv5-sp-d16"),
+        _cortex("cortex-m55", "thumb2 unaligned dsp fpu mve", "auto"),
+        _riscv("rv32imac", "ilp32"),
+        _riscv("rv32imafc", "ilp32f", "fpu"),
+        _riscv("rv64imac", "lp64"),
+    )
+}
+
+# The features that each suffix removes, and the cores for which GCC accepts it.
+_SUFFIXES = {
+    "nodsp": ({"dsp", "mve"}, ("cortex-m33", "cortex-m55")),
+    "nofp": ({"fpu"}, ("cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55")),
+}
+
+
+def find_cpu(text: str) -> Cpu:
+    """The CPU that a name such as `cortex-m33+nodsp` stands for."""
+    core, *suffixes = text.strip().lower().split("+")
+    if core not in CPUS:
+        hint = f"{suggestion(core, CPUS)}The CPUs are: {', '.join(CPUS)}."
+        raise InputError(f"Unknown CPU '{text}'.", hint)
+    cpu = CPUS[core]
+    for suffix in sorted(set(suffixes)):
+        if suffix not in _SUFFIXES or cpu.architecture != "arm":
+            raise InputError(
+                f"Unknown suffix '+{suffix}' in CPU '{text}'.",
+                "Cortex-M CPUs take +nodsp and +nofp.",
+            )
+        cpu = _without(cpu, suffix)
+    return cpu
+
+
+def _without(cpu: Cpu, suffix: str) -> Cpu:
+    removed, accepting_cores = _SUFFIXES[suffix]
+    flags = cpu.flags
+    if cpu.core in accepting_cores:
+        flags = (flags[0], f"{flags[1]}+{suffix}", *flags[2:])
+    if suffix == "nofp":
+        flags = (*flags[:2], "-mfloat-abi=softfp" if cpu.has("mve") else "-mfloat-abi=soft")
+    return replace(cpu, name=f"{cpu.name}+{suffix}", features=cpu.features - removed, flags=flags)

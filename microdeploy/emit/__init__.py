@@ -1,0 +1,1 @@
+"""Plan to the C library and its metadata."""

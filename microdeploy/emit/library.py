@@ -1,0 +1,115 @@
+"""Renders the files of the C library."""
+
+import hashlib
+import json
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from microdeploy.emit import entry
+from microdeploy.emit.helpers import helper_definitions
+from microdeploy.emit.metadata import describe
+from microdeploy.emit.symbols import Array, Symbols
+from microdeploy.literals import c_literal
+from microdeploy.memory.plan import Plan
+from microdeploy.names import identifier, unique
+from microdeploy.options import CompileOptions
+from microdeploy.program import C_TYPES, Operand, Port
+from microdeploy.resources import render
+
+
+def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
+    """The text of each file, by its path inside the library."""
+    name, program = options.name, plan.program
+    symbols = Symbols(name, program)
+    common = {
+        "name": name,
+        "NAME": name.upper(),
+        "options": options,
+        "plan": plan,
+        "inputs": _ports(program.inputs, plan),
+        "outputs": _ports(program.outputs, plan),
+    }
+    files = _sources(plan, symbols, common)
+    header = f"include/{name}.h"
+    unhashed = [*files.values(), render("library/api.h.j2", model_hash=0, **common)]
+    model_hash = int.from_bytes(hashlib.sha256("".join(unhashed).encode()).digest()[:4], "big")
+    sources = [path for path in files if not path.endswith(".h")]
+    return {
+        header: render("library/api.h.j2", model_hash=model_hash, **common),
+        **files,
+        "CMakeLists.txt": render("library/CMakeLists.txt.j2", sources=sources, **common),
+        "metadata.json": json.dumps(describe(plan, symbols, options, model_hash), indent=1) + "\n",
+    }
+
+
+def _sources(plan: Plan, symbols: Symbols, common: dict[str, Any]) -> dict[str, str]:
+    name, calls = common["name"], plan.program.calls
+    support = {item.symbol: item for call in calls for item in call.kernel.support}
+    assembly = [item for item in support.values() if item.language == "asm"]
+    shared_c = [item.text for item in support.values() if item.language == "c"]
+    code = "\n".join([*shared_c, *(function.body for function in symbols.functions)])
+    values = {
+        **common,
+        "functions": symbols.functions,
+        "arrays": [_array(array) for array in symbols.arrays],
+        "assembly": assembly,
+        "shared_c": [*helper_definitions(code), *shared_c],
+        "features": {feature for call in calls for feature in call.kernel.features},
+        "needs_math": any(call.kernel.uses_float for call in calls) or "INFINITY" in code,
+        "barrier": helper_definitions("md_barrier()")[0],
+        "init_lines": entry.init_lines(plan, symbols),
+        "run_lines": entry.run_lines(name, plan, symbols),
+    }
+    templates = {f"{name}.c": "api.c", f"{name}_internal.h": "internal.h"}
+    templates[f"{name}_layers.c"] = "layers.c"
+    if symbols.arrays:
+        templates[f"{name}_constants.c"] = "constants.c"
+    if assembly:
+        templates[f"{name}_kernels.S"] = "kernels.S"
+    global_symbols = {item.symbol for item in assembly}
+
+    def prefixed(match: re.Match[str]) -> str:
+        return f"{name}_{match[1]}" if match[0] in global_symbols else match[0]
+
+    return {
+        f"src/{file}": re.sub(r"\bmd_(\w+)", prefixed, render(f"library/{template}.j2", **values))
+        for file, template in templates.items()
+    }
+
+
+def _ports(ports: tuple[tuple[Port, Operand], ...], plan: Plan) -> list[dict[str, Any]]:
+    taken: set[str] = set()
+    described = []
+    for index, (port, operand) in enumerate(ports):
+        limits = None if port.scale is None else np.iinfo(port.dtype)
+        described.append(
+            {
+                "port": port,
+                "accessor": unique(identifier(port.name)[:48] or str(index), taken),
+                "type": C_TYPES[port.dtype],
+                "elements": math.prod(port.shape),
+                "address": entry.address(plan, operand.storage, operand.offset),
+                "scale": None if port.scale is None else c_literal(port.scale, "float32"),
+                "limits": limits and [c_literal(n, port.dtype) for n in (limits.min, limits.max)],
+            }
+        )
+    return described
+
+
+def _array(array: Array) -> dict[str, Any]:
+    dtype = str(array.data.dtype)
+    numbers = array.data.tolist() or [0]
+    if array.data.itemsize < 4:
+        literals, per_line = [str(int(number)) for number in numbers], 16
+    else:
+        literals, per_line = [c_literal(number, dtype) for number in numbers], 6
+    return {
+        "symbol": array.symbol,
+        "type": C_TYPES[dtype],
+        "length": len(numbers),
+        "lines": [", ".join(literals[i : i + per_line]) for i in range(0, len(numbers), per_line)],
+        "needs_math": array.data.dtype.kind == "f" and not np.isfinite(array.data).all(),
+    }

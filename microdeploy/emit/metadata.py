@@ -1,0 +1,89 @@
+"""The content of `metadata.json`."""
+
+from typing import Any
+
+from microdeploy.emit.symbols import Symbols
+from microdeploy.memory.plan import Plan, align_up, scratch_name
+from microdeploy.options import CompileOptions
+from microdeploy.program import Call, Constant, Operand, Port, SourceOp
+from microdeploy.version import __version__
+
+FORMAT_VERSION = 1
+
+
+def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: int) -> Any:
+    program = plan.program
+    return {
+        "format_version": FORMAT_VERSION,
+        "microdeploy_version": __version__,
+        "name": options.name,
+        "cpu": options.cpu.name,
+        "optimize": options.optimize,
+        "model_hash": f"{model_hash:08x}",
+        "inputs": [_port(port) for port, _ in program.inputs],
+        "outputs": [_port(port) for port, _ in program.outputs],
+        "memory": {
+            "ram_bytes": plan.ram_bytes,
+            "pools": [{"name": name, "bytes": size} for name, size in plan.pool_bytes.items()],
+            "constants_bytes": sum(align_up(array.data.nbytes, 4) for array in symbols.arrays),
+            "whole_tensor_peak_bytes": plan.whole_tensor_peak_bytes,
+            "peak_function": plan.peak_call,
+        },
+        "functions": [_function(call, plan, symbols) for call in program.calls],
+        "eliminated_ops": [
+            {**_source_op(op), "reason": reason} for op, reason in program.eliminated_ops
+        ],
+    }
+
+
+def _port(port: Port) -> dict[str, Any]:
+    entry = {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "bytes": port.bytes}
+    if port.scale is None:
+        return entry
+    return {**entry, "scale": port.scale, "zero_point": port.zero_point}
+
+
+def _source_op(op: SourceOp) -> dict[str, Any]:
+    entry = {"index": op.index, "type": op.type, "name": op.name}
+    return {**entry, "subgraph": op.subgraph} if op.subgraph else entry
+
+
+def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
+    kernel = call.kernel
+
+    def argument(role: str, shape: Any, dtype: Any, place: Any) -> dict[str, Any]:
+        return {"role": role, "shape": list(shape), "dtype": str(dtype), "place": place}
+
+    def in_flash(constant: Constant) -> dict[str, Any]:
+        return {"symbol": symbols.array(constant).symbol, "bytes": constant.data.nbytes}
+
+    def in_ram(storage: str, offset: int, size: int) -> dict[str, Any]:
+        placement = plan.placements[storage]
+        return {"pool": placement.pool, "offset": placement.offset + offset, "bytes": size}
+
+    def tensor(role: str, operand: Operand) -> dict[str, Any]:
+        if constant := symbols.operand_constant(operand.storage):
+            return argument("constant", operand.shape, operand.dtype, in_flash(constant))
+        place = in_ram(operand.storage, operand.offset, operand.bytes)
+        return argument(role, operand.shape, operand.dtype, place)
+
+    arguments = [tensor("input", operand) for operand in call.inputs]
+    arguments += [tensor("output", operand) for operand in call.outputs]
+    for item in kernel.constants:
+        arguments.append(argument("constant", item.data.shape, item.data.dtype, in_flash(item)))
+    if size := kernel.scratch_bytes:
+        arguments.append(argument("scratch", [size], "uint8", in_ram(scratch_name(call), 0, size)))
+    if kernel.window:
+        arguments += [argument(role, [], "int32", {}) for role in ("first_row", "row_count")]
+    return {
+        "name": call.name,
+        "symbol": symbols.function(call).symbol,
+        "source_ops": [_source_op(op) for op in call.source_ops],
+        "arguments": arguments,
+        "kernel": kernel.name,
+        "macs": kernel.macs,
+        "estimated_cycles": kernel.cycles,
+        "uses_float": kernel.uses_float,
+        "workspace_bytes": kernel.scratch_bytes,
+        "constants_bytes": sum(a["place"]["bytes"] for a in arguments if a["role"] == "constant"),
+    }

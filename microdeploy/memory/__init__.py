@@ -1,0 +1,1 @@
+"""Program to Plan: a fixed address for every buffer."""

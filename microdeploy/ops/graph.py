@@ -1,0 +1,90 @@
+"""Builds Relax graphs in which every value remembers the source operators it came from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from microdeploy.program import Port, Shape, SourceOp
+
+# A Relax expression. TVM's classes carry no usable static types.
+Value = Any
+# Positions in `Model.source_ops`.
+Sources = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """What every frontend delivers.
+
+    `main` takes the inputs and then the states, and returns a tuple of the outputs and then the
+    next states.
+    """
+
+    module: tvm.IRModule
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    source_ops: tuple[SourceOp, ...]
+    # The value of each state after `init`.
+    states: tuple[np.ndarray, ...] = ()
+    # Why an operator left no code, by its position, where the frontend knows.
+    elimination_reasons: dict[int, str] = field(default_factory=dict)
+
+
+def shape_of(value: Value) -> Shape:
+    return tuple(int(extent) for extent in value.ty.shape)
+
+
+def dtype_of(value: Value) -> str:
+    return str(value.ty.dtype)
+
+
+def tensor_type(shape: Sequence[int], dtype: str) -> Any:
+    return relax.TensorType([int(extent) for extent in shape], dtype)
+
+
+def constant(data: np.ndarray) -> Value:
+    return relax.const(np.array(data, order="C"), str(data.dtype))
+
+
+def constant_data(value: Value) -> np.ndarray | None:
+    return value.value.numpy() if isinstance(value, tvm.ir.GenericConst) else None
+
+
+def sources_of(variable: Value) -> Sources:
+    """Spans on binding variables are the one label that TVM's graph passes all keep."""
+    name = variable.span.source_name.name if variable.span else ""
+    prefix, _, positions = name.partition(":")
+    return tuple(map(int, positions.split())) if prefix == "ops" else ()
+
+
+def source_span(sources: Iterable[int]) -> Any:
+    name = "ops:" + " ".join(map(str, sorted(set(sources))))
+    return tvm.ir.Span(tvm.ir.SourceName(name), 0, 0, 0, 0)
+
+
+class GraphBuilder:
+    """Appends bindings to a dataflow block, labelled with the current `sources`."""
+
+    def __init__(self, blocks: relax.BlockBuilder, sources: Sources = ()) -> None:
+        self.blocks = blocks
+        self.sources = sources
+
+    def emit(self, expression: Value) -> Value:
+        """Bind a Relax expression, such as `relax.op.add(a, b)`."""
+        expression = self.blocks.normalize(expression)
+        variable = relax.DataflowVar("value", expression.ty, source_span(self.sources))
+        self.blocks.emit_normalized(relax.VarBinding(variable, expression))
+        return variable
+
+    def compute(self, name: str, definition: Callable[..., Any], *inputs: Value) -> Value:
+        """Bind a TE or TOPI definition, which gets one TE tensor for each input."""
+        return self.emit(self.blocks.call_te(definition, *inputs, primfunc_name_hint=name))
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if shape_of(value) == tuple(shape):
+            return value
+        return self.emit(relax.op.reshape(value, relax.ShapeExpr([int(n) for n in shape])))

@@ -1,0 +1,142 @@
+"""Layers: operators that stay whole in the graph, so that a tuned kernel can take them."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from microdeploy.ops.graph import GraphBuilder, Value, constant, constant_data, tensor_type
+from microdeploy.program import RowWindow, Shape
+
+_PREFIX = "microdeploy."
+_CLASSES: dict[str, type["Layer"]] = {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer(ABC):
+    """In Relax, a `call_dps_packed` whose arrays are constants and whose other fields are JSON."""
+
+    input_shape: Shape
+    dtype: str
+
+    # Whether the AOT executor handles this layer itself, without a kernel or a definition.
+    structural: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        _CLASSES[cls.__name__] = cls
+
+    @property
+    @abstractmethod
+    def label(self) -> str:
+        """The stem of the C function's name."""
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.input_shape
+
+    @property
+    def output_dtype(self) -> str:
+        return self.dtype
+
+    @property
+    def macs(self) -> int:
+        return 0
+
+    @abstractmethod
+    def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
+        """Emit the plain definition."""
+
+    def emit(self, graph: GraphBuilder, *inputs: Value) -> Value:
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        scalars = {name: value for name, value in values.items() if name not in arrays}
+        call = relax.call_dps_packed(
+            _PREFIX + type(self).__name__,
+            [*inputs, *map(constant, arrays.values())],
+            tensor_type(self.output_shape, self.output_dtype),
+        )
+        text = json.dumps({"arrays": list(arrays), **scalars}, default=lambda value: value.item())
+        return graph.emit(tvm.ir.Call(call.op, call.args, {"layer": text}, call.ty_args))
+
+
+def layer_of(expression: Value) -> tuple[Layer, list[Value]] | None:
+    """The layer that `Layer.emit` wrote as `expression`, and its inputs."""
+    if not is_call_to(expression, "relax.call_dps_packed"):
+        return None
+    symbol = str(expression.args[0].global_symbol)
+    if not symbol.startswith(_PREFIX):
+        return None
+    values = {name: _frozen(value) for name, value in json.loads(expression.attrs["layer"]).items()}
+    arguments = list(expression.args[1].fields)
+    for name in reversed(values.pop("arrays")):
+        values[name] = constant_data(arguments.pop())
+    return _CLASSES[symbol.removeprefix(_PREFIX)](**values), arguments
+
+
+def is_call_to(expression: Value, *operators: str) -> bool:
+    return (
+        isinstance(expression, tvm.ir.Call)
+        and isinstance(expression.op, tvm.ir.Op)
+        and expression.op.name in operators
+    )
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SlidingLayer(Layer):
+    """A window that moves over an NHWC tensor. Pairs are (rows, columns)."""
+
+    stride: tuple[int, int] = (1, 1)
+    dilation: tuple[int, int] = (1, 1)
+    # Top, left, bottom, right.
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)
+    # The lowest and highest output, in the output's own type.
+    clamp: tuple[float, float]
+
+    @property
+    @abstractmethod
+    def taps(self) -> tuple[int, int]:
+        """The rows and columns of the window."""
+
+    @property
+    def output_channels(self) -> int:
+        return self.input_shape[3]
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The rows and columns that the window spans, dilation included."""
+        rows, columns = ((self.taps[axis] - 1) * self.dilation[axis] + 1 for axis in (0, 1))
+        return rows, columns
+
+    @property
+    def output_shape(self) -> Shape:
+        def positions(axis: int) -> int:
+            padded = self.input_shape[1 + axis] + self.padding[axis] + self.padding[2 + axis]
+            return (padded - self.extent[axis]) // self.stride[axis] + 1
+
+        return (self.input_shape[0], positions(0), positions(1), self.output_channels)
+
+    @property
+    def row_window(self) -> RowWindow:
+        return RowWindow(self.extent[0], self.stride[0], self.padding[0])
+
+    def padded_read(self, tensor: Any, fill: Any, position: tuple[Any, ...], tap: Any) -> Any:
+        """In TE, the element under `tap` of the window at `position`, or `fill` outside."""
+        batch, *place, channel = position
+        index, inside = [], []
+        for axis in (0, 1):
+            at = place[axis] * self.stride[axis] + tap[axis] * self.dilation[axis]
+            index.append(at - self.padding[axis])
+            if self.padding[axis]:
+                inside.append(index[axis] >= 0)
+            if self.padding[2 + axis]:
+                inside.append(index[axis] < self.input_shape[1 + axis])
+        element = tensor[batch, index[0], index[1], channel]
+        return tvm.tirx.if_then_else(tvm.tirx.all(*inside), element, fill) if inside else element

@@ -1,0 +1,55 @@
+"""Average and maximum pooling."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tvm import te, tirx
+
+from microdeploy.ops.fixed_point import clamp, helper
+from microdeploy.ops.graph import GraphBuilder, Value
+from microdeploy.ops.layer import SlidingLayer
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pool(SlidingLayer):
+    """Input and output share a scale, and the border counts for nothing."""
+
+    kind: Literal["average", "max"]
+    size: tuple[int, int]
+
+    @property
+    def taps(self) -> tuple[int, int]:
+        return self.size
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}_pool"
+
+    def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
+        return graph.compute(self.label, self._compute, inputs[0])
+
+    def _compute(self, data: Any) -> Any:
+        wide = "float32" if self.dtype == "float32" else "int32"
+        tap = [te.reduce_axis((0, self.size[0]), "ky"), te.reduce_axis((0, self.size[1]), "kx")]
+        is_max = self.kind == "max"
+        fill = tirx.min_value(self.dtype) if is_max else tirx.const(0, self.dtype)
+
+        def gather(n: Any, y: Any, x: Any, c: Any) -> Any:
+            element = self.padded_read(data, fill, (n, y, x, c), tap).astype(wide)
+            return (te.max if is_max else te.sum)(element, axis=tap)
+
+        gathered = te.compute(self.output_shape, gather, "best" if is_max else "sum")
+
+        def finish(n: Any, y: Any, x: Any, c: Any) -> Any:
+            value = gathered[n, y, x, c]
+            if not is_max:
+                count = (self._taps_inside(0, y) * self._taps_inside(1, x)).astype(wide)
+                is_float = wide == "float32"
+                value = value / count if is_float else helper("rounding_divide", wide, value, count)
+            return clamp(value, self.clamp, self.dtype)
+
+        return te.compute(self.output_shape, finish, self.label)
+
+    def _taps_inside(self, axis: int, position: Any) -> Any:
+        start = position * self.stride[axis] - self.padding[axis]
+        return te.min(start + self.size[axis], self.input_shape[1 + axis]) - te.max(start, 0)

@@ -1,0 +1,32 @@
+"""Relax to Relax. Each pass returns a new module and leaves its input unchanged."""
+
+from collections.abc import Callable
+from functools import partial
+
+import tvm
+from tvm.relax import transform
+
+from microdeploy.options import CompileOptions
+from microdeploy.passes.fusion import fuse
+from microdeploy.passes.layers import define_untuned_layers, reshapes_to_views
+
+Pass = Callable[[tvm.IRModule], tvm.IRModule]
+
+
+def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
+    return [
+        ("decompose", transform.DecomposeOpsForInference()),
+        ("define_untuned_layers", partial(define_untuned_layers, options=options)),
+        ("fold_constants", transform.FoldConstant()),
+        ("reshapes_to_views", reshapes_to_views),
+        ("legalize", transform.LegalizeOps()),
+        ("drop_dead_code", transform.DeadCodeElimination()),
+        ("annotate_patterns", transform.AnnotateTIROpPattern()),
+        ("fuse", fuse),
+    ]
+
+
+def run_passes(module: tvm.IRModule, options: CompileOptions) -> tvm.IRModule:
+    for _, apply in pipeline(options):
+        module = apply(module)
+    return module

@@ -1,0 +1,197 @@
+"""The compiled model as plain, frozen data: all that planning, emission and reports see."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+C_TYPES = {
+    "bool": "uint8_t",
+    "int8": "int8_t",
+    "uint8": "uint8_t",
+    "int16": "int16_t",
+    "uint16": "uint16_t",
+    "int32": "int32_t",
+    "uint32": "uint32_t",
+    "int64": "int64_t",
+    "uint64": "uint64_t",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+def size_in_bytes(shape: Shape, dtype: str) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize
+
+
+@dataclass(frozen=True)
+class SourceOp:
+    """An operator of the model file."""
+
+    index: int
+    type: str
+    name: str
+    subgraph: int = 0
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the model, as the user sees it."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+    @property
+    def bytes(self) -> int:
+        return size_in_bytes(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Bytes of RAM. Working buffers live from their first use to their last."""
+
+    name: str
+    bytes: int
+    # The contents after `init`. A buffer that has them is state: it carries from run to run.
+    initial: "Constant | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Read-only data, aligned to at least a word."""
+
+    name: str
+    data: np.ndarray
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor inside a buffer or constant. Reshapes are operands of the same storage."""
+
+    storage: str
+    shape: Shape
+    dtype: str
+    offset: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return size_in_bytes(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Support:
+    """A routine that kernels share. Its symbol starts with `md_`.
+
+    C support is a static definition. Assembly is global, so the library's name replaces `md`.
+    """
+
+    symbol: str
+    text: str
+    language: Literal["c", "asm"] = "c"
+    prototype: str = ""
+
+
+@dataclass(frozen=True)
+class RowWindow:
+    """The input rows behind each output row. Rows are axis 1 of a tensor whose batch is 1.
+
+    Output row `y` reads the rows from `y * stride - padding` on, `height` of them, that exist.
+    """
+
+    height: int = 1
+    stride: int = 1
+    padding: int = 0
+
+    def input_rows(self, first_row: int, row_count: int, input_height: int) -> range:
+        start = first_row * self.stride - self.padding
+        stop = start + (row_count - 1) * self.stride + self.height
+        return range(min(max(start, 0), input_height), max(min(stop, input_height), 0))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The body of a C function, and what the planner may assume about it.
+
+    Its parameters are, in order: `input` (`input0`, `input1`... if there are several), `output`
+    (numbered likewise), each of `constants` by name, `void *scratch` if it needs any, and
+    `int32_t first_row, int32_t row_count` if it has a `window`. A row kernel's input pointers
+    address the first row of `window.input_rows`, and its output pointer addresses `first_row`.
+    Pointers to tensors are aligned to their element; constants and scratch to a word.
+    """
+
+    name: str
+    body: str
+    constants: tuple[Constant, ...] = ()
+    support: tuple[Support, ...] = ()
+    scratch_bytes: int = 0
+    macs: int = 0
+    # Estimated for the whole output, and for each further call when it is split into rows.
+    cycles: int = 0
+    call_cycles: int = 0
+    window: RowWindow | None = None
+    # For each input: the output may overlap it if the output starts at least this many bytes
+    # below it. Zero allows work in place; None, or no entry, forbids any overlap.
+    leads: tuple[int | None, ...] = ()
+    # CPU features, named as in `cpus.py`, without which the body does not compile.
+    features: frozenset[str] = frozenset()
+    # Arithmetic in floating point, which is slow without an FPU.
+    uses_float: bool = False
+
+    def lead(self, input_index: int) -> int | None:
+        return self.leads[input_index] if input_index < len(self.leads) else None
+
+
+def parameter_names(role: str, count: int) -> list[str]:
+    """What a kernel calls its inputs or its outputs."""
+    return [role] if count == 1 else [f"{role}{index}" for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One fused layer."""
+
+    name: str
+    kernel: Kernel
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    source_ops: tuple[SourceOp, ...]
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (*self.inputs, *self.outputs)
+
+
+@dataclass(frozen=True)
+class Control:
+    """A bracket of structured control flow: `loop`, `exit_unless`, `end`, or `if`, `else`, `end`."""
+
+    kind: Literal["loop", "exit_unless", "if", "else", "end"]
+    condition: Operand | None = None
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (self.condition,) if self.condition else ()
+
+
+Step = Call | Control
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[tuple[Port, Operand], ...]
+    outputs: tuple[tuple[Port, Operand], ...]
+    buffers: tuple[Buffer, ...]
+    # Those that are operands. A kernel's own packed constants stay with the kernel.
+    constants: tuple[Constant, ...]
+    steps: tuple[Step, ...]
+    eliminated_ops: tuple[tuple[SourceOp, str], ...]
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Call))

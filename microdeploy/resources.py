@@ -1,0 +1,47 @@
+"""The templates and board files that ship with the package."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from microdeploy.names import comment_text
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def _shipped(folder: str) -> Path:
+    """Inside the package in a wheel, beside it in a checkout."""
+    return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
+
+
+TEMPLATES = _shipped("templates")
+BOARDS = _shipped("boards")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["comment"] = comment_text
+    return environment
+
+
+def render(template: str, /, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@cache
+def installation_digest() -> str:
+    """Changes with any code or template, so that a changed microdeploy always rebuilds."""
+    digest = hashlib.sha256()
+    for path in sorted({*_PACKAGE.rglob("*.py"), *TEMPLATES.rglob("*"), *BOARDS.rglob("*")}):
+        if path.is_file():
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,4 @@
+static inline {{ type }} md_max_{{ suffix }}({{ type }} a, {{ type }} b)
+{
+    return a > b ? a : b;
+}
