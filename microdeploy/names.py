@@ -11,14 +11,15 @@ _KEYWORDS = """
     typeof union unsigned using virtual void volatile while xor
 """
 _HEADERS = """
-    alloca assert complex ctype endian errno fcntl features fenv inttypes iso646 limits locale malloc
-    math memory newlib picolibc pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef
-    stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar unistd wchar wctype
+    alloca assert complex ctype endian errno fcntl features fenv inttypes iso646 limits locale
+    malloc math memory newlib picolibc pthread sched setjmp signal stdalign stdarg stdatomic stdbool
+    stddef stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar unistd wchar
+    wctype
 """
 # NAME_t must not redefine a standard type, and NAME_* must not meet our own firmware's symbols.
 _PREFIXES = """
-    clock dev div id int8 int16 int32 int64 intmax intptr key ldiv md microdeploy mode off pid ptrdiff
-    size ssize timer uint8 uint16 uint32 uint64 uintmax uintptr wint
+    clock dev div id int8 int16 int32 int64 intmax intptr key ldiv md microdeploy mode off pid
+    ptrdiff size ssize timer uint8 uint16 uint32 uint64 uintmax uintptr wint
 """
 _RESERVED = frozenset(f"{_KEYWORDS} {_HEADERS} {_PREFIXES}".split())
 

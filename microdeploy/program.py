@@ -169,7 +169,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Control:
-    """A bracket of structured control flow: `loop`, `exit_unless`, `end`, or `if`, `else`, `end`."""
+    """A bracket of control flow: `loop`, `exit_unless`, `end`, or `if`, `else`, `end`."""
 
     kind: Literal["loop", "exit_unless", "if", "else", "end"]
     condition: Operand | None = None

@@ -1,6 +1,7 @@
 """The templates and board files that ship with the package."""
 
 import hashlib
+import shlex
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,11 @@ TEMPLATES = _shipped("templates")
 BOARDS = _shipped("boards")
 
 
+def _make_word(word: str) -> str:
+    """`word` as one argument of a recipe in a Makefile."""
+    return shlex.quote(word).replace("$", "$$").replace("#", r"\#")
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -30,6 +36,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["comment"] = comment_text
+    environment.filters["make_word"] = _make_word
     return environment
 
 

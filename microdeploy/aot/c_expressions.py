@@ -154,7 +154,9 @@ class ExpressionPrinter:
         one = c_literal(1, dtype(node))
         if name in _MATH:
             call = f"{self._math(_MATH[name], node)}({arguments})"
-            return (call if dtype(node).startswith("float") else f"({c_type(dtype(node))}){call}"), ""
+            return (
+                call if dtype(node).startswith("float") else f"({c_type(dtype(node))}){call}"
+            ), ""
         if name == "isnan":
             return f"isnan({arguments}) != 0", "!="
         if name == "rsqrt":

@@ -123,7 +123,9 @@ class _Executor:
         results = [(tuple(int(n) for n in ty.shape), str(ty.dtype)) for ty in types]
         kernel = replace(loop_kernel(function, len(inputs)), macs=int(function.attrs.get(MACS, 0)))
         label = "_".join(list(dict.fromkeys(map(str, function.attrs[LABELS])))[:3])
-        outputs = self.call(label, kernel, inputs, results, tuple(map(int, function.attrs[SOURCES])))
+        outputs = self.call(
+            label, kernel, inputs, results, tuple(map(int, function.attrs[SOURCES]))
+        )
         return outputs if is_tuple else outputs[0]
 
     def call(

@@ -23,7 +23,9 @@ def init_lines(plan: Plan, symbols: Symbols) -> list[str]:
         if is_uniform(buffer.initial):
             lines.append(f"memset({target}, {buffer.initial.data.tobytes()[0]}, {buffer.bytes});")
         else:
-            lines.append(f"memcpy({target}, {symbols.array(buffer.initial).symbol}.values, {buffer.bytes});")
+            lines.append(
+                f"memcpy({target}, {symbols.array(buffer.initial).symbol}.values, {buffer.bytes});"
+            )
     return lines
 
 

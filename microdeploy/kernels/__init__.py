@@ -6,9 +6,7 @@ from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 
 # Each family with the CPU features that it needs. The first generator that applies wins.
-_FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
-    ({"dsp"}, arm_dsp.GENERATORS),
-)
+_FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (({"dsp"}, arm_dsp.GENERATORS),)
 
 
 def find_generator(layer: Layer, options: CompileOptions) -> Generator | None:

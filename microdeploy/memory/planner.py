@@ -62,7 +62,10 @@ def plan_memory(program: Program, options: CompileOptions) -> Plan:
 def _blocks(
     program: Program, sizes: dict[str, int], spans: dict[str, tuple[int, int]]
 ) -> list[_Block]:
-    blocks = {name: _Block(sizes[name], *span, {name: (sizes[name], *span)}) for name, span in spans.items()}
+    blocks = {
+        name: _Block(sizes[name], *span, {name: (sizes[name], *span)})
+        for name, span in spans.items()
+    }
     for at, step in enumerate(program.steps):
         if not isinstance(step, Call):
             continue

@@ -52,7 +52,9 @@ class Add(Layer):
         def element(*index: Any) -> Any:
             first, second = (
                 requantize((tensor[index].astype("int32") - zero) * 2**self.headroom, *factor)
-                for tensor, zero, factor in zip(tensors, self.zero_points, self.factors, strict=False)
+                for tensor, zero, factor in zip(
+                    tensors, self.zero_points, self.factors, strict=False
+                )
             )
             total = first - second if self.subtracts else first + second
             value = requantize(total, *self.factors[2]) + self.zero_points[2]

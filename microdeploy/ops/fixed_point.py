@@ -14,7 +14,9 @@ tvm.ir.register_op_attr(HELPER_OP, "TCallEffectKind", int(tirx.CallEffectKind.Pu
 
 def helper(name: str, dtype: str, *arguments: Any) -> Any:
     """In TE, a call to `md_<name>`, which `templates/helpers/<name>.c` defines."""
-    values = [tirx.const(int(a), "int32") if isinstance(a, int | np.integer) else a for a in arguments]
+    values = [
+        tirx.const(int(a), "int32") if isinstance(a, int | np.integer) else a for a in arguments
+    ]
     return tirx.call_intrin(dtype, HELPER_OP, tvm.ir.StringImm(name), *values)
 
 
@@ -26,6 +28,7 @@ def requantize(value: Any, multiplier: Any, shift: Any) -> Any:
 
 def clamp(value: Any, limits: tuple[float, float], dtype: str) -> Any:
     """In TE, `value` held within `limits` and cast. An infinite limit costs nothing."""
+    value = value.asobject() if isinstance(value, te.TensorSlice) else value
     for limit, bound in zip(limits, (te.max, te.min), strict=True):
         if math.isfinite(limit):
             value = bound(value, tirx.const(limit, str(value.ty.dtype)))

@@ -51,13 +51,15 @@ class Softmax(Layer):
 
         def exponential(*index: Any) -> Any:
             distance = best[index[:-1]] - data[index].astype("int32")
-            return table[te.min(distance, int(table.shape[0]) - 1)]
+            return table[helper("min_i32", "int32", distance, int(table.shape[0]) - 1)]
 
         def term(*row: Any) -> Any:
             return te.sum(helper("rounding_shift", "int32", exponential(*row, k), _SUM_BITS), k)
 
         total = te.compute(rows, term, "sum")
-        inverse = te.compute(rows, lambda *row: helper("reciprocal", "int32", total[row]), "inverse")
+        inverse = te.compute(
+            rows, lambda *row: helper("reciprocal", "int32", total[row]), "inverse"
+        )
 
         def share(*index: Any) -> Any:
             row = index[:-1]

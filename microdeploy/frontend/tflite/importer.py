@@ -98,4 +98,6 @@ def _stand_in(tensor: Tensor, builder: GraphBuilder) -> Value:
 def _refusal(operator: Operator, reason: str) -> str:
     inputs = ", ".join(tensor.dtype for tensor in operator.inputs if tensor)
     outputs = ", ".join(tensor.dtype for tensor in operator.outputs)
-    return f"  #{operator.index} {operator.type} '{_name(operator)}' ({inputs} -> {outputs}): {reason}"
+    return (
+        f"  #{operator.index} {operator.type} '{_name(operator)}' ({inputs} -> {outputs}): {reason}"
+    )

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from microdeploy.cli import console
+from microdeploy.cli.options import library_options
+
+
+@click.command("compile")
+@library_options
+def command(model: str | None, as_json: bool, **flags: Any) -> None:
+    """Compile a model to a C library. Needs no C compiler."""
+    from microdeploy.stages.library import compile_library
+    from microdeploy.stages.settings import resolve_settings
+
+    settings = resolve_settings(model, needs_board=False, **flags)
+    library = compile_library(settings, settings.out)
+    metadata, memory = library.metadata, library.metadata["memory"]
+    if as_json:
+        console.emit_json({"library": library.path, **metadata})
+        return
+    click.echo(
+        f"{metadata['name']} for {metadata['cpu']}: {len(metadata['functions'])} functions, "
+        f"{memory['ram_bytes']:,} bytes of RAM, {memory['constants_bytes']:,} bytes of constants"
+    )
+    click.echo(f"Library: {library.path}")

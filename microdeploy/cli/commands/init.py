@@ -1,0 +1,45 @@
+import json
+from pathlib import Path
+
+import click
+
+from microdeploy.cli import console
+from microdeploy.cli.options import PATH, output_options
+from microdeploy.errors import InputError
+
+
+@click.command("init")
+@click.argument("model", type=PATH, required=False)
+@click.option("--board", default="host", show_default=True, help="The board to build for.")
+@click.option("--name", help="The prefix of the library's files and symbols.")
+@output_options
+def command(model: Path | None, board: str, name: str | None, as_json: bool) -> None:
+    """Write a commented microdeploy.toml in this folder."""
+    from microdeploy.model_file import read_model_file
+    from microdeploy.names import library_name
+    from microdeploy.project.boards import find_board
+    from microdeploy.resources import render
+    from microdeploy.stages.config import FILE_NAME, FORMAT_VERSION
+
+    if model:
+        read_model_file(model)
+    text = render(
+        "microdeploy.toml.j2",
+        format_version=FORMAT_VERSION,
+        board=find_board(board).name,
+        name=library_name(name or (model.stem if model else "model")),
+        # A JSON string is also a TOML string.
+        path=model and json.dumps(model.as_posix(), ensure_ascii=False),
+    )
+    try:
+        with Path(FILE_NAME).open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError as error:
+        raise InputError(f"{FILE_NAME} already exists.", "Edit it, or move it away.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write {FILE_NAME}: {error.strerror}.") from error
+    if as_json:
+        console.emit_json({"config": FILE_NAME})
+    else:
+        step = "run `microdeploy validate`" if model else "name your model in it"
+        click.echo(f"Wrote {FILE_NAME}. Next, {step}.")

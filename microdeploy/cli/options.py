@@ -1,0 +1,83 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from microdeploy.cli.console import verbose_option
+from microdeploy.sizes import parse_size
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path)
+
+
+def combine(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _input_shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    shapes = {}
+    for text in texts:
+        name, _equals, extents = text.rpartition("=")
+        numbers = [extent.strip() for extent in extents.lower().replace("x", ",").split(",")]
+        if not name or not all(number.isdecimal() and int(number) > 0 for number in numbers):
+            raise click.BadParameter(f"'{text}' is not like NAME=1,3,32,32")
+        shapes[name] = tuple(map(int, numbers))
+    return shapes or None
+
+
+output_options = combine(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    verbose_option,
+)
+
+library_options = combine(
+    click.argument("model", required=False),
+    click.option("--board", help="A board that `microdeploy boards` lists."),
+    click.option("--cpu", help="Such as generic, cortex-m4, cortex-m33+nodsp or rv32imac."),
+    click.option("-o", "--out", type=PATH, metavar="DIR", help="The folder to write to."),
+    click.option("--name", help="The prefix of the library's files and symbols."),
+    click.option(
+        "--optimize",
+        type=click.Choice(["speed", "ram", "flash"], case_sensitive=False),
+        help="What to favour.  [default: speed]",
+    ),
+    click.option(
+        "--input-shape",
+        multiple=True,
+        callback=_input_shapes,
+        metavar="NAME=1,3,32,32",
+        help="Fix an input's open dimensions.",
+    ),
+    click.option(
+        "--separate-io/--no-separate-io",
+        default=None,
+        help="Give each input and output its own bytes.",
+    ),
+    click.option("--max-ram", type=parse_size, metavar="SIZE", help="A budget, such as 64k."),
+    click.option("--max-flash", type=parse_size, metavar="SIZE", help="A budget, such as 256k."),
+    output_options,
+)
+
+project_options = combine(
+    library_options,
+    click.option("--platform", help="What the project builds on.  [default: baremetal]"),
+    click.option("--app", help="The firmware's application.  [default: host-driven]"),
+)
+
+device_options = combine(
+    project_options,
+    click.option(
+        "--timeout",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="SECONDS",
+        help="The time that one inference may take.  [default: 120]",
+    ),
+)

@@ -1,0 +1,82 @@
+"""Runs firmware in QEMU, or as a native process, behind a real serial port."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import serial
+
+from microdeploy.errors import DeviceError, ToolError
+from microdeploy.project.boards import Board
+from microdeploy.project.tools import require_tool
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Emulation:
+    port: serial.Serial
+    # Raises once the process has ended.
+    check_alive: Callable[[], None]
+
+
+def emulator_command(board: Board, image: Path) -> list[str]:
+    if board.is_native:
+        return [str(image.resolve())]
+    if board.emulator is None:
+        raise ToolError(f"{board.name} has no emulator.")
+    require_tool(board.emulator.command[0], f"emulates {board.name}")
+    return [
+        *board.emulator.command,
+        *("-display", "none", "-monitor", "none", "-nic", "none"),
+        *("-chardev", "stdio,id=uart,signal=off", "-serial", "chardev:uart"),
+        *("-kernel", str(image.resolve())),
+    ]
+
+
+@contextmanager
+def emulate(command: Sequence[str]) -> Iterator[Emulation]:
+    """The process talks to one end of a pseudo-terminal, and pyserial opens the other."""
+    with ExitStack() as cleanup:
+        far_end, near_end = os.openpty()
+        cleanup.callback(os.close, far_end)
+        cleanup.callback(os.close, near_end)
+        port = cleanup.enter_context(serial.Serial(os.ttyname(near_end), 115200, write_timeout=30))
+        log = cleanup.enter_context(tempfile.TemporaryFile())
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=far_end,
+                stdout=far_end,
+                stderr=log,
+                preexec_fn=_die_with_parent(),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise ToolError(f"Cannot start {command[0]}: {error.strerror}.") from error
+        cleanup.callback(process.wait)
+        cleanup.callback(process.kill)
+
+        def check_alive() -> None:
+            if process.poll() is not None and not port.in_waiting:
+                log.seek(0)
+                said = log.read().decode(errors="replace").strip()[-1500:]
+                name = Path(command[0]).name
+                raise DeviceError(f"{name} ended with status {process.returncode}.", said)
+
+        yield Emulation(port, check_alive)
+
+
+def _die_with_parent() -> Callable[[], None] | None:
+    """On Linux, the kernel ends the child even if this process is killed outright."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))

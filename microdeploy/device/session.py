@@ -1,0 +1,83 @@
+"""Runs a model on a device that has the host-driven firmware."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from microdeploy.device import protocol
+from microdeploy.device.link import Link
+from microdeploy.device.protocol import Kind
+from microdeploy.errors import DeviceError
+
+DEFAULT_TIMEOUT = 120.0
+_CHUNK_BYTES = 1024
+_REQUEST_SECONDS = 20.0
+
+
+class Session:
+    def __init__(
+        self, link: Link, metadata: dict[str, Any], timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
+        """`timeout` is the time in seconds that one inference may take."""
+        self._link, self._metadata, self._timeout = link, metadata, timeout
+        self._request_seconds = min(timeout, _REQUEST_SECONDS)
+        # Of the device's counter, during the last inference.
+        self.ticks = 0
+        self._greet()
+        self.reset()
+
+    def reset(self) -> None:
+        """Clear the model's state."""
+        (status,) = struct.unpack("<i", self._link.request(Kind.INIT, self._request_seconds))
+        _check_status("init", status)
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """One inference. The inputs have the model's own shapes and types."""
+        for index, array in enumerate(inputs):
+            self._write(protocol.REGION_INPUT + index, array.tobytes())
+        status, self.ticks = struct.unpack("<iQ", self._link.request(Kind.RUN, self._timeout))
+        _check_status("run", status)
+        outputs = []
+        for index, port in enumerate(self._metadata["outputs"]):
+            data = self._read(protocol.REGION_OUTPUT + index, port["bytes"])
+            outputs.append(np.frombuffer(data, port["dtype"]).reshape(port["shape"]).copy())
+        return outputs
+
+    def _greet(self) -> None:
+        greeting = self._link.request(Kind.HELLO, self._request_seconds)
+        version, model_hash = struct.unpack_from("<II", greeting)
+        hint = "Build and flash its firmware again."
+        if version != protocol.VERSION:
+            message = f"The device speaks protocol {version}, and this host {protocol.VERSION}."
+            raise DeviceError(message, hint)
+        if f"{model_hash:08x}" != self._metadata["model_hash"]:
+            raise DeviceError(
+                f"The device has stale firmware: its model's hash is {model_hash:08x}, and that "
+                f"of {self._metadata['name']} is {self._metadata['model_hash']}.",
+                hint,
+            )
+
+    def _write(self, region: int, data: bytes) -> None:
+        for offset in range(0, len(data), _CHUNK_BYTES):
+            chunk = data[offset : offset + _CHUNK_BYTES]
+            self._link.request(
+                Kind.WRITE, self._request_seconds, region=region, offset=offset, payload=chunk
+            )
+
+    def _read(self, region: int, size: int) -> bytes:
+        chunks = []
+        for offset in range(0, size, _CHUNK_BYTES):
+            length = min(_CHUNK_BYTES, size - offset)
+            chunks.append(
+                self._link.request(
+                    Kind.READ, self._request_seconds, region=region, offset=offset, length=length
+                )
+            )
+        return b"".join(chunks)
+
+
+def _check_status(function: str, status: int) -> None:
+    if status:
+        raise DeviceError(f"The model's {function} function returned {status} on the device.")

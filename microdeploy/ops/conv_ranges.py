@@ -1,0 +1,53 @@
+"""What the weights of an integer convolution prove about its results, whatever the input."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.fixed_point import requantize_array
+
+
+def accumulator_range(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
+    """For each output channel, the lowest and highest sum, bias included."""
+    limits = np.iinfo(conv.dtype)
+    weights = conv.weights.reshape(conv.output_channels, -1).astype(np.int64)
+    ends = np.stack([weights * (end - conv.input_zero_point) for end in (limits.min, limits.max)])
+    return conv.bias + ends.min(axis=0).sum(axis=1), conv.bias + ends.max(axis=0).sum(axis=1)
+
+
+def accumulator_bound(conv: Conv) -> np.ndarray:
+    """For each output channel, the largest magnitude of its sum."""
+    return np.abs(accumulator_range(conv)).max(axis=0)
+
+
+def constant_channels(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
+    """Which output channels of an 8-bit layer never change, and each channel's lowest value."""
+    multipliers, shifts = conv.requantization
+    low, high = (
+        np.clip(requantize_array(end, multipliers, shifts) + conv.output_zero_point, *conv.clamp)
+        for end in accumulator_range(conv)
+    )
+    # A sum that wraps in 32 bits does not grow with its input, so its ends prove nothing.
+    wraps = accumulator_bound(conv) * 2.0 ** np.maximum(shifts, 0) >= 2**31
+    is_empty = ~conv.weights.reshape(conv.output_channels, -1).any(axis=1)
+    return (low == high) & (is_empty | ~wraps), low.astype(np.int64)
+
+
+def with_tame_constant_channels(conv: Conv) -> Conv:
+    """The same results, with an ordinary scale and no weights in each channel that is constant.
+
+    Dead channels come with huge biases and shifts, which would rule out the fast arithmetic.
+    """
+    is_constant, values = constant_channels(conv)
+    multipliers, shifts = conv.requantization
+    live_shifts = shifts[~is_constant]
+    shift = int(np.clip(np.median(live_shifts), -12, -1)) if live_shifts.size else -8
+    bias = (values - conv.output_zero_point) << (1 - shift)
+    return replace(
+        conv,
+        weights=np.where(is_constant[:, None, None, None], 0, conv.weights),
+        bias=np.where(is_constant, bias, conv.bias).astype(np.int32),
+        multipliers=np.where(is_constant, 2**30, multipliers).astype(np.int32),
+        shifts=np.where(is_constant, shift, shifts).astype(np.int8),
+    )

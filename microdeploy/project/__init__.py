@@ -1,0 +1,1 @@
+"""Boards, platforms and toolchains: a C library to a firmware image."""

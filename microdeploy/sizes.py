@@ -1,0 +1,23 @@
+"""Byte counts as people write and read them."""
+
+import re
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+
+
+def parse_size(size: object) -> int:
+    """`4096`, `0x1000`, `64k`, `64 kB` or `1.5 MiB`. As on a chip's data sheet, k is 1,024."""
+    pattern = r"(0x[0-9a-f]+|\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?"
+    match = re.fullmatch(pattern, str(size).strip().lower().replace("_", ""))
+    if not match:
+        raise ValueError(f"'{size}' is not a size such as 4096, 64k or 1.5M")
+    number = int(match[1], 16) if match[1].startswith("0x") else float(match[1])
+    return int(number * _UNITS[match[2] or ""])
+
+
+def format_size(size: int) -> str:
+    """Exact, in the largest unit that divides it."""
+    for unit, factor in (("MiB", 2**20), ("KiB", 2**10)):
+        if size and size % factor == 0:
+            return f"{size // factor} {unit}"
+    return f"{size:,} B"

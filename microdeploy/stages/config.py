@@ -1,0 +1,61 @@
+"""`microdeploy.toml`: shared settings at the top, and a table for each model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from microdeploy.options import Optimize
+from microdeploy.text_files import Size, Table, check_table, read_toml
+
+FILE_NAME = "microdeploy.toml"
+FORMAT_VERSION = 1
+
+_lowercase = BeforeValidator(
+    lambda value: value.strip().lower() if isinstance(value, str) else value
+)
+
+
+class Choices(Table):
+    """Each has a flag of the same name. None means that it was not given."""
+
+    board: str | None = None
+    cpu: str | None = None
+    platform: Annotated[str, _lowercase] | None = None
+    app: Annotated[str, _lowercase] | None = None
+    optimize: Annotated[Optimize, _lowercase] | None = None
+    out: Path | None = None
+    input_shape: dict[str, tuple[PositiveInt, ...]] | None = None
+    separate_io: bool | None = None
+    max_ram: Size | None = None
+    max_flash: Size | None = None
+    timeout: float | None = Field(default=None, gt=0)
+    samples: PositiveInt | None = None
+    data: Path | None = None
+
+    def given(self, folder: Path) -> dict[str, Any]:
+        """The values that were set, with paths taken from `folder`."""
+        values = {key: getattr(self, key) for key in Choices.model_fields}
+        return {
+            key: folder / value if isinstance(value, Path) else value
+            for key, value in values.items()
+            if value is not None
+        }
+
+
+class ModelTable(Choices):
+    path: Path
+
+
+class Config(Choices):
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    models: dict[str, ModelTable] = {}
+
+
+def find_config(start: Path) -> Path | None:
+    candidates = (folder / FILE_NAME for folder in (start, *start.parents))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def read_config(path: Path) -> Config:
+    return check_table(Config, read_toml(path, FORMAT_VERSION), path)

@@ -1,0 +1,1 @@
+"""Input data, outside references, and the comparison of a device with them."""

@@ -1,0 +1,60 @@
+"""Compares tensors with a reference's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    # For integers.
+    steps: int = 0
+    # For floats: a share of the tensor's largest magnitude, plus a constant.
+    relative: float = 1e-4
+    absolute: float = 1e-7
+
+    def allowed(self, expected: np.ndarray) -> float:
+        if expected.dtype.kind != "f":
+            return 0 if expected.dtype.kind == "b" else self.steps
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        return self.relative * float(largest) + self.absolute
+
+    def describe(self, dtypes: list[str]) -> str:
+        integers = f"integers within {self.steps} steps" if self.steps else "integers bit-equal"
+        floats = f"floats within {self.relative:g} of the largest magnitude, plus {self.absolute:g}"
+        is_float = {np.dtype(dtype).kind == "f" for dtype in dtypes}
+        return "; ".join([integers] * (False in is_float) + [floats] * (True in is_float))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The worst element of a tensor."""
+
+    wrong_elements: int
+    error: float
+    allowed: float
+    index: tuple[int, ...]
+    actual: float
+    expected: float
+
+
+def compare(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Difference:
+    expected = expected.reshape(actual.shape)
+    allowed = tolerance.allowed(expected)
+    if actual.size == 0:
+        return Difference(0, 0, allowed, (), 0, 0)
+    same = (actual == expected) | ((actual != actual) & (expected != expected))
+    with np.errstate(invalid="ignore"):
+        distance = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+    # Wide integers can differ by less than a double resolves.
+    distance = distance if actual.dtype.kind == "f" else np.maximum(distance, 1)
+    errors = np.where(same, 0, np.where(np.isnan(distance), np.inf, distance))
+    worst = np.unravel_index(np.argmax(errors), errors.shape)
+    return Difference(
+        wrong_elements=int(np.count_nonzero(errors > allowed)),
+        error=float(errors[worst]),
+        allowed=allowed,
+        index=tuple(map(int, worst)),
+        actual=actual[worst].item(),
+        expected=expected[worst].item(),
+    )

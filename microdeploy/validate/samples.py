@@ -1,0 +1,75 @@
+"""Samples: one array for each input of a model, in its own shape and type."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from microdeploy.errors import InputError
+
+# An entry of `inputs` or `outputs` in the metadata.
+Port = dict[str, Any]
+Sample = list[np.ndarray]
+
+
+def random_samples(ports: list[Port], count: int, seed: int) -> list[Sample]:
+    """Noise over the whole range drives most networks to one answer, so the spread varies."""
+    random = np.random.default_rng(seed)
+    return [[_random_input(port, random, index) for port in ports] for index in range(count)]
+
+
+def _random_input(port: Port, random: np.random.Generator, index: int) -> np.ndarray:
+    dtype: Any = np.dtype(port["dtype"])
+    noise = random.uniform(-1, 1, port["shape"])
+    if index % 2:
+        spread = random.uniform(0.02, 0.6)
+        noise = noise * spread + random.uniform(-1, 1) * (1 - spread)
+    if dtype.kind == "f":
+        return np.asarray(noise, dtype)
+    if dtype.kind == "b":
+        return np.asarray(noise > 0)
+    # Wide integers without a scale are indices or counts, which large values would break.
+    is_index = dtype.itemsize > 2 and "scale" not in port
+    low, high = (0, 1) if is_index else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.asarray(np.clip(np.floor(low + (noise + 1) / 2 * (high - low + 1)), low, high), dtype)
+
+
+def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray]:
+    """`array` holds one sample, or several along an extra leading axis."""
+    shape = tuple(port["shape"])
+
+    def squeezed(extents: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(extent for extent in extents if extent != 1)
+
+    flat = squeezed((math.prod(shape),))
+    is_one = squeezed(array.shape) in (squeezed(shape), flat)
+    is_several = array.ndim > 0 and squeezed(array.shape[1:]) in (squeezed(shape), flat)
+    if array.size == 0 or not (is_one or is_several):
+        raise InputError(
+            f"{source} has the shape {array.shape}, and the input '{port['name']}' takes {shape}.",
+            "Several samples go along one extra leading axis.",
+        )
+    return list(as_input_type(array, port, source).reshape(-1, *shape))
+
+
+def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
+    """Floats are quantised for a quantised input. Nothing else may change a value."""
+    dtype: Any = np.dtype(port["dtype"])
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{source} holds {array.dtype}, not numbers.")
+    if dtype.kind == "f":
+        return array.astype(dtype)
+    if not np.isfinite(array).all():
+        raise InputError(f"{source} holds NaN or infinity, which {dtype} cannot.")
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if array.dtype.kind == "f" and "scale" in port:
+        steps = array.astype(np.float32) / np.float32(port["scale"])
+        steps = np.trunc(steps + np.copysign(0.5, steps.astype(np.float64))) + port["zero_point"]
+        return np.clip(steps, low, high).astype(dtype)
+    if array.min() < low or array.max() > high or np.any(array != np.round(array)):
+        raise InputError(
+            f"{source} has values from {array.min()} to {array.max()}, and the input "
+            f"'{port['name']}' takes whole numbers from {low} to {high}.",
+            "Give floats to have them quantised." if "scale" in port else "",
+        )
+    return array.astype(dtype)

@@ -1,0 +1,30 @@
+/* All that an application needs from a platform. */
+#ifndef MICRODEPLOY_PLATFORM_H
+#define MICRODEPLOY_PLATFORM_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+void md_serial_init(void);
+
+/* The next byte, or -1 if none has arrived. */
+int md_serial_read(void);
+
+void md_serial_write(uint8_t byte);
+
+/* Ticks since start-up. It does not wrap. */
+uint64_t md_counter(void);
+
+void md_reset(void);
+
+/* The application supplies this. The platform calls it, on a fresh stack, after a CPU fault. */
+void md_fault(uint32_t cause, uintptr_t address);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,85 @@
+/* Vectors, faults and the counter of any Cortex-M core. */
+#include "microdeploy_platform.h"
+
+#define REGISTER(address) (*(volatile uint32_t *)(address))
+#define SYSTICK_CONTROL REGISTER(0xE000E010)
+#define SYSTICK_RELOAD REGISTER(0xE000E014)
+#define SYSTICK_VALUE REGISTER(0xE000E018)
+#define INTERRUPT_STATE REGISTER(0xE000ED04)
+#define RESET_CONTROL REGISTER(0xE000ED0C)
+#define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
+
+enum { SYSTICK_BITS = 24, SYSTICK_TOP = 0xFFFFFF, SYSTICK_PENDING = 1 << 26, STACKED_PC = 6 };
+
+extern uint32_t md_stack_bottom[], md_stack_top[];
+
+void md_entry(void);
+void md_start(void);
+void md_report_fault(const uint32_t *frame);
+
+static volatile uint32_t systick_wraps;
+
+void md_entry(void)
+{
+#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
+    COPROCESSOR_ACCESS |= 0xFu << 20;
+    __asm__ volatile("dsb\n\tisb" ::: "memory");
+#endif
+    md_start();
+}
+
+static void on_systick(void)
+{
+    ++systick_wraps;
+}
+
+uint64_t md_counter(void)
+{
+    if (SYSTICK_RELOAD != SYSTICK_TOP) {
+        SYSTICK_RELOAD = SYSTICK_TOP;
+        SYSTICK_VALUE = 0;
+        SYSTICK_CONTROL = 7; /* On, interrupting, at the core's clock. */
+    }
+    uint32_t wraps, value;
+    do {
+        wraps = systick_wraps;
+        value = SYSTICK_VALUE;
+    } while ((INTERRUPT_STATE & SYSTICK_PENDING) || wraps != systick_wraps);
+    return (uint64_t)wraps << SYSTICK_BITS | ((0u - value) & SYSTICK_TOP);
+}
+
+void md_reset(void)
+{
+    RESET_CONTROL = 0x05FA0004;
+    for (;;) {
+    }
+}
+
+__attribute__((used)) void md_report_fault(const uint32_t *frame)
+{
+    /* After a stack overflow there is no frame to read, and its address is the best clue. */
+    const uintptr_t address = frame >= md_stack_bottom ? frame[STACKED_PC] : (uintptr_t)frame;
+    md_fault(INTERRUPT_STATE & 0x1FF, address);
+    for (;;) {
+    }
+}
+
+/* The handler keeps the faulting stack if it is whole, since the frame lies on it. */
+__attribute__((naked)) static void on_fault(void)
+{
+    __asm__ volatile("mrs r0, msp\n\t"
+                     "ldr r1, =md_stack_bottom + 256\n\t"
+                     "cmp r0, r1\n\t"
+                     "bge 1f\n\t"
+                     "ldr r1, =md_stack_top\n\t"
+                     "mov sp, r1\n"
+                     "1:\tbl md_report_fault\n\t"
+                     ".ltorg");
+}
+
+__attribute__((section(".vectors"), used)) static const struct {
+    uint32_t *stack;
+    void (*handlers[15])(void);
+} vectors = {md_stack_top,
+             {md_entry, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, 0, 0, 0,
+              on_fault, on_fault, 0, on_fault, on_systick}};

@@ -1,0 +1,1 @@
+"""What the tests share: models that they build themselves, and ways to run them."""
