@@ -1,12 +1,15 @@
 """Tuned alternatives to the layers' plain definitions, by instruction set."""
 
-from microdeploy.kernels import arm_dsp
+from microdeploy.kernels import arm_dsp, portable
 from microdeploy.kernels.generator import Generator
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 
 # Each family with the CPU features that it needs. The first generator that applies wins.
-_FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (({"dsp"}, arm_dsp.GENERATORS),)
+_FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
+    ({"dsp"}, arm_dsp.GENERATORS),
+    (set(), portable.GENERATORS),
+)
 
 
 def find_generator(layer: Layer, options: CompileOptions) -> Generator | None:
