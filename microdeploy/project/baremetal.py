@@ -15,7 +15,7 @@ from microdeploy.project.tools import run_tool
 from microdeploy.resources import TEMPLATES, render
 from microdeploy.text_files import read_text
 
-_COMMON_FLAGS = ("-O2", "-g", "-Wall", "-ffunction-sections", "-fdata-sections")
+_COMMON_FLAGS = ("-O2", "-g", "-Wall", "-ffunction-sections", "-fdata-sections", "-fstack-usage")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _recipe(project: Project) -> _Recipe:
     flags = (*_cpu_flags(project), *toolchain.compile_flags, *_COMMON_FLAGS)
     return _Recipe(
         compiler=toolchain.compiler,
-        compile_flags=(*flags, "-Iapp", "-Imodel/include", *defines),
+        compile_flags=(*flags, "-Iapp", "-Imodel/include", *defines, *project.library_flags),
         link_flags=toolchain.link_flags,
         libraries=toolchain.libraries,
         sources=(*(f"model/{name}" for name in project.library_sources), *sources),

@@ -1,6 +1,6 @@
 """Firmware to a running device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from microdeploy.device.emulator import emulate, emulator_command
@@ -15,7 +15,9 @@ from microdeploy.validate.samples import Sample
 
 
 @contextmanager
-def open_session(firmware: Firmware, settings: Settings) -> Iterator[Session]:
+def open_session(
+    firmware: Firmware, settings: Settings, emulator_arguments: Sequence[str] = ()
+) -> Iterator[Session]:
     project = firmware.project
     if project.app != "host-driven":
         raise InputError(
@@ -23,7 +25,9 @@ def open_session(firmware: Firmware, settings: Settings) -> Iterator[Session]:
         )
     timeout = settings.choices.timeout or DEFAULT_TIMEOUT
     try:
-        with emulate(emulator_command(project.board, firmware.image)) as emulation:
+        with emulate(
+            [*emulator_command(project.board, firmware.image), *emulator_arguments]
+        ) as emulation:
             yield Session(Link(emulation.port, emulation.check_alive), project.metadata, timeout)
     except FaultError as fault:
         function = function_at(firmware.image, fault.address)

@@ -1,0 +1,23 @@
+"""Instrumented firmware gets a project of its own, so that the one that ships stays as it is."""
+
+import zlib
+from dataclasses import replace
+
+from microdeploy.output_folder import OutputFolder
+from microdeploy.project.platform import Instruments, Project
+from microdeploy.stages.library import Library
+from microdeploy.text_files import read_text
+
+
+def instrumented_copy(project: Project, library: Library, instruments: Instruments) -> Project:
+    """The library is copied as it is on disk, with any edits."""
+    path = project.path / instruments.name
+    names = OutputFolder(library.path).generated_files()
+    files = {name: read_text(library.path / name) for name in names}
+    OutputFolder(path / library.path.relative_to(project.path)).write(files)
+    # With a hash of its own, a device that runs it is never taken for one that does not.
+    own_hash = zlib.crc32(f"{project.metadata['model_hash']} {instruments.name}".encode())
+    metadata = {**project.metadata, "model_hash": f"{own_hash:08x}"}
+    return replace(
+        project, path=path, app="host-driven", metadata=metadata, instruments=instruments
+    )
