@@ -7,10 +7,12 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from microdeploy.aot.control_flow import ControlFlow
 from microdeploy.aot.loop_kernel import loop_kernel
 from microdeploy.errors import InputError
 from microdeploy.kernels import find_generator
 from microdeploy.names import identifier, unique
+from microdeploy.ops.control_flow import control_of
 from microdeploy.ops.graph import Model, Sources, Value, constant_data, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
 from microdeploy.ops.view import View
@@ -46,6 +48,7 @@ class _Executor:
         self.steps: list[Step] = []
         self.names: set[str] = set()
         self.reasons = dict(model.elimination_reasons)
+        self.control_flow = ControlFlow(self)
 
     def run(self) -> Program:
         model = self.model
@@ -100,6 +103,8 @@ class _Executor:
         if found := layer_of(value):
             inputs = [self.evaluate(argument, values) for argument in found[1]]
             return self.call_layer(found[0], inputs, sources)
+        if control_of(value):
+            return self.control_flow.lower(value, self.evaluate(value.args[1], values), sources)
         if is_call_to(value, "relax.call_tir"):
             return self.call_loops(value, self.evaluate(value.args[1], values))
         what = value.op.name if isinstance(value, tvm.ir.Call) else type(value).__name__
@@ -163,9 +168,17 @@ class _Executor:
         return target
 
     def copy(self, source: Operand, target: Operand) -> None:
+        known = self.constant_of(source)
+        if known and not any(known.data.tobytes()):
+            kernel = Kernel("copy", f"memset(output, 0, {source.bytes});", cycles=source.bytes)
+            self.steps.append(Call(unique("clear", self.names), kernel, (), (target,), ()))
+            return
         body = f"memmove(output, input, {source.bytes});"
         kernel = Kernel("copy", body, cycles=source.bytes, leads=(0,))
         self.steps.append(Call(unique("copy", self.names), kernel, (source,), (target,), ()))
+
+    def constant_of(self, operand: Operand) -> Constant | None:
+        return next((c for c in self.constants.values() if c.name == operand.storage), None)
 
     def new_tensor(
         self, stem: str, shape: Shape, dtype: str, initial: np.ndarray | None = None
