@@ -40,6 +40,9 @@ def run_lines(name: str, plan: Plan, symbols: Symbols) -> list[str]:
             depth += step.kind in ("loop", "if", "else")
             continue
         statements = _wrapped(symbols.function(step).symbol, _arguments(step, plan, symbols))
+        for position, output in enumerate(step.outputs):
+            written = f"{_pointer(output, plan, symbols)}, 0, {output.bytes}"
+            statements.append(f"{name.upper()}_TRACE({numbers[step.name]}, {position}, {written});")
         statements.append(f"{name.upper()}_AFTER({numbers[step.name]});")
         lines += [_INDENT * depth + statement for statement in statements]
     return lines
