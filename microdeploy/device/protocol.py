@@ -8,6 +8,7 @@ from enum import IntEnum
 VERSION = 1
 REGION_INPUT = 0x0000
 REGION_OUTPUT = 0x4000
+REGION_INSTRUMENT = 0x8000
 
 _SYNC = b"\xa5\x5a"
 _HEADER = struct.Struct("<2sBBHHI")

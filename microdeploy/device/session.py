@@ -36,12 +36,12 @@ class Session:
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """One inference. The inputs have the model's own shapes and types."""
         for index, array in enumerate(inputs):
-            self._write(protocol.REGION_INPUT + index, array.tobytes())
+            self.write(protocol.REGION_INPUT + index, array.tobytes())
         status, self.ticks = struct.unpack("<iQ", self._link.request(Kind.RUN, self._timeout))
         _check_status("run", status)
         outputs = []
         for index, port in enumerate(self._metadata["outputs"]):
-            data = self._read(protocol.REGION_OUTPUT + index, port["bytes"])
+            data = self.read(protocol.REGION_OUTPUT + index, port["bytes"])
             outputs.append(np.frombuffer(data, port["dtype"]).reshape(port["shape"]).copy())
         return outputs
 
@@ -59,14 +59,14 @@ class Session:
                 hint,
             )
 
-    def _write(self, region: int, data: bytes) -> None:
+    def write(self, region: int, data: bytes) -> None:
         for offset in range(0, len(data), _CHUNK_BYTES):
             chunk = data[offset : offset + _CHUNK_BYTES]
             self._link.request(
                 Kind.WRITE, self._request_seconds, region=region, offset=offset, payload=chunk
             )
 
-    def _read(self, region: int, size: int) -> bytes:
+    def read(self, region: int, size: int) -> bytes:
         chunks = []
         for offset in range(0, size, _CHUNK_BYTES):
             length = min(_CHUNK_BYTES, size - offset)

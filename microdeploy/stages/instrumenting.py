@@ -17,7 +17,8 @@ def instrumented_copy(project: Project, library: Library, instruments: Instrumen
     OutputFolder(path / library.path.relative_to(project.path)).write(files)
     # With a hash of its own, a device that runs it is never taken for one that does not.
     own_hash = zlib.crc32(f"{project.metadata['model_hash']} {instruments.name}".encode())
-    metadata = {**project.metadata, "model_hash": f"{own_hash:08x}"}
+    hashes = {"model_hash": f"{own_hash:08x}", "library_hash": project.metadata["model_hash"]}
+    metadata = project.metadata | hashes
     return replace(
         project, path=path, app="host-driven", metadata=metadata, instruments=instruments
     )

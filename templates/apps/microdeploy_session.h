@@ -10,6 +10,8 @@ extern "C" {
 
 #define MD_REGION_INPUT 0x0000u
 #define MD_REGION_OUTPUT 0x4000u
+/* Only instrumented firmware has regions from here on. */
+#define MD_REGION_INSTRUMENT 0x8000u
 
 /* Takes one byte, if one has arrived, and serves the request that it completes. */
 void md_session_poll(void);

@@ -1,0 +1,42 @@
+"""The host's side of `templates/apps/profile.c.j2`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from microdeploy.device.protocol import REGION_INSTRUMENT
+from microdeploy.device.session import Session
+
+_IS_TIMED, _STACK_BYTES, _TICKS, _CALLS = range(REGION_INSTRUMENT, REGION_INSTRUMENT + 4)
+# After the functions' slots come the profiler's own cost, and all that is outside the model.
+_EXTRA_SLOTS = 2
+
+
+@dataclass(frozen=True)
+class Readings:
+    # For each slot.
+    ticks: list[int]
+    calls: list[int]
+    # Zero where the firmware cannot measure it.
+    stack_bytes: int
+
+    def less_overhead(self, counts: Sequence[int]) -> list[float]:
+        """Each function's count, from each slot's."""
+        functions = len(self.calls) - _EXTRA_SLOTS
+        overhead = counts[functions] / self.calls[functions]
+        return [max(counts[slot] - overhead * self.calls[slot], 0) for slot in range(functions)]
+
+
+def take_readings(session: Session, inputs: Sequence[np.ndarray], functions: int) -> Readings:
+    """The first inference measures the stack and warms any cache, and the second is timed."""
+    for is_timed in (False, True):
+        session.write(_IS_TIMED, bytes([is_timed]))
+        session.reset()
+        session.run(inputs)
+    slots = functions + _EXTRA_SLOTS
+    return Readings(
+        ticks=np.frombuffer(session.read(_TICKS, slots * 8), "<u8").tolist(),
+        calls=np.frombuffer(session.read(_CALLS, slots * 4), "<u4").tolist(),
+        stack_bytes=int.from_bytes(session.read(_STACK_BYTES, 4), "little"),
+    )
