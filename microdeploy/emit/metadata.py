@@ -26,6 +26,7 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
             "ram_bytes": plan.ram_bytes,
             "pools": [{"name": name, "bytes": size} for name, size in plan.pool_bytes.items()],
             "constants_bytes": sum(align_up(array.data.nbytes, 4) for array in symbols.arrays),
+            "state_bytes": sum(buffer.bytes for buffer in program.buffers if buffer.initial),
             "whole_tensor_peak_bytes": plan.whole_tensor_peak_bytes,
             "peak_function": plan.peak_call,
         },

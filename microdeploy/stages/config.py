@@ -32,6 +32,7 @@ class Choices(Table):
     timeout: float | None = Field(default=None, gt=0)
     samples: PositiveInt | None = None
     data: Path | None = None
+    golden: Path | None = None
 
     def given(self, folder: Path) -> dict[str, Any]:
         """The values that were set, with paths taken from `folder`."""

@@ -1,17 +1,22 @@
 """A device's results against an outside reference's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
+from microdeploy.errors import InputError
 from microdeploy.progress import working_on
 from microdeploy.stages.firmware import build_firmware
 from microdeploy.stages.running import run_samples
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.comparison import Difference, compare
+from microdeploy.validate.comparison import Difference
 from microdeploy.validate.data_files import read_samples
-from microdeploy.validate.references import expected_outputs
-from microdeploy.validate.samples import random_samples
+from microdeploy.validate.golden import load_golden, save_golden
+from microdeploy.validate.references import Job, differences, expected_outputs, judge
+from microdeploy.validate.samples import Sample, random_samples
 
 _DEFAULT_SAMPLES = 8
+_SAMPLES_WITH_STATE = 50
 
 
 @dataclass(frozen=True)
@@ -30,26 +35,39 @@ class Validation:
     samples: int
     largest_error: float
     mismatches: tuple[Mismatch, ...]
+    notes: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
         return not self.mismatches
 
 
-def validate_model(settings: Settings, seed: int = 0) -> Validation:
+def validate_model(settings: Settings, seed: int = 0, save_to: Path | None = None) -> Validation:
+    """`save_to` names a golden file to write."""
+    choices = settings.choices
+    if choices.golden and (choices.data or save_to):
+        other = "--data" if choices.data else "--save-golden"
+        raise InputError(f"--golden brings its own inputs and results, so {other} cannot apply.")
     firmware = build_firmware(settings)
-    metadata, choices = firmware.project.metadata, settings.choices
-    if choices.data:
-        samples = read_samples([choices.data], metadata["inputs"])[: choices.samples]
+    metadata = firmware.project.metadata
+    if choices.golden:
+        samples, expected = load_golden(choices.golden, settings.model, metadata)
+        samples = samples[: choices.samples]
+        expected = replace(expected, outputs=expected.outputs[: choices.samples])
+        results = run_samples(firmware, settings, samples)
     else:
-        samples = random_samples(metadata["inputs"], choices.samples or _DEFAULT_SAMPLES, seed)
-    with working_on("Running the reference"):
-        expected = expected_outputs(settings.model, samples, len(metadata["outputs"]))
-    results = run_samples(firmware, settings, samples)
+        samples = choose_samples(settings, metadata, seed)
+        job = Job(settings.model, samples, len(metadata["outputs"]))
+        with working_on("Running the reference"):
+            expected = expected_outputs(job)
+        results = run_samples(firmware, settings, samples)
+        expected = judge(job, expected, results)
+    if save_to:
+        save_golden(save_to, settings.model, samples, expected)
     compared = [
-        Mismatch(index, port["name"], compare(actual, wanted, expected.tolerance))
-        for index, pair in enumerate(zip(results, expected.outputs, strict=True))
-        for port, actual, wanted in zip(metadata["outputs"], *pair, strict=True)
+        Mismatch(index, port["name"], difference)
+        for index, row in enumerate(differences(results, expected.outputs, expected.tolerance))
+        for port, difference in zip(metadata["outputs"], row, strict=True)
     ]
     return Validation(
         model=metadata["name"],
@@ -59,4 +77,25 @@ def validate_model(settings: Settings, seed: int = 0) -> Validation:
         samples=len(samples),
         largest_error=max((item.difference.error for item in compared), default=0),
         mismatches=tuple(item for item in compared if item.difference.wrong_elements),
+        notes=(*expected.notes, *_sequence_notes(metadata, len(samples))),
     )
+
+
+def choose_samples(settings: Settings, metadata: dict[str, Any], seed: int) -> list[Sample]:
+    choices = settings.choices
+    if choices.data:
+        return read_samples([choices.data], metadata["inputs"])[: choices.samples]
+    default = _SAMPLES_WITH_STATE if _has_state(metadata) else _DEFAULT_SAMPLES
+    return random_samples(metadata["inputs"], choices.samples or default, seed)
+
+
+def _has_state(metadata: dict[str, Any]) -> bool:
+    return bool(metadata["memory"]["state_bytes"])
+
+
+def _sequence_notes(metadata: dict[str, Any], count: int) -> list[str]:
+    if not _has_state(metadata) or count >= _SAMPLES_WITH_STATE:
+        return []
+    return [
+        f"This model has state, and a fault in it can take {_SAMPLES_WITH_STATE} samples to show."
+    ]

@@ -1,5 +1,6 @@
 """Compares tensors with a reference's."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,9 @@ class Tolerance:
 
     def describe(self, dtypes: list[str]) -> str:
         integers = f"integers within {self.steps} steps" if self.steps else "integers bit-equal"
-        floats = f"floats within {self.relative:g} of the largest magnitude, plus {self.absolute:g}"
+        floats = (
+            f"floats within {self.relative:.2g} of the largest magnitude, plus {self.absolute:g}"
+        )
         is_float = {np.dtype(dtype).kind == "f" for dtype in dtypes}
         return "; ".join([integers] * (False in is_float) + [floats] * (True in is_float))
 
@@ -39,6 +42,8 @@ class Difference:
 
 
 def compare(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Difference:
+    if actual.size != expected.size:
+        return Difference(max(actual.size, expected.size), math.inf, 0, (), math.nan, math.nan)
     expected = expected.reshape(actual.shape)
     allowed = tolerance.allowed(expected)
     if actual.size == 0:

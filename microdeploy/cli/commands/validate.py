@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,17 +16,23 @@ _MISMATCHES_SHOWN = 5
 @click.option("--samples", type=click.IntRange(min=1), metavar="N", help="How many to compare.")
 @click.option("--data", type=PATH, metavar="FILE", help="Inputs to use in place of random ones.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For the random inputs.")
-def command(model: str | None, as_json: bool, seed: int, **flags: Any) -> int:
+@click.option("--save-golden", type=PATH, metavar="FILE", help="Keep the reference's results.")
+@click.option("--golden", type=PATH, metavar="FILE", help="Judge by results that were kept.")
+def command(
+    model: str | None, as_json: bool, seed: int, save_golden: Path | None, **flags: Any
+) -> int:
     """Compare a board's results with an independent reference."""
     from microdeploy.stages.settings import resolve_settings
     from microdeploy.stages.validation import validate_model
 
-    result = validate_model(resolve_settings(model, needs_board=True, **flags), seed)
+    result = validate_model(resolve_settings(model, needs_board=True, **flags), seed, save_golden)
     status = 0 if result.passed else CheckError.exit_status
     if as_json:
         console.emit_json({"passed": result.passed, **asdict(result)})
         return status
     click.echo(f"Reference: {result.reference}\nTolerance: {result.tolerance}")
+    for note in result.notes:
+        click.echo(f"Note: {note}")
     for mismatch in result.mismatches[:_MISMATCHES_SHOWN]:
         worst = mismatch.difference
         click.echo(

@@ -1,0 +1,61 @@
+"""LiteRT's reference kernels. Its optimised ones round differently, and are no reference."""
+
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from microdeploy.validate.comparison import Tolerance
+from microdeploy.validate.references.litert_model import LitertModel
+from microdeploy.validate.references.runtime import Expected, Job
+
+# A few of its kernels round a tie the other way than TFLite Micro's do.
+_TOLERANCE = Tolerance(steps=2)
+# A hybrid layer rounds its float input to 8 bits, so the last bit of a float can move an element
+# by a whole step, which is 1/127 of the largest.
+_HYBRID_TOLERANCE = Tolerance(steps=2, relative=1 / 127)
+
+
+def run(job: Job) -> Expected:
+    model = LitertModel(job.model.read_bytes())
+    if model.has_integer_lstm:
+        raise ValueError("its integer LSTM rounds in other places, and drifts by many steps")
+    interpreter = Interpreter(
+        model_content=model.adjusted(),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=job.intermediates,
+    )
+    inputs = interpreter.get_input_details()
+    for details, array in zip(inputs, job.samples[0], strict=True):
+        if tuple(details["shape"]) != array.shape:
+            interpreter.resize_tensor_input(details["index"], array.shape)
+    interpreter.allocate_tensors()
+    written = model.operator_outputs if job.intermediates else []
+    outputs, intermediates = [], []
+    for sample in job.samples:
+        for details, array in zip(inputs, sample, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        outputs.append(
+            [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
+        )
+        intermediates.append(_read_tensors(interpreter, written))
+    sizes = {d["index"]: int(np.prod(d["shape"])) for d in interpreter.get_tensor_details()}
+    return Expected(
+        f"LiteRT {metadata.version('ai-edge-litert')} (reference kernels)",
+        _HYBRID_TOLERANCE if model.is_hybrid else _TOLERANCE,
+        outputs,
+        intermediates,
+        stale_shapes=any(sizes.get(i, size) != size for i, size in enumerate(model.stored_sizes)),
+    )
+
+
+def _read_tensors(interpreter: Any, written: list[list[int]]) -> dict[int, list[np.ndarray]]:
+    tensors = {}
+    for position, indices in enumerate(written):
+        with suppress(RuntimeError, ValueError):
+            if indices:
+                tensors[position] = [interpreter.get_tensor(index) for index in indices]
+    return tensors

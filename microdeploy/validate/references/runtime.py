@@ -1,0 +1,44 @@
+"""What a reference is asked, and what it answers."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from microdeploy.validate.comparison import Tolerance
+from microdeploy.validate.samples import Sample
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Path
+    # Run in order, with state carried along. Their shapes are the model's input shapes.
+    samples: list[Sample]
+    output_count: int
+    # Whether to keep what every operator wrote.
+    intermediates: bool = False
+
+
+@dataclass(frozen=True)
+class Expected:
+    reference: str
+    tolerance: Tolerance
+    outputs: list[Sample]
+    # For each sample, the outputs of the main graph's operators, by `SourceOp.index`. An operator
+    # whose results the reference does not keep has no entry.
+    intermediates: list[dict[int, list[np.ndarray]]] = field(default_factory=list)
+    # What the user should know about the choice of this reference.
+    notes: tuple[str, ...] = ()
+    # Whether the file stores shapes that its operators do not give, which TFLite Micro trusts.
+    stale_shapes: bool = False
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """An outside runtime. Only a child process imports its module, which has `run(Job)`."""
+
+    title: str
+    # As Python imports it, and as pip installs it.
+    package: str
+    distribution: str
+    module: str
