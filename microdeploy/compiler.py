@@ -1,16 +1,37 @@
 """The whole compiler: a model file in, the files of a C library out."""
 
 from pathlib import Path
+from typing import Any
 
+from microdeploy.aot.dump import graph_dump, loops_dump
 from microdeploy.aot.executor import build_program
 from microdeploy.emit.library import emit_library
+from microdeploy.emit.symbols import Symbols
 from microdeploy.frontend import load_model
 from microdeploy.memory.planner import plan_memory
 from microdeploy.options import CompileOptions
-from microdeploy.passes import run_passes
+from microdeploy.passes import pipeline, run_passes
+from microdeploy.resources import render
 
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     model = load_model(path, options)
     program = build_program(model, run_passes(model.module, options), options)
     return emit_library(plan_memory(program, options), options)
+
+
+def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:
+    """Adds to `files` as it goes, so that a pass that fails leaves those before it."""
+    model = load_model(path, options)
+    module = model.module
+    files["00_import.txt"] = graph_dump(module, model)
+    for number, (name, apply) in enumerate(pipeline(options), 1):
+        module = apply(module)
+        files[f"{number:02}_{name}.txt"] = graph_dump(module, model)
+    origins: dict[str, Any] = {}
+    program = plan_memory(build_program(model, module, options, origins), options).program
+    symbols = Symbols(options.name, program)
+    for call in program.calls:
+        source = render("library/function.c.j2", function=symbols.function(call))
+        files[f"functions/{call.name}.c"] = source
+        files[f"functions/{call.name}.txt"] = loops_dump(call, origins.get(call.name))

@@ -15,5 +15,7 @@ class CompileOptions:
     optimize: Optimize = "speed"
     input_shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     separate_io: bool = False
+    # Whether operators that TVM lowers may share a function.
+    fuse: bool = True
     max_ram: int | None = None
     max_flash: int | None = None

@@ -161,6 +161,8 @@ class Call:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     source_ops: tuple[SourceOp, ...]
+    # Such as a stride, by name. Only reports read them.
+    parameters: tuple[tuple[str, Shape], ...] = ()
 
     @property
     def operands(self) -> tuple[Operand, ...]:

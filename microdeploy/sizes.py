@@ -1,4 +1,4 @@
-"""Byte counts as people write and read them."""
+"""Byte counts and clock rates as people write and read them."""
 
 import re
 
@@ -13,6 +13,17 @@ def parse_size(size: object) -> int:
         raise ValueError(f"'{size}' is not a size such as 4096, 64k or 1.5M")
     number = int(match[1], 16) if match[1].startswith("0x") else float(match[1])
     return int(number * _UNITS[match[2] or ""])
+
+
+def parse_frequency(rate: object) -> float:
+    """In hertz, from `80MHz`, `80M` or `80e6`. A bare number up to 10,000 is in megahertz."""
+    pattern = r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s*([kmg]?)(hz)?"
+    match = re.fullmatch(pattern, str(rate).strip().lower().replace("_", ""))
+    if not match or not float(match[1]):
+        raise ValueError(f"'{rate}' is not a clock rate such as 80MHz")
+    number = float(match[1])
+    is_bare_megahertz = not match[2] and not match[3] and number <= 10_000
+    return number * {"": 1e6 if is_bare_megahertz else 1, "k": 1e3, "m": 1e6, "g": 1e9}[match[2]]
 
 
 def format_size(size: int) -> str:

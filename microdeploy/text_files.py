@@ -8,9 +8,10 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from microdeploy.errors import InputError, suggestion
-from microdeploy.sizes import parse_size
+from microdeploy.sizes import parse_frequency, parse_size
 
 Size = Annotated[int, pydantic.BeforeValidator(parse_size)]
+Frequency = Annotated[float, pydantic.BeforeValidator(parse_frequency)]
 
 
 class Table(pydantic.BaseModel):

@@ -35,9 +35,18 @@ from microdeploy.program import (
 Result = Any
 
 
-def build_program(model: Model, module: tvm.IRModule, options: CompileOptions) -> Program:
-    """`module` is the model's module after the passes."""
-    return _Executor(model, module, options).run()
+def build_program(
+    model: Model,
+    module: tvm.IRModule,
+    options: CompileOptions,
+    origins: dict[str, Any] | None = None,
+) -> Program:
+    """`module` has been through the passes. `origins` gets each call's layer or TIR function."""
+    executor = _Executor(model, module, options)
+    program = executor.run()
+    if origins is not None:
+        origins.update(executor.origins)
+    return program
 
 
 class _Executor:
@@ -47,6 +56,7 @@ class _Executor:
         self.constants: dict[tuple[str, bytes], Constant] = {}
         self.steps: list[Step] = []
         self.names: set[str] = set()
+        self.origins: dict[str, Any] = {}
         self.reasons = dict(model.elimination_reasons)
         self.control_flow = ControlFlow(self)
 
@@ -119,7 +129,7 @@ class _Executor:
         assert generator is not None, "the passes define every layer that has no kernel"
         kernel = generator.generate(layer, self.options)
         results = [(layer.output_shape, layer.output_dtype)]
-        return self.call(layer.label, kernel, inputs, results, sources)[0]
+        return self.call(layer.label, kernel, inputs, results, sources, layer)[0]
 
     def call_loops(self, call: Any, inputs: list[Operand]) -> Result:
         function = self.module[call.args[0]]
@@ -129,7 +139,7 @@ class _Executor:
         kernel = replace(loop_kernel(function, len(inputs)), macs=int(function.attrs.get(MACS, 0)))
         label = "_".join(list(dict.fromkeys(map(str, function.attrs[LABELS])))[:3])
         outputs = self.call(
-            label, kernel, inputs, results, tuple(map(int, function.attrs[SOURCES]))
+            label, kernel, inputs, results, tuple(map(int, function.attrs[SOURCES])), function
         )
         return outputs if is_tuple else outputs[0]
 
@@ -140,12 +150,15 @@ class _Executor:
         inputs: list[Operand],
         results: list[tuple[Shape, str]],
         sources: Sources,
+        origin: Any = None,
     ) -> list[Operand]:
         source_ops = self.source_ops(sources)
         stem = identifier(label) + (f"_{source_ops[0].index}" if source_ops else "")
         name = unique(stem, self.names)
         outputs = [self.new_tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
-        self.steps.append(Call(name, kernel, tuple(inputs), tuple(outputs), source_ops))
+        self.origins[name] = origin
+        parameters = origin.parameters if isinstance(origin, Layer) else ()
+        self.steps.append(Call(name, kernel, tuple(inputs), tuple(outputs), source_ops, parameters))
         return outputs
 
     def source_ops(self, sources: Sources) -> tuple[Any, ...]:

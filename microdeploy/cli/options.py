@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from microdeploy.cli.console import verbose_option
-from microdeploy.sizes import parse_size
+from microdeploy.sizes import parse_frequency, parse_size
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
@@ -36,6 +36,10 @@ def _input_shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...])
 output_options = combine(
     click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
     verbose_option,
+)
+
+clock_option = click.option(
+    "--clock", type=parse_frequency, metavar="RATE", help="Such as 80MHz: turns cycles into time."
 )
 
 library_options = combine(

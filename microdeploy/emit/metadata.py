@@ -1,5 +1,6 @@
 """The content of `metadata.json`."""
 
+from bisect import bisect_left, bisect_right
 from typing import Any
 
 from microdeploy.emit.symbols import Symbols
@@ -29,12 +30,35 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
             "state_bytes": sum(buffer.bytes for buffer in program.buffers if buffer.initial),
             "whole_tensor_peak_bytes": plan.whole_tensor_peak_bytes,
             "peak_function": plan.peak_call,
+            "buffers": _buffers(plan),
         },
         "functions": [_function(call, plan, symbols) for call in program.calls],
         "eliminated_ops": [
             {**_source_op(op), "reason": reason} for op, reason in program.eliminated_ops
         ],
     }
+
+
+def _buffers(plan: Plan) -> list[dict[str, Any]]:
+    """Lifetimes count functions: -1 is before the first, and their number is after the last."""
+    program = plan.program
+    call_steps = [at for at, step in enumerate(program.steps) if isinstance(step, Call)]
+    roles = {scratch_name(call): "scratch" for call in program.calls}
+    roles |= {operand.storage: "output" for _, operand in program.outputs}
+    roles |= {operand.storage: "input" for _, operand in program.inputs}
+    roles |= {buffer.name: "state" for buffer in program.buffers if buffer.initial is not None}
+    return [
+        {
+            "name": name,
+            "role": roles.get(name, "tensor"),
+            "pool": place.pool,
+            "offset": place.offset,
+            "bytes": place.bytes,
+            "first": -1 if place.first < 0 else bisect_left(call_steps, place.first),
+            "last": bisect_right(call_steps, place.last) - (place.last < len(program.steps)),
+        }
+        for name, place in plan.placements.items()
+    ]
 
 
 def _port(port: Port) -> dict[str, Any]:
@@ -60,7 +84,8 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
 
     def in_ram(storage: str, offset: int, size: int) -> dict[str, Any]:
         placement = plan.placements[storage]
-        return {"pool": placement.pool, "offset": placement.offset + offset, "bytes": size}
+        offset += placement.offset
+        return {"buffer": storage, "pool": placement.pool, "offset": offset, "bytes": size}
 
     def tensor(role: str, operand: Operand) -> dict[str, Any]:
         if constant := symbols.operand_constant(operand.storage):
@@ -81,6 +106,7 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
         "symbol": symbols.function(call).symbol,
         "source_ops": [_source_op(op) for op in call.source_ops],
         "arguments": arguments,
+        "parameters": {name: list(values) for name, values in call.parameters},
         "kernel": kernel.name,
         "macs": kernel.macs,
         "estimated_cycles": kernel.cycles,

@@ -46,6 +46,13 @@ class Layer(ABC):
     def macs(self) -> int:
         return 0
 
+    @property
+    def parameters(self) -> tuple[tuple[str, Shape], ...]:
+        """What decides its cost, besides its shapes."""
+        names = ("taps", "stride", "dilation", "padding", "groups")
+        values = ((name, getattr(self, name)) for name in names if hasattr(self, name))
+        return tuple((name, tuple(np.ravel(value).tolist())) for name, value in values)
+
     @abstractmethod
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         """Emit the plain definition."""

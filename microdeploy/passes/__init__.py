@@ -22,7 +22,7 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("legalize", transform.LegalizeOps()),
         ("drop_dead_code", transform.DeadCodeElimination()),
         ("annotate_patterns", transform.AnnotateTIROpPattern()),
-        ("fuse", fuse),
+        ("fuse", partial(fuse, enabled=options.fuse)),
     ]
 
 

@@ -16,9 +16,9 @@ LABELS = "microdeploy.labels"
 MACS = "microdeploy.macs"
 
 
-def fuse(module: tvm.IRModule) -> tvm.IRModule:
+def fuse(module: tvm.IRModule, enabled: bool = True) -> tvm.IRModule:
     """Fusion drops spans, so each call gets its own PrimFunc, which holds its sources."""
-    grouped = transform.FuseOps()(_label_calls(module))
+    grouped = transform.FuseOps(-1 if enabled else 0)(_label_calls(module))
     notes = {
         name.name_hint: _merged_notes(grouped, function)
         for name, function in graph_functions(grouped)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from microdeploy.options import Optimize
-from microdeploy.text_files import Size, Table, check_table, read_toml
+from microdeploy.text_files import Frequency, Size, Table, check_table, read_toml
 
 FILE_NAME = "microdeploy.toml"
 FORMAT_VERSION = 1
@@ -33,6 +33,8 @@ class Choices(Table):
     samples: PositiveInt | None = None
     data: Path | None = None
     golden: Path | None = None
+    labels: Path | None = None
+    clock: Frequency | None = None
 
     def given(self, folder: Path) -> dict[str, Any]:
         """The values that were set, with paths taken from `folder`."""

@@ -1,7 +1,9 @@
 """Measures each function of a model on a board."""
 
+import json
 import logging
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,10 @@ from microdeploy.errors import ToolError
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board, Emulator
 from microdeploy.project.platform import Instruments
-from microdeploy.report.profile import FunctionProfile, Profile, Unit
+from microdeploy.report.profile import FILE_NAME, FunctionProfile, Profile, Unit
 from microdeploy.stages.firmware import Firmware, build_firmware
 from microdeploy.stages.running import open_session
+from microdeploy.stages.saving import save_text
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.samples import Sample, random_samples
@@ -56,7 +59,7 @@ def profile_model(settings: Settings) -> Profile:
     counts = [round(ticks * per_tick) for ticks in readings.less_overhead(readings.ticks)]
     functions = map(FunctionProfile, names, counts, readings.calls, cycles)
     unit = _unit(settings, board, emulator)
-    return Profile(
+    profile = Profile(
         model=metadata["name"],
         model_hash=metadata["library_hash"],
         board=board.name,
@@ -65,7 +68,16 @@ def profile_model(settings: Settings) -> Profile:
         method=_METHODS[unit],
         functions=tuple(sorted(functions, key=lambda function: -function.count)),
         stack_bytes=readings.stack_bytes or None,
+        metadata=metadata,
     )
+    save_text(settings.out / FILE_NAME, json.dumps(profile.document(), indent=1) + "\n")
+    return profile
+
+
+def unfused(settings: Settings) -> Settings:
+    """In a folder of its own, so that the library that ships stays as it is."""
+    options = replace(settings.options, fuse=False)
+    return replace(settings, options=options, out=settings.out / "unfused")
 
 
 def _sample(settings: Settings, metadata: dict[str, Any]) -> Sample:

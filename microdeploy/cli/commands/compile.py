@@ -1,19 +1,29 @@
+from pathlib import Path
 from typing import Any
 
 import click
 
 from microdeploy.cli import console
-from microdeploy.cli.options import library_options
+from microdeploy.cli.options import PATH, library_options
 
 
 @click.command("compile")
 @library_options
-def command(model: str | None, as_json: bool, **flags: Any) -> None:
+@click.option(
+    "--dump-ir",
+    type=PATH,
+    metavar="DIR",
+    help="Write the graph after each pass, and each function's loops beside its C.",
+)
+def command(model: str | None, as_json: bool, dump_ir: Path | None, **flags: Any) -> None:
     """Compile a model to a C library. Needs no C compiler."""
+    from microdeploy.stages.ir_dump import write_ir
     from microdeploy.stages.library import compile_library
     from microdeploy.stages.settings import resolve_settings
 
     settings = resolve_settings(model, needs_board=False, **flags)
+    if dump_ir:
+        write_ir(settings, dump_ir)
     library = compile_library(settings, settings.out)
     metadata, memory = library.metadata, library.metadata["memory"]
     if as_json:

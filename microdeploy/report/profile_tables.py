@@ -1,0 +1,83 @@
+"""A profile for people, and as rows of a data set."""
+
+import csv
+import io
+
+from microdeploy.report import wording
+from microdeploy.report.profile import FunctionProfile, Profile
+from microdeploy.report.tables import Block, Table
+from microdeploy.report.wording import number
+
+_CSV_COLUMNS = (
+    *("name", "type", "kernel", "dtype", "input_shapes", "output_shapes", "parameters"),
+    *("constants_bytes", "macs", "cpu", "board", "unit", "count", "calls", "estimated_cycles"),
+)
+
+
+def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
+    entries = {function["name"]: function for function in profile.metadata["functions"]}
+    is_estimated = profile.estimated_cycles is not None
+    has_time = clock is not None and profile.cycles is not None
+
+    def row(label: str, sources: str, macs: int, item: FunctionProfile) -> list[str]:
+        cells = [label, sources, number(item.calls), number(item.count)]
+        cells += [
+            wording.share(item.count, profile.total),
+            f"{item.count / macs:.2f}" if macs else "",
+        ]
+        cells += [number(item.estimated_cycles)] * is_estimated
+        if clock and has_time:
+            cells.append(wording.milliseconds(item.estimated_cycles or item.count, clock))
+        return cells
+
+    header = ["Function", "Source operators", "Calls", profile.unit.capitalize(), "Share"]
+    header += ["Per MAC", *["Est. cycles"] * is_estimated]
+    header += ["Est. ms" if is_estimated else "ms"] * has_time
+    rows = []
+    for item in profile.functions:
+        entry = entries[item.name]
+        rows.append(row(item.name, wording.operators(entry["source_ops"]), entry["macs"], item))
+    calls = sum(item.calls for item in profile.functions)
+    total = FunctionProfile("", profile.total, calls, profile.estimated_cycles)
+    rows.append(row("Total", "", sum(entry["macs"] for entry in entries.values()), total))
+    title = f"{profile.model} for {profile.cpu} on {profile.board}. {profile.method}"
+    return [title, Table(header, rows), " ".join(_remarks(profile, clock))]
+
+
+def _remarks(profile: Profile, clock: float | None) -> list[str]:
+    remarks = ["The stack is not measured on this platform."]
+    if profile.stack_bytes is not None:
+        remarks = [f"The stack's high-water mark is {profile.stack_bytes:,} bytes."]
+    if profile.estimated_cycles is not None:
+        remarks.append("Cycles are estimated from the instructions, with no wait states.")
+    if clock and profile.cycles is None:
+        remarks.append(f"--clock is unused: {profile.board} gives no cycles.")
+    elif clock:
+        remarks.append(f"Times are at {wording.megahertz(clock)}.")
+    return remarks
+
+
+def profile_csv(profile: Profile) -> str:
+    """One row for each function, in the order of the model."""
+    measured = {item.name: item for item in profile.functions}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_CSV_COLUMNS)
+    for function in profile.metadata["functions"]:
+        item = measured[function["name"]]
+        inputs, outputs = (wording.arguments(function, role) for role in ("input", "output"))
+        parameters = function["parameters"].items()
+        writer.writerow(
+            (
+                item.name,
+                "+".join(op["type"] for op in function["source_ops"]),
+                function["kernel"],
+                next((tensor["dtype"] for tensor in (*inputs, *outputs)), ""),
+                " ".join(map(wording.shape, inputs)),
+                " ".join(map(wording.shape, outputs)),
+                " ".join(f"{name}={'x'.join(map(str, values))}" for name, values in parameters),
+                *(function["constants_bytes"], function["macs"], profile.cpu, profile.board),
+                *(profile.unit, item.count, item.calls, item.estimated_cycles),
+            )
+        )
+    return text.getvalue()

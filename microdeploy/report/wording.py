@@ -1,0 +1,56 @@
+"""How every report writes the parts of a function's metadata."""
+
+from collections.abc import Iterable
+from typing import Any
+
+# `metadata.json` as a whole, or an object inside it.
+Entry = dict[str, Any]
+
+
+def number(value: float | None) -> str:
+    return "?" if value is None else f"{value:,.0f}"
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else ""
+
+
+def milliseconds(cycles: float, clock: float) -> str:
+    return f"{cycles / clock * 1000:,.3f}"
+
+
+def megahertz(clock: float) -> str:
+    return f"{clock / 1e6:g} MHz"
+
+
+def operator(op: Entry) -> str:
+    place = f"{op['subgraph']}." if op.get("subgraph") else ""
+    return f"#{place}{op['index']} {op['type']}"
+
+
+def operators(ops: Iterable[Entry]) -> str:
+    return ", ".join(map(operator, ops))
+
+
+def shape(tensor: Entry) -> str:
+    return "x".join(map(str, tensor["shape"])) or "scalar"
+
+
+def arguments(function: Entry, role: str) -> list[Entry]:
+    return [argument for argument in function["arguments"] if argument["role"] == role]
+
+
+def shapes(function: Entry) -> str:
+    sides = (", ".join(map(shape, arguments(function, role))) for role in ("input", "output"))
+    return " -> ".join(sides).strip()
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as `0-3, 7`, from numbers in ascending order."""
+    runs: list[list[int]] = []
+    for value in numbers:
+        if runs and runs[-1][1] == value - 1:
+            runs[-1][1] = value
+        else:
+            runs.append([value, value])
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
