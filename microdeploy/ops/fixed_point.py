@@ -10,6 +10,7 @@ from tvm import te, tirx
 # An operator of our own, since TVM crashes when it folds constants through `call_pure_extern`.
 HELPER_OP = "microdeploy.helper"
 tvm.ir.register_op_attr(HELPER_OP, "TCallEffectKind", int(tirx.CallEffectKind.Pure.value))
+tvm.ir.register_op_attr(HELPER_OP, "TScriptPrinterName", "helper")
 
 
 def helper(name: str, dtype: str, *arguments: Any) -> Any:
