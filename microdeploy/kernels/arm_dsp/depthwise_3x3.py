@@ -1,0 +1,199 @@
+"""3x3 depthwise layers: a channel's weights stay in registers while it slides along a row.
+
+Each input column is loaded once and added to the sums of all the outputs that it is part of.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from microdeploy.kernels.arm_dsp.assembly import LARGEST_OFFSET, Assembly, advancing, at, registers
+from microdeploy.kernels.arm_dsp.packing import as_words, words_constant
+from microdeploy.kernels.arm_dsp.requantize import Requantizer
+from microdeploy.kernels.arm_dsp.windows import DSP, outside_taps
+from microdeploy.kernels.overlap import row_lead
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.conv_ranges import with_tame_constant_channels
+from microdeploy.program import Constant, Kernel
+from microdeploy.resources import render
+
+_INPUT, _OUTPUT = "r0", "r1"
+# A column's three values. The top two are then joined, which frees the middle for a result.
+_TOP, _MIDDLE, _BOTTOM = "r2", "r3", "r4"
+# The top two weights of each column, then the three bottom ones. A spare half holds the shift.
+_UPPER_WEIGHTS = ("r5", "r6", "r7")
+_BOTTOM_WEIGHTS = (("r8", "b"), ("r8", "t"), ("r9", "t"))
+_SHIFT, _BIAS, _MULTIPLIER = "r9", "r10", "r11"
+# The sums that have seen one column, and two.
+_SUMS = ("r12", "lr")
+_CHANNEL_WORDS = 7
+# With more, the stores of one trip along a row are out of an offset's reach.
+_MOST_CHANNELS = 2047
+# On the stack, where r2, r3 and r12 were pushed. None of those has to survive a call.
+_WEIGHTS_SLOT, _END_SLOT, _COUNT_SLOT = 0, 4, 40
+
+
+def is_sliding_3x3(conv: Conv) -> bool:
+    return (
+        conv.is_depthwise
+        and conv.taps == (3, 3)
+        and conv.dilation == (1, 1)
+        and conv.stride[1] <= 2
+        and max(conv.padding) <= 1
+        and conv.output_shape[2] >= 2
+        and conv.output_channels <= _MOST_CHANNELS
+        and Requantizer.general(with_tame_constant_channels(conv)).form == "shifted"
+    )
+
+
+def sliding_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
+    requantizer = Requantizer.general(with_tame_constant_channels(conv))
+    _, rows, columns, channels = conv.output_shape
+    kinds = Counter(outside_taps(conv, 0, row) for row in range(rows))
+    codes = {kind: _Row(requantizer, kind).code(unroll) for kind in sorted(kinds, reverse=True)}
+    parameters = "const int8_t *input, int8_t *output, const uint32_t *weights"
+    routines = {
+        kind: code.routine(f"depthwise_row_{columns}x{conv.groups}", parameters)
+        for kind, code in codes.items()
+    }
+    # Only the first and last rows can reach the border.
+    edges = {row: outside_taps(conv, 0, row) for row in (0, rows - 1)}
+    multiplier = channels // conv.groups
+    body = render(
+        "kernels/arm_dsp/depthwise_3x3.c.j2",
+        conv=conv,
+        edges={row: routines[kind].symbol for row, kind in edges.items() if kind},
+        inner=routines[()].symbol if () in routines else None,
+        pass_words=conv.groups * _CHANNEL_WORDS,
+    )
+    return Kernel(
+        name=name,
+        body=body,
+        constants=(_pack(requantizer),),
+        support=tuple(routines.values()),
+        macs=conv.macs,
+        cycles=round(sum((codes[kind].cycles + 20) * n for kind, n in kinds.items()) * multiplier),
+        call_cycles=35,
+        window=conv.row_window,
+        leads=(row_lead(conv),),
+        features=DSP,
+    )
+
+
+def _pack(requantizer: Requantizer) -> Constant:
+    conv = requantizer.conv
+    weights = conv.weights[..., 0].astype(np.int64)
+    multipliers, shifts = requantizer.words().T
+    words = np.column_stack(
+        [
+            as_words(weights[:, :2].transpose(0, 2, 1)),
+            as_words(weights[:, 2, :2]),
+            as_words(np.column_stack([shifts, weights[:, 2, 2]])),
+            conv.folded_bias,
+            multipliers,
+        ]
+    )
+    return words_constant(words.reshape(conv.groups, -1, _CHANNEL_WORDS).transpose(1, 0, 2))
+
+
+class _Row:
+    """One output row, for one output of each input channel."""
+
+    def __init__(self, requantizer: Requantizer, outside_rows: tuple[int, ...]) -> None:
+        self.requantizer, self.conv = requantizer, requantizer.conv
+        self.outside_rows = outside_rows
+        self.asm = Assembly()
+        # The columns that the pointers address.
+        self.input_column = self.output_column = 0
+
+    def code(self, unroll: int) -> Assembly:
+        code, conv = self.asm, self.conv
+        multiplier = conv.output_channels // conv.groups
+        code("push", registers(2, 12, "lr"))
+        code.add(_TOP, _INPUT, conv.groups)
+        code("str", _TOP, at("sp", _END_SLOT))
+        with code.loop(conv.groups):
+            code("ldr", _TOP, at("sp", _WEIGHTS_SLOT))
+            for register in (*_UPPER_WEIGHTS, "r8", _SHIFT, _BIAS, _MULTIPLIER):
+                code("ldr", register, advancing(_TOP))
+            code("str", _TOP, at("sp", _WEIGHTS_SLOT))
+            self._slide(unroll)
+            code.add(_INPUT, _INPUT, 1 - self.input_column * conv.groups)
+            code.add(_OUTPUT, _OUTPUT, multiplier - self.output_column * conv.output_channels)
+            code("ldr", _TOP, at("sp", _END_SLOT))
+            code("cmp", _INPUT, _TOP)
+        code("pop", registers(2, 12, "pc"))
+        return code
+
+    def _slide(self, unroll: int) -> None:
+        code, conv = self.asm, self.conv
+        stride, columns = conv.stride[1], conv.output_shape[2]
+        for column in range(3 - stride):
+            self._column(column)
+        # The last outputs are written out, since they start no further sums and may be padded.
+        inner = max(columns - (3 - stride), 0)
+        longest = min(unroll // (4 * stride) + 1, LARGEST_OFFSET // conv.output_channels)
+        length = min(range(max(longest - 2, 1), longest + 1), key=lambda n: (inner % n, -n))
+        trips = inner // length if inner > length + 2 else 0
+        if trips > 1:
+            code("movw", _TOP, trips)
+            with code.loop(trips):
+                code("str", _TOP, at("sp", _COUNT_SLOT))
+                start = (self.input_column, self.output_column)
+                for output in range(length):
+                    self._output(output)
+                self._move(start[0] + length * stride, start[1] + length)
+                code("ldr", _TOP, at("sp", _COUNT_SLOT))
+                code("subs", _TOP, _TOP, 1)
+            self.input_column = start[0] + trips * length * stride
+            self.output_column = start[1] + trips * length
+        for output in range(trips * length if trips > 1 else 0, columns):
+            self._output(output)
+
+    def _move(self, input_column: int, output_column: int) -> None:
+        self.asm.add(_INPUT, _INPUT, (input_column - self.input_column) * self.conv.groups)
+        distance = (output_column - self.output_column) * self.conv.output_channels
+        self.asm.add(_OUTPUT, _OUTPUT, distance)
+        self.input_column, self.output_column = input_column, output_column
+
+    def _output(self, output: int) -> None:
+        stride = self.conv.stride[1]
+        for column in range(output * stride + 3 - stride, output * stride + 3):
+            self._column(column)
+        self.requantizer.apply(self.asm, _MIDDLE, (_MULTIPLIER, _SHIFT), spare="")
+        if (output - self.output_column) * self.conv.output_channels > LARGEST_OFFSET:
+            self._move(self.input_column, output)
+        offset = (output - self.output_column) * self.conv.output_channels
+        self.asm("strb", _MIDDLE, at(_OUTPUT, offset))
+
+    def _column(self, padded_column: int) -> None:
+        """Add one column of the padded input to the sum of each output that it is part of."""
+        code, conv = self.asm, self.conv
+        bottom = self._load(padded_column - conv.padding[1])
+        for tap in (2, 1, 0):
+            output, off_grid = divmod(padded_column - tap, conv.stride[1])
+            if off_grid or not 0 <= output < conv.output_shape[2]:
+                continue
+            source, target = (_BIAS, *_SUMS)[tap], (*_SUMS, _MIDDLE)[tap]
+            weight, half = _BOTTOM_WEIGHTS[tap]
+            code("smlad", target, _TOP, _UPPER_WEIGHTS[tap], source)
+            code(f"smlab{half}", target, bottom, weight, target)
+
+    def _load(self, column: int) -> str:
+        """Leaves the top two values in `_TOP`, and returns the register of the third."""
+        code, conv = self.asm, self.conv
+        zero_point = conv.input_zero_point
+        if not 0 <= column < conv.input_shape[2]:
+            twice = (zero_point if zero_point >= 0 else ~zero_point) * 0x10001
+            code("mov" if zero_point >= 0 else "mvn", _TOP, twice)
+            return _TOP
+        values = dict(enumerate((_TOP, _MIDDLE, _BOTTOM)))
+        inside = [register for row, register in values.items() if row not in self.outside_rows]
+        first = (column - self.input_column) * conv.groups
+        row_bytes = conv.input_shape[2] * conv.groups
+        loads = [(register, first + row * row_bytes) for row, register in enumerate(inside)]
+        code.load_all("ldrsb", _INPUT, loads)
+        for row in self.outside_rows:
+            code("mov", values[row], zero_point)
+        code("pkhbt", _TOP, _TOP, _MIDDLE, "lsl #16")
+        return _BOTTOM

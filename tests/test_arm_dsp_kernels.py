@@ -1,0 +1,37 @@
+"""The Arm DSP kernels, on an emulated Cortex-M4, against TFLite Micro."""
+
+import pytest
+
+from tests.support import layer_cases
+from tests.support.checks import assert_matches_reference, kernels_of
+from tests.support.networks import Network
+
+BOARD = "mps2_an386"
+
+
+def large_layers(path):
+    """Sizes at which offsets go out of reach, and loops appear inside routines."""
+    net = Network(6)
+    return net.save(
+        path,
+        net.depthwise(net.image((1, 3, 41, 70)), activation="RELU"),
+        net.depthwise(net.image((1, 4, 38, 5)), stride=2),
+        net.depthwise(net.image((1, 2, 7, 1030))),
+        net.depthwise(net.image((1, 7, 20, 61)), 5, padding="VALID"),
+        net.depthwise(net.image((1, 8, 8, 9)), 7, multiplier=2),
+        net.depthwise(net.image((1, 3, 3, 4)), 1),
+        net.conv(net.image((1, 4, 2, 87)), 6, 3, activation="RELU"),
+        net.conv(net.image((1, 2, 2, 403)), 3, 1),
+        net.conv(net.image((1, 2, 2, 1100)), 6, 1),
+        net.conv(net.image((1, 1, 4, 5)), 2100, 1),
+    )
+
+
+@pytest.mark.parametrize("optimize", ["speed", "flash"])
+@pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, large_layers])
+def test_bit_equal(case, optimize, tmp_path):
+    model = case(tmp_path / "case.tflite")
+    metadata = assert_matches_reference(model, BOARD, "--optimize", optimize, samples=2)
+    tuned = [kernel.startswith("arm_dsp") for kernel in kernels_of(metadata)]
+    # A batch, a broadcast, or fewer channels than a word holds is left to the portable kernels.
+    assert tuned.count(False) <= 2
