@@ -1,16 +1,18 @@
-"""Options that many operators share: fused activations, padding and quantisation."""
+"""What many operators share: operands, axes, fused activations, padding and quantisation."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tflite
-from tvm import te
 
 from microdeploy.frontend.tflite.reader import Tensor
-from microdeploy.frontend.tflite.registry import Node, require
-from microdeploy.ops.fixed_point import clamp, round_half_away
-from microdeploy.ops.graph import Value, dtype_of
+from microdeploy.frontend.tflite.registry import Node, UnsupportedError, require
+from microdeploy.ops.elements import Element, cast, saturate
+from microdeploy.ops.fixed_point import round_half_away
+from microdeploy.ops.formulas import Operand, elementwise, operand_shape
+from microdeploy.program import Shape
 
 _ACTIVATIONS = {
     tflite.ActivationFunctionType.NONE: (-math.inf, math.inf),
@@ -27,30 +29,79 @@ def require_quantized(*tensors: Tensor) -> None:
         require(usable, f"'{tensor.name}' has a scale that is not a positive number")
 
 
-def activation_limits(node: Node) -> tuple[Any, Any]:
+def activation_limits(node: Node) -> tuple[Any, ...]:
     """The range that the fused activation leaves, in the output's own type."""
     activation = node.option("fused_activation_function")
     require(activation in _ACTIVATIONS, "its fused activation is not a ReLU")
     low, high = _ACTIVATIONS[activation]
     output = node.output
-    if not output.is_quantized:
+    if output.dtype == "float32":
         return low, high
+    if not is_scaled(output):
+        return tuple(int(limit) if math.isfinite(limit) else limit for limit in (low, high))
     limits = np.iinfo(output.dtype)
     steps = round_half_away(np.array([low, high], np.float32) / output.scales[0])
     low, high = np.clip(steps + output.zero_point, limits.min, limits.max)
     return int(low), int(high)
 
 
-def activate(node: Node, value: Value) -> Value:
-    """Apply the fused activation to a result that is not quantised."""
-    limits = activation_limits(node)
-    if not any(map(math.isfinite, limits)):
-        return value
+def operand(node: Node, position: int) -> Operand:
+    node.tensor(position)
+    return node.values[position]
 
-    def definition(data: Any) -> Any:
-        return te.compute(data.shape, lambda *i: clamp(data[i], limits, dtype_of(value)), "relu")
 
-    return node.graph.compute("relu", definition, value)
+def operands(node: Node) -> list[Operand]:
+    return [operand(node, position) for position in range(len(node.values))]
+
+
+def integers(node: Node, position: int) -> list[int]:
+    """A constant input that holds a shape, axes or the like."""
+    return [int(value) for value in node.array(position).ravel()]
+
+
+def integer(node: Node, position: int) -> int:
+    values = integers(node, position)
+    require(len(values) == 1, f"input {position} must hold one number")
+    return values[0]
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"the axis {axis} is outside {rank} dimensions")
+    return axis % rank
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise UnsupportedError(f"the shapes {listed} do not broadcast") from None
+
+
+def require_one_type(*tensors: Tensor) -> None:
+    require(len({tensor.dtype for tensor in tensors}) == 1, "its tensors must have one type")
+
+
+def is_scaled(tensor: Tensor) -> bool:
+    """Whether integers stand for real numbers in arithmetic. Wide ones never do."""
+    return tensor.is_quantized and tensor.dtype in ("int8", "uint8", "int16")
+
+
+def centered(value: Element, tensor: Tensor) -> Element:
+    """A quantised element less its zero point, as int32."""
+    return cast(value, "int32") - tensor.zero_point
+
+
+def stored(steps: Element, tensor: Tensor) -> Element:
+    """The quantised element that lies `steps` from the zero point, or the nearest that exists."""
+    return saturate(steps + tensor.zero_point, tensor.dtype)
+
+
+def map_elements(node: Node, formula: Callable[..., Element], *tables: np.ndarray) -> Operand:
+    """Apply `formula` to the broadcast elements of all the node's inputs."""
+    inputs = operands(node)
+    common_shape(*map(operand_shape, inputs))
+    return elementwise(node.graph, node.operator.type.lower(), formula, *inputs, tables=tables)
 
 
 def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:

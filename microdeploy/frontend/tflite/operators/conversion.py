@@ -1,0 +1,74 @@
+"""Changes of type and of scale."""
+
+import numpy as np
+
+from microdeploy.frontend.tflite.attributes import (
+    centered,
+    checked_axis,
+    map_elements,
+    operand,
+    require_quantized,
+    stored,
+)
+from microdeploy.frontend.tflite.reader import Tensor
+from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.ops.elements import Element, cast, not_equal, rescale, round_to_int, saturate
+from microdeploy.ops.formulas import Operand, elementwise
+from microdeploy.program import C_TYPES, Shape
+
+_QUANTIZED = ("int8", "uint8", "int16", "int32")
+
+
+@converts("QUANTIZE", dtypes=(*_QUANTIZED, "float32"))
+def quantize(node: Node) -> Operand:
+    data, output = node.tensor(0), node.output
+    require(output.dtype in _QUANTIZED, f"its output must be one of {', '.join(_QUANTIZED)}")
+    require_quantized(output)
+    if data.dtype != "float32":
+        require_quantized(data)
+        require(data.scales.size == output.scales.size == 1, "it must have one scale a tensor")
+        factor = data.scale / output.scale
+        return map_elements(node, lambda x: stored(rescale(centered(x, data), factor), output))
+
+    def element(value: Element, scale: Element, zero_point: Element) -> Element:
+        return saturate(round_to_int(value / scale) + zero_point, output.dtype)
+
+    parameters = _quantization(output, node.shape(0))
+    return elementwise(node.graph, "quantize", element, operand(node, 0), *parameters)
+
+
+@converts("DEQUANTIZE", dtypes=(*_QUANTIZED, "float16"))
+def dequantize(node: Node) -> Operand:
+    if node.tensor(0).dtype == "float16":
+        return node.array(0).astype(np.float32)
+    return dequantized(node, operand(node, 0), node.tensor(0), node.shape(0))
+
+
+def dequantized(node: Node, value: Operand, tensor: Tensor, shape: Shape) -> Operand:
+    require_quantized(tensor)
+
+    def element(stored: Element, scale: Element, zero_point: Element) -> Element:
+        return cast(cast(stored, "int32") - zero_point, "float32") * scale
+
+    return elementwise(node.graph, "dequantize", element, value, *_quantization(tensor, shape))
+
+
+def _quantization(tensor: Tensor, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The scales and zero points, shaped to broadcast."""
+    if tensor.scales.size == 1:
+        return np.array(tensor.scale, np.float32), np.array(tensor.zero_point, np.int32)
+    axis = checked_axis(tensor.quantized_axis, len(shape))
+    require(tensor.scales.size == shape[axis], "its scales do not match its channels")
+    spread = (-1,) + (1,) * (len(shape) - axis - 1)
+    zero_points = np.resize(tensor.zero_points, shape[axis]).astype(np.int32)
+    return tensor.scales.reshape(spread), zero_points.reshape(spread)
+
+
+@converts("CAST")
+def cast_values(node: Node) -> Operand:
+    source, target = node.tensor(0).dtype, node.output.dtype
+    require(target in C_TYPES, f"it casts to {target}")
+    require(source in C_TYPES or node.is_constant(0), f"it casts from {source}")
+    if source == target:
+        return operand(node, 0)
+    return map_elements(node, lambda x: not_equal(x, 0) if target == "bool" else cast(x, target))

@@ -1,0 +1,118 @@
+"""Operators that take positions from a tensor.
+
+A position that is out of range at run time is moved to the nearest that exists.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from microdeploy.frontend.tflite.attributes import (
+    checked_axis,
+    integer,
+    operand,
+    operands,
+    require_one_type,
+    require_quantized,
+)
+from microdeploy.frontend.tflite.operators.slicing import sliced
+from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.ops.elements import Element, cast, clip, equal, type_of, where
+from microdeploy.ops.formulas import (
+    Index,
+    Operand,
+    elementwise,
+    generate,
+    operand_shape,
+    replaced,
+    reshaped,
+)
+from microdeploy.program import Shape
+
+
+def _bounded(position: Element, extent: int) -> Element:
+    position = position if type_of(position) == "int64" else cast(position, "int32")
+    return cast(clip(position, 0, extent - 1), "int32")
+
+
+def _check_positions(node: Node, position: int, extents: int | Shape) -> None:
+    require(
+        node.tensor(position).dtype in ("int16", "int32", "int64"), "its indices are not integers"
+    )
+    if node.is_constant(position):
+        values = node.array(position)
+        require(np.all((values >= 0) & (values < extents)), "it has an index that is out of range")
+
+
+@converts("GATHER")
+def gather(node: Node) -> Operand:
+    shape, picks = node.shape(0), node.shape(1)
+    axis, batch = checked_axis(node.option("axis"), len(shape)), node.option("batch_dims")
+    batch += len(picks) if batch < 0 else 0
+    require(0 <= batch <= axis and shape[:batch] == picks[:batch], "its batch axes do not match")
+    _check_positions(node, 1, shape[axis])
+    if node.is_constant(1) and math.prod(picks) == 1:
+        whole, at = [range(extent) for extent in shape], integer(node, 1)
+        piece = sliced(node.graph, operand(node, 0), replaced(whole, axis, range(at, at + 1)))
+        return reshaped(node.graph, piece, replaced(shape, axis, *picks[batch:]))
+    return _take(node, operand(node, 0), operand(node, 1), axis, batch)
+
+
+def _take(node: Node, data: Operand, positions: Operand, axis: int, batch: int = 0) -> Operand:
+    shape, picks = operand_shape(data), operand_shape(positions)[batch:]
+    after = axis + len(picks)
+
+    def element(index: Index, read: Any, pick: Any) -> Element:
+        at = _bounded(pick(*index[:batch], *index[axis:after]), shape[axis])
+        return read(*index[:axis], at, *index[after:])
+
+    return generate(node.graph, "gather", replaced(shape, axis, *picks), element, data, positions)
+
+
+@converts("GATHER_ND")
+def gather_nd(node: Node) -> Operand:
+    shape, picks = node.shape(0), node.shape(1)
+    require(picks and picks[-1] <= len(shape), "its indices are longer than its input's shape")
+    leading, depth = len(picks) - 1, picks[-1]
+    _check_positions(node, 1, shape[:depth])
+
+    def element(index: Index, read: Any, pick: Any) -> Element:
+        start = (_bounded(pick(*index[:leading], axis), shape[axis]) for axis in range(depth))
+        return read(*start, *index[leading:])
+
+    return generate(node.graph, "gather", picks[:-1] + shape[depth:], element, *operands(node))
+
+
+@converts("EMBEDDING_LOOKUP", dtypes=("int32",))
+def embedding_lookup(node: Node) -> Operand:
+    table, shape = node.tensor(1), node.shape(1)
+    require(len(node.shape(0)) == 1 and len(shape) > 1, "it needs a vector of indices and a table")
+    _check_positions(node, 0, shape[0])
+    rows = _take(node, operand(node, 1), operand(node, 0), 0)
+    if table.dtype == node.output.dtype:
+        return rows
+    require_quantized(table)
+    is_hybrid = node.output.dtype == "float32" and table.dtype == "int8"
+    require(is_hybrid and not table.zero_points.any(), "its table must be symmetric int8")
+    require(table.scales.size in (1, shape[0]), "its scales do not match its rows")
+    scales: Operand = table.scales.reshape((-1,) + (1,) * (len(shape) - 1))
+    if scales.size > 1:
+        scales = _take(node, scales, operand(node, 0), 0)
+    return elementwise(node.graph, "dequantize", lambda x, s: cast(x, "float32") * s, rows, scales)
+
+
+@converts("ONE_HOT", dtypes=("int32", "int64"))
+def one_hot(node: Node) -> Operand:
+    shape, depth = node.shape(0), integer(node, 1)
+    axis = checked_axis(node.option("axis"), len(shape) + 1)
+    require(depth > 0, "its depth is not positive")
+    require_one_type(node.tensor(2), node.tensor(3), node.output)
+    require(math.prod(node.shape(2) + node.shape(3)) == 1, "its two values must be single numbers")
+    values = (reshaped(node.graph, operand(node, position), ()) for position in (2, 3))
+
+    def element(index: Index, read: Any, on: Any, off: Any) -> Element:
+        return where(equal(read(*replaced(index, axis)), index[axis]), on(), off())
+
+    result = (*shape[:axis], depth, *shape[axis:])
+    return generate(node.graph, "one_hot", result, element, operand(node, 0), *values)

@@ -1,0 +1,92 @@
+"""Operators that combine the elements along axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from microdeploy.frontend.tflite.attributes import (
+    checked_axis,
+    integer,
+    integers,
+    is_scaled,
+    require_one_type,
+    require_quantized,
+)
+from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.ops.elements import Element, cast, divide
+from microdeploy.ops.formulas import Operand, reshaped
+from microdeploy.ops.reduction import Sum, index_of_extreme, product, reduce_axes
+
+_NUMBERS = ("int8", "int16", "int32", "int64", "float32")
+_PLAIN = ("int32", "int64", "float32")
+# In NumPy, in TE, and the types that each takes.
+_REDUCERS: dict[str, tuple[Any, Any, tuple[str, ...]]] = {
+    "SUM": (np.sum, te.sum, _NUMBERS),
+    "MEAN": (np.sum, te.sum, _NUMBERS),
+    "REDUCE_PROD": (np.prod, product, _PLAIN),
+    "REDUCE_MAX": (np.max, te.max, _NUMBERS),
+    "REDUCE_MIN": (np.min, te.min, _NUMBERS),
+    "REDUCE_ALL": (np.all, te.min, ("bool",)),
+    "REDUCE_ANY": (np.any, te.max, ("bool",)),
+}
+
+
+def reduce(node: Node) -> Operand:
+    shape = node.shape(0)
+    require_one_type(node.tensor(0), node.output)
+    axes = tuple(sorted({checked_axis(axis, len(shape)) for axis in integers(node, 1) if shape}))
+    is_sum = node.operator.type in ("SUM", "MEAN")
+    result = _scaled_sum(node, axes) if is_sum and is_scaled(node.output) else _plain(node, axes)
+    if not node.option("keep_dims"):
+        return result
+    return reshaped(node.graph, result, [1 if axis in axes else n for axis, n in enumerate(shape)])
+
+
+for _type, (_, _, _dtypes) in _REDUCERS.items():
+    converts(_type, dtypes=_dtypes)(reduce)
+
+
+def _scaled_sum(node: Node, axes: tuple[int, ...]) -> Operand:
+    data, output = node.tensor(0), node.output
+    require_quantized(data, output)
+    layer = Sum(
+        input_shape=node.shape(0),
+        dtype=data.dtype,
+        axes=axes,
+        is_mean=node.operator.type == "MEAN",
+        scales=(data.scale, output.scale),
+        zero_points=(data.zero_point, output.zero_point),
+    )
+    return layer.emit(node.graph, node.value(0))
+
+
+def _plain(node: Node, axes: tuple[int, ...]) -> Operand:
+    kind, dtype = node.operator.type, node.output.dtype
+    fold, reducer, _ = _REDUCERS[kind]
+    wide = dtype if dtype in _PLAIN else "int32"
+    count = math.prod(node.shape(0)[axis] for axis in axes)
+
+    def finish(total: Element) -> Element:
+        return cast(divide(total, count) if kind == "MEAN" else total, dtype)
+
+    if node.is_constant(0):
+        return finish(cast(fold(node.array(0), axes), wide))
+    return node.graph.compute(
+        kind.lower(), lambda data: reduce_axes(data, axes, reducer, wide, finish), node.value(0)
+    )
+
+
+@converts("ARG_MAX", "ARG_MIN", dtypes=("uint8", *_NUMBERS))
+def position_of_extreme(node: Node) -> Operand:
+    axis, dtype = checked_axis(integer(node, 1), len(node.shape(0))), node.output.dtype
+    require(dtype in ("int32", "int64"), "its output must be int32 or int64")
+    is_max = node.operator.type == "ARG_MAX"
+    if node.is_constant(0):
+        return cast((np.argmax if is_max else np.argmin)(node.array(0), axis), dtype)
+    return node.graph.compute(
+        node.operator.type.lower(),
+        lambda data: index_of_extreme(data, axis, is_max, dtype),
+        node.value(0),
+    )

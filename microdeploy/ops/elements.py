@@ -1,0 +1,175 @@
+"""Arithmetic on elements, which are TE expressions or NumPy arrays.
+
+A formula written with these functions serves three ways: as code, to fold constants, and to fill
+a table.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+from microdeploy.ops import fixed_point
+from microdeploy.ops.fixed_point import helper, quantize_multiplier
+
+Element = Any
+
+_NUMPY_MATH: dict[str, Any] = {
+    "abs": np.abs,
+    "atan2": np.arctan2,
+    "erf": np.vectorize(math.erf, [np.float64]),
+    "nearbyint": np.rint,
+    "pow": np.power,
+}
+
+
+def is_known(*values: Element) -> bool:
+    return all(isinstance(value, np.ndarray | np.generic | int | float) for value in values)
+
+
+def type_of(value: Element) -> str:
+    return str(np.asarray(value).dtype if is_known(value) else value.ty.dtype)
+
+
+def cast(value: Element, dtype: str) -> Element:
+    return np.asarray(value).astype(dtype) if is_known(value) else value.astype(dtype)
+
+
+def _expressions(*values: Element) -> list[Element]:
+    """Numbers take the type of the expression beside them."""
+    dtype = next((type_of(value) for value in values if not is_known(value)), None)
+    return [
+        tirx.const(np.asarray(value).item(), dtype or type_of(value)) if is_known(value) else value
+        for value in values
+    ]
+
+
+def where(condition: Element, chosen: Element, other: Element) -> Element:
+    """In code, only the side that is taken is evaluated."""
+    if is_known(condition, chosen, other):
+        return np.where(condition, chosen, other)
+    if is_known(condition):
+        return chosen if condition else other
+    return tirx.if_then_else(condition, *_expressions(chosen, other))
+
+
+def equal(a: Element, b: Element) -> Element:
+    return np.equal(a, b) if is_known(a, b) else (a == b).asobject()
+
+
+def not_equal(a: Element, b: Element) -> Element:
+    return np.not_equal(a, b) if is_known(a, b) else (a != b).asobject()
+
+
+def both(*conditions: Element) -> Element:
+    result = conditions[0]
+    for other in conditions[1:]:
+        result = result & other if is_known(result, other) else tirx.all(result, other)
+    return result
+
+
+def either(a: Element, b: Element) -> Element:
+    return a | b if is_known(a, b) else tirx.any(a, b)
+
+
+def negate(a: Element) -> Element:
+    return np.logical_not(a) if is_known(a) else tirx.Not(a)
+
+
+def minimum(a: Element, b: Element) -> Element:
+    return np.minimum(a, b) if is_known(a, b) else te.min(*_expressions(a, b))
+
+
+def maximum(a: Element, b: Element) -> Element:
+    return np.maximum(a, b) if is_known(a, b) else te.max(*_expressions(a, b))
+
+
+def clip(value: Element, low: float, high: float) -> Element:
+    """An infinite limit costs nothing."""
+    value = maximum(value, low) if math.isfinite(low) else value
+    return minimum(value, high) if math.isfinite(high) else value
+
+
+def limits_of(dtype: str) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+def saturate(value: Element, dtype: str) -> Element:
+    return value if type_of(value) == dtype else cast(clip(value, *limits_of(dtype)), dtype)
+
+
+def libm(name: str, *values: Element) -> Element:
+    """A function of C's mathematics library, on float32."""
+    if not is_known(*values):
+        return getattr(tirx, name)(*_expressions(*values))
+    function = _NUMPY_MATH.get(name) or getattr(np, name)
+    # Through double, so that the result is correctly rounded on every machine.
+    return cast(function(*(cast(value, "float64") for value in values)), "float32")
+
+
+def round_to_int(value: Element) -> Element:
+    """A float as int32, with ties away from zero. Magnitudes stop at 2**30."""
+    if not is_known(value):
+        return helper("round_to_int", "int32", value)
+    bounded = np.clip(np.nan_to_num(value, nan=-(2.0**30)), -(2**30), 2**30)
+    return cast(fixed_point.round_half_away(bounded), "int32")
+
+
+def divide(a: Element, b: Element) -> Element:
+    """Integers divide toward zero, and give 0 for a divisor of 0."""
+    if type_of(a) == "float32":
+        return a / b
+    if is_known(a, b):
+        return cast((a - np.fmod(a, b)) // b, type_of(a))
+    wide = "int64" if type_of(a) == "int64" else "int32"
+    operands = (cast(value, wide) for value in _expressions(a, b))
+    return cast(helper(f"divide_i{wide[3:]}", wide, *operands), type_of(a))
+
+
+def integer_power(base: Element, exponent: Element) -> Element:
+    """In int32, wrapping. A negative exponent counts as 0."""
+    if is_known(base, exponent):
+        return np.power(base, np.maximum(exponent, 0))
+    return helper("integer_power", "int32", base, exponent)
+
+
+def requantize(value: Element, multiplier: Element, shift: Element) -> Element:
+    if is_known(value, multiplier, shift):
+        return cast(fixed_point.requantize_array(value, multiplier, shift), "int32")
+    return fixed_point.requantize(value, multiplier, shift)
+
+
+def rescale(value: Element, factor: Any) -> Element:
+    """An int32 times a real factor, in the reference's fixed point."""
+    return value if factor == 1 else requantize(value, *quantize_multiplier(float(factor)))
+
+
+def high_multiply(a: Element, b: Element) -> Element:
+    if is_known(a, b):
+        return cast(fixed_point.high_multiply(a, b), "int32")
+    return helper("high_multiply", "int32", a, b)
+
+
+def leading_zeros(value: Element) -> Element:
+    """Of an int32 that is not negative."""
+    if is_known(value):
+        return cast(32 - np.frexp(cast(value, "float64"))[1], "int32")
+    return helper("leading_zeros", "int32", value)
+
+
+def reciprocal(value: Element) -> Element:
+    """In Q0.31, one over a positive value once its highest set bit is scaled to stand for 1."""
+    if not is_known(value):
+        return helper("reciprocal", "int32", value)
+    half = cast(value, "int64") << leading_zeros(value) >> 1
+    return saturate(newton_reciprocal(half) * 2, "int32")
+
+
+def newton_reciprocal(value: np.ndarray) -> np.ndarray:
+    """In Q2.29, one over a Q0.31 value from 1/2 to 1. The same steps as `md_reciprocal`."""
+    multiply = fixed_point.high_multiply
+    estimate = round(48 / 17 * 2**29) + multiply(value, round(-32 / 17 * 2**29))
+    for _ in range(3):
+        estimate = estimate + 4 * multiply(estimate, 2**29 - multiply(value, estimate))
+    return estimate

@@ -1,0 +1,145 @@
+"""Builds a tensor from a formula for its elements, at compile time when its inputs are known."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+from microdeploy.ops.elements import Element, limits_of
+from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
+from microdeploy.ops.lookup import emit_lookup, lookup_behind
+from microdeploy.program import Shape
+
+# A Relax value, or an array for one that is known at compile time.
+Operand = Any
+Index = tuple[Element, ...]
+
+_BYTE_TYPES = ("int8", "uint8")
+
+
+def operand_shape(operand: Operand) -> Shape:
+    return operand.shape if isinstance(operand, np.ndarray) else shape_of(operand)
+
+
+def operand_dtype(operand: Operand) -> str:
+    return str(operand.dtype) if isinstance(operand, np.ndarray) else dtype_of(operand)
+
+
+def are_known(*operands: Operand) -> bool:
+    return all(isinstance(operand, np.ndarray) for operand in operands)
+
+
+def as_value(operand: Operand) -> Value:
+    return constant(operand) if are_known(operand) else operand
+
+
+def reshaped(graph: GraphBuilder, operand: Operand, shape: Sequence[int]) -> Operand:
+    return operand.reshape(shape) if are_known(operand) else graph.reshape(operand, shape)
+
+
+def generate(
+    graph: GraphBuilder, name: str, shape: Shape, formula: Callable[..., Element], *inputs: Operand
+) -> Operand:
+    """`formula` gets the index of an element, then for each input a function that reads it."""
+    shape = tuple(map(int, shape))
+    if are_known(*inputs):
+        grid = np.indices(shape, np.int32, sparse=True)
+        with np.errstate(all="ignore"):
+            result = formula(grid, *map(_array_reader, inputs))
+        return np.array(np.broadcast_to(result, shape))
+
+    def definition(*tensors: Any) -> Any:
+        rest = iter(tensors)
+        readers = [_number_reader(x) if _is_uniform(x) else _reader(next(rest)) for x in inputs]
+        return te.compute(shape, lambda *index: formula(index, *readers), name)
+
+    return graph.compute(name, definition, *(as_value(x) for x in inputs if not _is_uniform(x)))
+
+
+def elementwise(
+    graph: GraphBuilder,
+    name: str,
+    formula: Callable[..., Element],
+    *inputs: Operand,
+    tables: Sequence[np.ndarray] = (),
+) -> Operand:
+    """`formula` gets an element of each input, broadcast, then a reader for each table.
+
+    A function from one byte to another becomes a table itself.
+    """
+    shapes = [operand_shape(operand) for operand in inputs]
+    shape = np.broadcast_shapes(*shapes)
+
+    def element(index: Index, *readers: Any) -> Element:
+        values = [
+            read(*broadcast_index(index, s)) for read, s in zip(readers, shapes, strict=False)
+        ]
+        return formula(*values, *readers[len(inputs) :])
+
+    tabulated = None if tables else _tabulated(graph, name, formula, inputs, shape)
+    return (
+        generate(graph, name, shape, element, *inputs, *tables) if tabulated is None else tabulated
+    )
+
+
+def broadcast_index(index: Index, shape: Shape) -> Index:
+    """Where a tensor of `shape` holds the element that broadcasting puts at `index`."""
+    own = index[len(index) - len(shape) :]
+    return tuple(0 if extent == 1 else at for at, extent in zip(own, shape, strict=True))
+
+
+def replaced(index: Sequence[Any], axis: int, *items: Any) -> tuple[Any, ...]:
+    """An index or a shape, with `items` in the place of one axis."""
+    return (*index[:axis], *items, *index[axis + 1 :])
+
+
+def byte_values(dtype: str) -> np.ndarray:
+    low, high = limits_of(dtype)
+    return np.arange(low, high + 1).astype(dtype)
+
+
+def _tabulated(
+    graph: GraphBuilder, name: str, formula: Any, inputs: Sequence[Operand], shape: Shape
+) -> Value | None:
+    """The formula as one table, if all that varies in it comes from one tensor of bytes.
+
+    That covers `x * logistic(x)` too, as one table over `x`.
+    """
+    varying = [operand for operand in inputs if not _is_uniform(operand)]
+    if not varying or any(are_known(x) or dtype_of(x) not in _BYTE_TYPES for x in varying):
+        return None
+    origins = [lookup_behind(graph, operand) for operand in varying]
+    source = origins[0].source
+    if shape_of(source) != shape or not all(origin.source.same_as(source) for origin in origins):
+        return None
+    columns = (byte_values(dtype_of(source)) if o.table is None else o.table for o in origins)
+    with np.errstate(all="ignore"):
+        table = formula(*(x.flat[0] if _is_uniform(x) else next(columns) for x in inputs))
+    if str(table.dtype) not in _BYTE_TYPES:
+        return None
+    sources = (*graph.sources, *(op for origin in origins for op in origin.source_ops))
+    return emit_lookup(GraphBuilder(graph.blocks, sources), name, table, source)
+
+
+def _is_uniform(operand: Operand) -> bool:
+    """Such a constant becomes a literal. TVM's literals stop at int64."""
+    if not are_known(operand) or operand.size == 0 or operand.dtype == np.uint64:
+        return False
+    return bool((operand == operand.flat[0]).all()) and math.isfinite(operand.flat[0])
+
+
+def _number_reader(array: np.ndarray) -> Callable[..., Element]:
+    return lambda *_: tirx.const(array.flat[0].item(), str(array.dtype))
+
+
+def _reader(tensor: Any) -> Callable[..., Element]:
+    return lambda *index: tensor(*(int(i) if isinstance(i, np.generic) else i for i in index))
+
+
+def _array_reader(array: np.ndarray) -> Callable[..., Element]:
+    """NumPy evaluates both sides of a choice, so reads on the side not taken must be harmless."""
+    return lambda *index: array[
+        tuple(np.clip(at, 0, extent - 1) for at, extent in zip(index, array.shape, strict=True))
+    ]

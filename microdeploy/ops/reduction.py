@@ -1,0 +1,94 @@
+"""Reductions over axes. Results drop the reduced axes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import te, tirx
+
+from microdeploy.ops.elements import Element, requantize, saturate
+from microdeploy.ops.fixed_point import quantize_multiplier
+from microdeploy.ops.graph import GraphBuilder, Value
+from microdeploy.ops.layer import Layer
+from microdeploy.program import Shape
+
+product = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), name="product")
+
+
+def kept_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+
+
+def reduce_axes(
+    data: Any, axes: tuple[int, ...], reducer: Any, dtype: str, finish: Callable[[Element], Element]
+) -> Any:
+    """In TE, `finish` of the reduction, which is carried out in `dtype`."""
+    shape = tuple(int(extent) for extent in data.shape)
+    steps = {axis: te.reduce_axis((0, shape[axis]), f"k{axis}") for axis in axes}
+
+    def gather(*index: Any) -> Any:
+        kept = iter(index)
+        element = data(*(steps[a] if a in steps else next(kept) for a in range(len(shape))))
+        return (
+            reducer(element.astype(dtype), list(steps.values())) if steps else element.astype(dtype)
+        )
+
+    total = te.compute(kept_shape(shape, axes), gather, "total")
+    return te.compute(total.shape, lambda *index: finish(total(*index)), "reduce")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sum(Layer):
+    """The sum or mean of quantised values. Pairs hold the input and the output."""
+
+    axes: tuple[int, ...]
+    is_mean: bool
+    scales: tuple[float, float]
+    zero_points: tuple[int, int]
+
+    @property
+    def label(self) -> str:
+        return "mean" if self.is_mean else "sum"
+
+    @property
+    def output_shape(self) -> Shape:
+        return kept_shape(self.input_shape, self.axes)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.input_shape[axis] for axis in self.axes)
+
+    @property
+    def factor(self) -> tuple[int, int]:
+        """The multiplier and shift for the sum of the inputs less their zero point."""
+        multiplier, shift = quantize_multiplier(self.scales[0] / self.scales[1])
+        if not self.is_mean:
+            return multiplier, shift
+        bits = min(self.count.bit_length() - 1, 31 + shift)
+        return (multiplier << bits) // self.count, shift - bits
+
+    def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
+        def finish(total: Element) -> Element:
+            centered = total - self.zero_points[0] * self.count
+            return saturate(requantize(centered, *self.factor) + self.zero_points[1], self.dtype)
+
+        return graph.compute(
+            self.label, lambda data: reduce_axes(data, self.axes, te.sum, "int32", finish), *inputs
+        )
+
+
+def index_of_extreme(data: Any, axis: int, is_max: bool, dtype: str) -> Any:
+    """In TE, the first position of the largest or smallest element along an axis."""
+    shape = tuple(int(extent) for extent in data.shape)
+    reducer = te.max if is_max else te.min
+    best = reduce_axes(data, (axis,), reducer, data.dtype, lambda value: value)
+    k = te.reduce_axis((0, shape[axis]), "k")
+
+    def first(*index: Any) -> Any:
+        is_best = (data(*index[:axis], k, *index[axis:]) == best(*index)).asobject()
+        last = tirx.const(shape[axis] - 1, "int32")
+        return te.min(tirx.Select(is_best, k.var.astype("int32"), last), k)
+
+    position = te.compute(best.shape, first, "position")
+    return te.compute(best.shape, lambda *index: position(*index).astype(dtype), "index")
