@@ -21,8 +21,8 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
         "cpu": options.cpu.name,
         "optimize": options.optimize,
         "model_hash": f"{model_hash:08x}",
-        "inputs": [_port(port) for port, _ in program.inputs],
-        "outputs": [_port(port) for port, _ in program.outputs],
+        "inputs": [_port(*pair) for pair in program.inputs],
+        "outputs": [_port(*pair) for pair in program.outputs],
         "memory": {
             "ram_bytes": plan.ram_bytes,
             "pools": [{"name": name, "bytes": size} for name, size in plan.pool_bytes.items()],
@@ -61,8 +61,9 @@ def _buffers(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _port(port: Port) -> dict[str, Any]:
+def _port(port: Port, operand: Operand) -> dict[str, Any]:
     entry = {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "bytes": port.bytes}
+    entry["buffer"] = operand.storage
     if port.scale is None:
         return entry
     return {**entry, "scale": port.scale, "zero_point": port.zero_point}

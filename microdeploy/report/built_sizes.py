@@ -1,0 +1,97 @@
+"""The code and the stack that a model takes in firmware that has been built."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from microdeploy.device.image import Image, Symbol
+from microdeploy.report.machine_code import SCANNERS
+from microdeploy.report.wording import Entry
+
+# It leaves up to sixteen registers on the stack of the function that called it.
+_RISCV_PROLOGUE = "__riscv_save"
+
+
+@dataclass(frozen=True)
+class BuiltSizes:
+    # With every library routine that the model calls.
+    code_bytes: int
+    symbol_bytes: dict[str, int]
+    # The deepest chain of calls. None where some frame is unknown.
+    stack_bytes: int | None
+
+
+def measure_model(firmware: Path, metadata: Entry, is_hosted: bool) -> BuiltSizes | None:
+    """None if the linker left no function `NAME_run`. A hosted C library is not in the file."""
+    image = Image(firmware)
+    functions = {item.name: item for item in image.symbols if item.is_function and item.bytes}
+    entries = [f"{metadata['name']}_{word}" for word in ("run", "init", "init_pools")]
+    if entries[0] not in functions:
+        return None
+    layers = [function["symbol"] for function in metadata["functions"]]
+    accessors = [f"{metadata['name']}_{word}" for word in ("input", "output")]
+    frames = _compiler_frames(firmware.parent)
+    graph = _CallGraph(image, list(functions.values()), frames)
+    stack = max(graph.depth(functions[name]) for name in entries if name in functions)
+    for name in (*layers, *accessors):
+        if name in functions:
+            graph.depth(functions[name])
+    # Only on Arm and RISC-V is a frame that the compiler did not state read from the code.
+    has_frames = entries[0] in frames or image.machine in ("EM_ARM", "EM_RISCV")
+    is_known = has_frames and image.machine in SCANNERS and not is_hosted
+    return BuiltSizes(
+        code_bytes=len({at for item in graph.depths for at in _addresses(item)}),
+        symbol_bytes={name: functions[name].bytes for name in layers if name in functions},
+        stack_bytes=stack if is_known else None,
+    )
+
+
+def _addresses(function: Symbol) -> range:
+    return range(function.address, function.address + function.bytes)
+
+
+def _stem(name: str) -> str:
+    """Without the suffix that marks a specialised copy."""
+    return name.partition(".")[0]
+
+
+def _compiler_frames(folder: Path) -> dict[str, int]:
+    """From the files of `-fstack-usage`."""
+    frames: dict[str, int] = {}
+    for path in folder.rglob("*.su"):
+        for line in path.read_text(errors="replace").splitlines():
+            place, size, _ = line.rsplit("\t", 2)
+            name = _stem(place.rpartition(":")[2])
+            frames[name] = max(frames.get(name, 0), int(size))
+    return frames
+
+
+class _CallGraph:
+    def __init__(self, image: Image, functions: list[Symbol], frames: dict[str, int]) -> None:
+        self._image, self._frames = image, frames
+        # Of aliases and nested entry points, the one that spans the most wins.
+        self._functions = sorted(functions, key=lambda item: -item.bytes)
+        self._by_address = {item.address: item for item in reversed(self._functions)}
+        self.depths: dict[Symbol, int] = {}
+
+    def depth(self, function: Symbol) -> int:
+        if function in self.depths:
+            return self.depths[function]
+        # Nothing recurses, so a way back here is a jump inside one frame.
+        self.depths[function] = 0
+        if self._image.machine not in SCANNERS:
+            return 0
+        code = self._image.read(function.address, function.bytes)
+        scan = SCANNERS[self._image.machine](code, function.address, self._image.bits)
+        is_compiled = _stem(function.name) in self._frames
+        frame = self._frames[_stem(function.name)] if is_compiled else scan.stack_bytes
+        # Assembly may jump into the middle of a routine. C goes only to its start.
+        find = self._by_address.get if is_compiled else self._around
+        outside = set(scan.targets).difference(_addresses(function))
+        callees = [callee for target in sorted(outside) if (callee := find(target))]
+        if any(callee.name.startswith(_RISCV_PROLOGUE) for callee in callees):
+            frame += 16 * self._image.bits // 8
+        self.depths[function] = frame + max(map(self.depth, callees), default=0)
+        return self.depths[function]
+
+    def _around(self, address: int) -> Symbol | None:
+        return next((item for item in self._functions if address in _addresses(item)), None)

@@ -1,0 +1,108 @@
+"""What grew and what shrank between two reports, or two `metadata.json` files."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from microdeploy.emit.metadata import FORMAT_VERSION
+from microdeploy.errors import InputError
+from microdeploy.report.tables import Block, Table
+from microdeploy.report.wording import Entry, number
+from microdeploy.text_files import read_text
+
+_MODEL = "Model"
+_MEMORY_FIGURES = {
+    "ram_bytes": "RAM",
+    "stack_bytes": "stack",
+    "constants_bytes": "weights",
+    "code_bytes": "code",
+    "firmware_flash_bytes": "firmware flash",
+}
+_FUNCTION_FIGURES = {
+    "ram_bytes": "RAM",
+    "workspace_bytes": "scratch",
+    "constants_bytes": "weights",
+    "code_bytes": "code",
+    "macs": "MACs",
+    "estimated_cycles": "predicted cycles",
+}
+# By function, or `_MODEL`, and then by label. Unknown figures are left out.
+Figures = dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Change:
+    # None for the whole model.
+    function: str | None
+    figure: str
+    # None on the side that has no such function.
+    old: int | None
+    new: int | None
+
+    @property
+    def growth(self) -> int:
+        return (self.new or 0) - (self.old or 0)
+
+
+def read_figures(path: Path) -> Figures:
+    hint = "Give a metadata.json, or the output of `microdeploy report --json`."
+    try:
+        document = json.loads(read_text(path))
+        if document["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer microdeploy.", "Upgrade microdeploy.")
+        return figures_of(document)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.", hint) from error
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(f"{path} does not describe a compiled model.", hint) from error
+
+
+def figures_of(document: Entry) -> Figures:
+    def known(entry: Entry, labels: dict[str, str]) -> dict[str, int]:
+        return {
+            label: int(entry[key]) for key, label in labels.items() if entry.get(key) is not None
+        }
+
+    functions = document["functions"]
+    totals = known(document["memory"], _MEMORY_FIGURES)
+    for key in ("macs", "estimated_cycles"):
+        totals[_FUNCTION_FIGURES[key]] = sum(int(item[key]) for item in functions)
+    figures = {str(item["name"]): known(item, _FUNCTION_FIGURES) for item in functions}
+    if profile := document.get("profile"):
+        label = f"measured {profile['unit']}"
+        totals[label] = int(profile["total"])
+        for item in profile["functions"]:
+            figures[item["name"]][label] = int(item["count"])
+    return {_MODEL: totals, **figures}
+
+
+def compare_figures(old: Figures, new: Figures) -> list[Change]:
+    """Every total that both sides know, and then whatever changed in a function."""
+    changes = []
+    for name in {**new, **old}:
+        before, after = old.get(name), new.get(name)
+        for label in after or before or {}:
+            if before and after and label not in before:
+                continue
+            values = (side[label] if side else None for side in (before, after))
+            changes.append(Change(None if name == _MODEL else name, label, *values))
+    return [change for change in changes if change.function is None or change.growth]
+
+
+def change_blocks(changes: list[Change], name: str, old_path: Path) -> list[Block]:
+    header = ("Figure", "Old", "New", "Change", "%", "Trend")
+    totals = [_cells(change) for change in changes if change.function is None]
+    rows = [[change.function, *_cells(change)] for change in changes if change.function]
+    functions = Table(("Function", *header), rows) if rows else "No function changed."
+    return [f"{name} against {old_path}", Table(header, totals), functions]
+
+
+def _cells(change: Change) -> list[str]:
+    old, new, growth = change.old, change.new, change.growth
+    sides = ["" if value is None else number(value) for value in (old, new)]
+    if old is None or new is None:
+        return [change.figure, *sides, f"{growth:+,}", "", "added" if old is None else "removed"]
+    if not growth:
+        return [change.figure, *sides, "0", "", "same"]
+    percent = f"{growth / old:+.1%}" if old else ""
+    return [change.figure, *sides, f"{growth:+,}", percent, "grew" if growth > 0 else "shrank"]

@@ -1,0 +1,136 @@
+"""The geometry of the HTML report's drawings. Positions are in pixels unless they say otherwise."""
+
+from dataclasses import dataclass
+
+from microdeploy.report import wording
+from microdeploy.report.document import flash_bytes
+from microdeploy.report.wording import Entry
+
+_LINE_HEIGHT, _NODE_PADDING, _NODE_GAP, _LANE_WIDTH = 16, 8, 16, 10
+
+
+@dataclass(frozen=True)
+class Box:
+    """A buffer, in percent of its chart. Time runs right, and addresses run up."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    role: str
+    details: str
+
+
+@dataclass(frozen=True)
+class Node:
+    top: int
+    height: int
+    title: str
+    # One for each source operator.
+    lines: list[str]
+    kind: str
+    details: str
+
+
+@dataclass(frozen=True)
+class Edge:
+    start: int
+    end: int
+    # How far it swings out to pass other nodes. Zero joins neighbours.
+    reach: int
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: int
+    # In percent of the longest bar.
+    parts: list[float]
+    details: str
+
+
+def function_details(function: Entry) -> str:
+    ops = [f"{wording.operator(op)} {op['name']}" for op in function["source_ops"]]
+    lines = [function["name"], *ops, wording.shapes(function), f"kernel: {function['kernel']}"]
+    sizes = f"{function['ram_bytes']:,} B of RAM in use, {flash_bytes(function):,} B of flash"
+    return "\n".join([*lines, f"{function['macs']:,} MACs", sizes])
+
+
+def pool_boxes(document: Entry, pool: Entry) -> list[Box]:
+    """There is a column for each function, one before them for the inputs, and one after."""
+    names = ["the start", *(function["name"] for function in document["functions"]), "the end"]
+    boxes = []
+    for item in document["memory"]["buffers"]:
+        if item["pool"] != pool["name"] or not item["bytes"]:
+            continue
+        first, last, end = item["first"] + 1, item["last"] + 1, item["offset"] + item["bytes"]
+        details = (
+            f"{item['name']} ({item['role']})\n{item['bytes']:,} bytes at {item['offset']:,}\n"
+            f"from {names[first]} to {names[last]}"
+        )
+        horizontal = (100 * columns / len(names) for columns in (first, last - first + 1))
+        vertical = (100 * size / pool["bytes"] for size in (pool["bytes"] - end, item["bytes"]))
+        (left, width), (top, height) = horizontal, vertical
+        boxes.append(Box(left, top, width, height, item["role"], details))
+    # Small ones last, so that they lie on top and can be pointed at.
+    return sorted(boxes, key=lambda box: -box.height)
+
+
+def graph(document: Entry) -> tuple[list[Node], list[Edge]]:
+    """One column of nodes, in the order in which they run."""
+    nodes: list[Node] = []
+    links: set[tuple[int, int]] = set()
+    writers: dict[str, int] = {}
+
+    def add(title: str, lines: list[str], kind: str, details: str, reads: list[str]) -> int:
+        top = nodes[-1].top + nodes[-1].height + _NODE_GAP if nodes else 1
+        height = _NODE_PADDING + _LINE_HEIGHT * (1 + len(lines))
+        links.update((writers[name], len(nodes)) for name in reads if name in writers)
+        nodes.append(Node(top, height, title, lines, kind, details))
+        return len(nodes) - 1
+
+    def add_port(port: Entry, reads: list[str]) -> int:
+        details = f"{port['name']}\n{port['dtype']} {wording.shape(port)}"
+        return add(port["name"], [], "port", details, reads)
+
+    for port in document["inputs"]:
+        writers[port["buffer"]] = add_port(port, [])
+    for function in document["functions"]:
+        reads, writes = (
+            [item["place"]["buffer"] for item in wording.arguments(function, role)]
+            for role in ("input", "output")
+        )
+        lines = [wording.operator(op) for op in function["source_ops"]]
+        kind = "fused" if len(lines) > 1 else "single"
+        node = add(function["name"], lines, kind, function_details(function), reads)
+        writers |= dict.fromkeys(writes, node)
+    for port in document["outputs"]:
+        add_port(port, [port["buffer"]])
+    return nodes, _edges(nodes, links)
+
+
+def _edges(nodes: list[Node], links: set[tuple[int, int]]) -> list[Edge]:
+    edges = []
+    # The last node that each lane passes so far.
+    lanes: dict[int, int] = {}
+    for source, target in sorted(links):
+        above, below = nodes[source], nodes[target]
+        if target == source + 1:
+            edges.append(Edge(above.top + above.height, below.top, 0))
+            continue
+        lane = next(lane for lane in range(len(lanes) + 1) if lanes.get(lane, 0) <= source)
+        lanes[lane] = target
+        ends = (above.top + above.height - _NODE_PADDING, below.top + _NODE_PADDING)
+        edges.append(Edge(*ends, (lane + 2) * _LANE_WIDTH))
+    return edges
+
+
+def bars(document: Entry, values: dict[str, list[int]]) -> list[Bar]:
+    """Longest first. `values` has the parts of each function's bar."""
+    longest = max([1, *map(sum, values.values())])
+    found = [
+        Bar(name, sum(parts), [100 * part / longest for part in parts], function_details(item))
+        for item in document["functions"]
+        if (parts := values.get(name := item["name"])) is not None
+    ]
+    return sorted(found, key=lambda bar: -bar.value)
