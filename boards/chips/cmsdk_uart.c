@@ -11,7 +11,7 @@ enum { TX_FULL = 1, RX_FULL = 2, TX_AND_RX_ENABLE = 3 };
 
 void md_serial_init(void)
 {
-    BAUD_DIVIDER = 25000000 / 115200;
+    BAUD_DIVIDER = 25000000 / MD_BAUD;
     CONTROL = TX_AND_RX_ENABLE;
     (void)DATA; /* QEMU delivers nothing until this register has been read once. */
 }

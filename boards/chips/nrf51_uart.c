@@ -12,19 +12,23 @@
 #define RX_DATA REGISTER(0x518)
 #define TX_DATA REGISTER(0x51C)
 #define BAUD_RATE REGISTER(0x524)
-#define TIMER0_START (*(volatile uint32_t *)0x40008000)
+#define TIMER1_START (*(volatile uint32_t *)0x40009000)
+#define TIMER1_SHUT_DOWN (*(volatile uint32_t *)0x40009010)
 
-enum { ENABLED = 4, BAUD_115200 = 0x01D7E000 };
+enum { ENABLED = 4 };
+/* The rate as a fraction of 16 MHz, to the nearest of its 20 bits. */
+#define BAUD_SETTING (((uint32_t)(((uint64_t)MD_BAUD << 32) / 16000000) + 0x800) & 0xFFFFF000)
 
 void md_serial_init(void)
 {
     TX_PIN = UART_TX_PIN;
     RX_PIN = UART_RX_PIN;
-    BAUD_RATE = BAUD_115200;
+    BAUD_RATE = BAUD_SETTING;
     ENABLE = ENABLED;
     START_RX = 1;
     START_TX = 1;
-    TIMER0_START = 1; /* QEMU delivers nothing until a timer runs. */
+    TIMER1_START = 1; /* QEMU delivers nothing until a timer has started. */
+    TIMER1_SHUT_DOWN = 1;
 }
 
 int md_serial_read(void)

@@ -44,7 +44,7 @@ clock_option = click.option(
 
 library_options = combine(
     click.argument("model", required=False),
-    click.option("--board", help="A board that `microdeploy boards` lists."),
+    click.option("--board", help="A board that `microdeploy boards` lists, or a board file."),
     click.option("--cpu", help="Such as generic, cortex-m4, cortex-m33+nodsp or rv32imac."),
     click.option("-o", "--out", type=PATH, metavar="DIR", help="The folder to write to."),
     click.option("--name", help="The prefix of the library's files and symbols."),
@@ -72,12 +72,29 @@ library_options = combine(
 
 project_options = combine(
     library_options,
-    click.option("--platform", help="What the project builds on.  [default: baremetal]"),
-    click.option("--app", help="The firmware's application.  [default: host-driven]"),
+    click.option("--platform", help="baremetal, zephyr or arduino.  [default: the board's first]"),
+    click.option("--app", help="host-driven, standalone or mlperf-tiny.  [default: host-driven]"),
+    click.option("--toolchain", help="For bare metal: gcc, clang or zig.  [default: gcc]"),
+    click.option("--baud", type=int, help="The serial rate.  [default: the board's]"),
+    click.option("--benchmark", help="For mlperf-tiny: kws01, ic01, vww01 or ad01."),
+    click.option("--energy/--no-energy", default=None, help="For mlperf-tiny: energy mode."),
+)
+
+port_option = click.option("--port", help="A serial port or pyserial URL.  [default: by USB id]")
+emulate_option = click.option(
+    "--emulate/--no-emulate", default=None, help="Run a hardware board's image in QEMU."
+)
+flash_options = combine(
+    project_options,
+    port_option,
+    click.option("--probe", metavar="ID", help="A probe's serial number, a drive, or HOST:PORT."),
+    click.option("--runner", help="pyocd, openocd, west, arduino-cli, gdb or copy."),
 )
 
 device_options = combine(
-    project_options,
+    flash_options,
+    emulate_option,
+    click.option("--flash/--no-flash", default=None, help="Flash a board that is out of date."),
     click.option(
         "--timeout",
         type=click.FloatRange(min=0, min_open=True),

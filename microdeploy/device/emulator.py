@@ -33,10 +33,11 @@ def emulator_command(board: Board, image: Path) -> list[str]:
     if board.emulator is None:
         raise ToolError(f"{board.name} has no emulator.")
     require_tool(board.emulator.command[0], f"emulates {board.name}")
+    unused_uarts = ["-serial", "null"] * board.emulator.uart
     return [
         *board.emulator.command,
         *("-display", "none", "-monitor", "none", "-nic", "none"),
-        *("-chardev", "stdio,id=uart,signal=off", "-serial", "chardev:uart"),
+        *("-chardev", "stdio,id=uart,signal=off", *unused_uarts, "-serial", "chardev:uart"),
         *("-kernel", str(image.resolve())),
     ]
 

@@ -1,97 +1,109 @@
 """Projects that need no SDK: start-up code, a linker script, a UART driver and a Makefile."""
 
 import os
-import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from microdeploy.cpus import find_cpu
-from microdeploy.errors import ToolError
+from microdeploy.cpus import Cpu, find_cpu
+from microdeploy.project.boards import Board
 from microdeploy.project.footprint import check_flash, object_flash_bytes
-from microdeploy.project.platform import Platform, Project
-from microdeploy.project.toolchains import TOOLCHAINS
-from microdeploy.project.tools import run_tool
+from microdeploy.project.platform import Platform, Project, run_build
+from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
 from microdeploy.resources import TEMPLATES, render
 from microdeploy.text_files import read_text
 
-_COMMON_FLAGS = ("-O2", "-g", "-Wall", "-ffunction-sections", "-fdata-sections", "-fstack-usage")
+_COMMON_FLAGS = ("-O2", "-g", "-Wall", "-ffunction-sections", "-fdata-sections")
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    compiler: str
+    toolchain: Toolchain
     compile_flags: tuple[str, ...]
-    link_flags: tuple[str, ...]
-    libraries: tuple[str, ...]
     sources: tuple[str, ...]
     image: str = "build/firmware.elf"
 
 
 class Baremetal(Platform):
     def files(self, project: Project) -> dict[str, str]:
-        board = project.board
-        files = _code(project)
-        files["Makefile"] = render("baremetal/Makefile.j2", board=board, recipe=_recipe(project))
+        board, recipe = project.board, _recipe(project)
+        files = _code(project, recipe.toolchain)
+        files["Makefile"] = render("baremetal/Makefile.j2", board=board, recipe=recipe)
         if not board.is_native:
             files["board/link.ld"] = render("baremetal/link.ld.j2", board=board)
         return files
 
+    def image(self, project: Project) -> Path:
+        return project.path / _Recipe.image
+
     def build(self, project: Project) -> Path:
         recipe = _recipe(project)
-        TOOLCHAINS[project.board.baremetal.startup].check(_cpu_flags(project))
+        recipe.toolchain.check()
         if shutil.which("make"):
             make = ["make", "--silent", f"--jobs={os.cpu_count() or 1}"]
-            _run([*make, "objects"], project)
+            run_build([*make, "objects"], project)
             objects = [project.path / f"build/model/{name}.o" for name in project.library_sources]
             check_flash(project.board, project.metadata, sum(map(object_flash_bytes, objects)))
-            _run(make, project)
+            run_build(make, project)
         else:
-            (project.path / recipe.image).parent.mkdir(exist_ok=True)
-            flags = [*recipe.compile_flags, *recipe.link_flags, "-o", recipe.image]
-            _run([recipe.compiler, *flags, *recipe.sources, *recipe.libraries], project)
-        return project.path / recipe.image
+            _build_without_make(recipe, project)
+        return self.image(project)
 
 
-def _code(project: Project) -> dict[str, str]:
+def toolchain_for(board: Board, name: str, cpu: Cpu | None = None) -> Toolchain:
+    """Portable C is still built for the board's own core."""
+    assert board.baremetal.startup is not None
+    core = cpu if cpu and cpu.flags else find_cpu(board.cpu)
+    return TOOLCHAINS[name](board.baremetal.startup, core)
+
+
+def _build_without_make(recipe: _Recipe, project: Project) -> None:
+    tools = recipe.toolchain
+    objects = [f"build/{source}.o" for source in recipe.sources]
+    for source, target in zip(recipe.sources, objects, strict=True):
+        (project.path / target).parent.mkdir(parents=True, exist_ok=True)
+        run_build([*tools.compiler, *recipe.compile_flags, "-c", source, "-o", target], project)
+    link = [*tools.linker, *tools.link_flags, *objects, *tools.libraries, "-o", recipe.image]
+    run_build(link, project)
+
+
+def _code(project: Project, toolchain: Toolchain) -> dict[str, str]:
     board = project.board
     files = {f"app/{name}": text for name, text in project.app_files().items()}
-    startup = TEMPLATES / "baremetal" / board.baremetal.startup
-    for path in sorted(startup.rglob("*.[chS]")):
-        files[f"board/{path.relative_to(startup).as_posix()}"] = path.read_text()
+    for name in filter(None, (board.baremetal.startup, toolchain.libc)):
+        folder = TEMPLATES / "baremetal" / name
+        for path in sorted(folder.rglob("*.[chS]")):
+            files[f"board/{path.relative_to(folder).as_posix()}"] = path.read_text()
+    if toolchain.libc:
+        files["board/include/string.h"] = read_text(TEMPLATES / "baremetal/x86/include/string.h")
     if not board.is_native:
-        files["board/runtime.c"] = (startup.parent / "runtime.c").read_text()
-    for source in board.baremetal.sources:
-        files[f"board/{Path(source).name}"] = read_text(board.folder / source)
+        files["board/runtime.c"] = render(
+            "baremetal/runtime.c.j2", board=board, counter_hz=_counter_hz(board)
+        )
+    for source in map(Path, board.baremetal.sources):
+        # A chip's file may share its name with one of the start-up code's.
+        name = source.name
+        while f"board/{name}" in files:
+            name = f"chip_{name}"
+        files[f"board/{name}"] = read_text(source)
     return files
 
 
-def _cpu_flags(project: Project) -> tuple[str, ...]:
-    """Portable C is still built for the board's own core."""
-    return project.cpu.flags or find_cpu(project.board.cpu).flags
+def _counter_hz(board: Board) -> int:
+    nanoseconds = board.emulator.instructions_per_tick if board.emulator else 1
+    return board.baremetal.counter_hz or round(1e9 / nanoseconds)
 
 
 def _recipe(project: Project) -> _Recipe:
-    settings = project.board.baremetal
-    toolchain = TOOLCHAINS[settings.startup]
-    defines = [f"-D{name}={value}" for name, value in settings.defines.items()]
-    sources = [name for name in _code(project) if not name.endswith(".h")]
-    flags = (*_cpu_flags(project), *toolchain.compile_flags, *_COMMON_FLAGS)
+    board = project.board
+    toolchain = toolchain_for(board, project.options.toolchain or "gcc", project.cpu)
+    defines = {"MD_BAUD": board.serial.baud, **board.baremetal.defines}
+    if board.baremetal.timestamp_pin is not None:
+        defines["MD_TIMESTAMP_PIN"] = board.baremetal.timestamp_pin
+    flags = ["-Iapp", "-Imodel/include", *(f"-D{name}={value}" for name, value in defines.items())]
+    sources = [name for name in _code(project, toolchain) if not name.endswith(".h")]
     return _Recipe(
-        compiler=toolchain.compiler,
-        compile_flags=(*flags, "-Iapp", "-Imodel/include", *defines, *project.library_flags),
-        link_flags=toolchain.link_flags,
-        libraries=toolchain.libraries,
+        toolchain,
+        compile_flags=(*_COMMON_FLAGS, *flags, *project.library_flags),
         sources=(*(f"model/{name}" for name in project.library_sources), *sources),
     )
-
-
-def _run(command: list[str], project: Project) -> None:
-    done = run_tool(command, project.path)
-    if done.returncode == 0:
-        return
-    overflow = re.search(r"region .FLASH. overflowed by (\d+)", done.stdout)
-    if overflow and project.board.flash:
-        check_flash(project.board, project.metadata, project.board.flash.size + int(overflow[1]))
-    tail = "\n".join(done.stdout.strip().splitlines()[-12:])
-    raise ToolError(f"The firmware in {project.path} did not build:\n{tail}", "-v shows it all.")

@@ -1,48 +1,141 @@
 """Board files: a board is data, and adding one touches no Python."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_validator
 
+from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError, suggestion
 from microdeploy.resources import BOARDS
 from microdeploy.text_files import Size, Table, check_table, read_toml
 
 FORMAT_VERSION = 1
+PLATFORM_NAMES = ("baremetal", "zephyr", "arduino")
+
+# How far a board was checked. None of these means that it ran on hardware.
+Support = Literal["emulator", "built", "generated"]
+RunnerName = Literal["pyocd", "openocd", "west", "arduino-cli", "gdb", "copy"]
+
+
+def _known_cpu(name: str) -> str:
+    try:
+        return find_cpu(name).name
+    except InputError as error:
+        raise ValueError(f"{error.message} {error.hint}".rstrip(".")) from error
+
+
+def _usb_id(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{4}:[0-9a-fA-F]{4}", text):
+        raise ValueError(f"'{text}' is not a USB id such as 0483:374b")
+    return text.lower()
 
 
 class Region(Table):
-    origin: int = Field(ge=0)
+    # Only bare-metal projects need it, since an SDK brings its own linker script.
+    origin: int = Field(default=0, ge=0)
     size: Size
 
 
+class Emulator(Table):
+    command: tuple[str, ...] = Field(min_length=1)
+    # Of `md_counter`, when QEMU counts one instruction as one nanosecond.
+    instructions_per_tick: float = Field(default=1, gt=0)
+    # Which of the machine's UARTs the firmware uses.
+    uart: int = Field(default=0, ge=0)
+
+
 class Baremetal(Table):
-    # A folder of `templates/baremetal`.
-    startup: Literal["cortex_m", "riscv", "x86", "native"]
+    # A folder of `templates/baremetal`. None where the board has no such table.
+    startup: Literal["cortex_m", "riscv", "x86", "native"] | None = None
     # The chip's own code, relative to the board file.
     sources: tuple[str, ...] = ()
     defines: dict[str, str | int] = {}
     stack_size: Size = 1024
     # Where the core looks for its vectors, if that is not the start of flash.
     vectors_origin: int | None = None
+    # The rate of `md_counter`, unless the chip's code defines `md_counter_hz`.
+    counter_hz: PositiveInt | None = None
+    timestamp_pin: int | None = Field(default=None, ge=0)
+    support: Support = "generated"
 
 
-class Emulator(Table):
-    command: tuple[str, ...] = Field(min_length=1)
-    # Of `md_counter`, when QEMU counts one instruction as one nanosecond.
-    instructions_per_tick: float = 1
+class Zephyr(Table):
+    board: str = Field(min_length=1)
+    config: dict[str, bool | int | str] = {}
+    overlay: str = ""
+    # For `west flash --runner`.
+    runner: str | None = None
+    # A devicetree controller and pin, such as "&gpio0 3".
+    timestamp_pin: str | None = Field(default=None, pattern=r"^&\w+ +\d+$")
+    # These replace the board's own, where Zephyr sees the machine differently.
+    memory: dict[str, Region] | None = None
+    emulator: Emulator | None = None
+    support: Support = "generated"
+
+
+class Arduino(Table):
+    fqbn: str = Field(pattern=r"^[^:\s]+:[^:\s]+:\S+$")
+    # The index of a core that Arduino's own does not list.
+    core_url: str | None = None
+    # Keys of an environment in `platformio.ini`.
+    platformio: dict[str, str] = {}
+    serial: str = "Serial"
+    timestamp_pin: int | None = Field(default=None, ge=0)
+    support: Support = "generated"
+
+
+class Serial(Table):
+    baud: PositiveInt = 115200
+    usb_ids: tuple[Annotated[str, AfterValidator(_usb_id)], ...] = ()
+    # Which port of a USB device that has several.
+    usb_interface: int | None = Field(default=None, ge=0)
+
+
+class Flashing(Table):
+    runner: RunnerName | None = None
+    # The kind of debug probe on the board.
+    probe: Literal["ST-Link", "J-Link", "CMSIS-DAP", "FTDI"] | None = None
+    pyocd_target: str | None = None
+    openocd_scripts: tuple[str, ...] = ()
+    # HOST:PORT of a GDB server.
+    gdb_server: str | None = None
+    # The label of a bootloader's USB drive, and what it takes.
+    drive: str | None = None
+    drive_format: Literal["hex", "uf2", "bin"] = "hex"
+    uf2_family: int | None = Field(default=None, ge=0, lt=2**32)
+    timeout: float = Field(default=120, gt=0)
 
 
 class Board(Table):
     format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    extends: str | None = None
     description: str = ""
-    cpu: str
+    aliases: tuple[str, ...] = ()
+    cpu: Annotated[str, AfterValidator(_known_cpu)]
     memory: dict[str, Region] = {}
-    baremetal: Baremetal
+    baremetal: Baremetal = Baremetal()
+    zephyr: Zephyr | None = None
+    arduino: Arduino | None = None
     emulator: Emulator | None = None
+    serial: Serial = Serial()
+    flashing: Flashing | None = None
 
     _path: Path = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if "baremetal" in self.model_fields_set and self.baremetal.startup is None:
+            raise ValueError("baremetal.startup: Field required")
+        if not self.platforms:
+            raise ValueError("a [baremetal], [zephyr] or [arduino] table is required")
+        if self.baremetal.startup and not self.is_native:
+            for name in ("flash", "ram"):
+                if name not in self.memory or "origin" not in self.memory[name].model_fields_set:
+                    raise ValueError(f"memory.{name}: [baremetal] needs its origin and size")
+        return self
 
     @property
     def name(self) -> str:
@@ -57,6 +150,17 @@ class Board(Table):
         return self.baremetal.startup == "native"
 
     @property
+    def is_hardware(self) -> bool:
+        """Such a board may have an emulator too, which runs only on request."""
+        return self.flashing is not None or not (self.emulator or self.is_native)
+
+    @property
+    def platforms(self) -> dict[str, Baremetal | Zephyr | Arduino]:
+        """The first is the default."""
+        tables = (self.baremetal if self.baremetal.startup else None, self.zephyr, self.arduino)
+        return {name: table for name, table in zip(PLATFORM_NAMES, tables, strict=True) if table}
+
+    @property
     def flash(self) -> Region | None:
         return self.memory.get("flash")
 
@@ -64,20 +168,118 @@ class Board(Table):
     def ram(self) -> Region | None:
         return self.memory.get("ram")
 
+    def on_platform(self, platform: str) -> "Board":
+        if platform not in self.platforms:
+            raise InputError(
+                f"{self.name} has no {platform} support.",
+                f"Use --platform {' or '.join(self.platforms)}, or extend the board with a "
+                f"[{platform}] table in a board file of your own.",
+            )
+        if platform != "zephyr" or self.zephyr is None:
+            return self
+        own = {"memory": self.zephyr.memory, "emulator": self.zephyr.emulator}
+        return self.model_copy(update={key: value for key, value in own.items() if value})
+
+    def at_baud(self, baud: int) -> "Board":
+        return self.model_copy(update={"serial": self.serial.model_copy(update={"baud": baud})})
+
 
 def board_names() -> list[str]:
     return sorted(path.stem for path in BOARDS.glob("*.toml"))
 
 
-def find_board(name: str) -> Board:
-    wanted = name.strip().lower().replace("-", "_")
-    if wanted not in board_names():
-        hint = f"{suggestion(wanted, board_names())}`microdeploy boards` lists them."
-        raise InputError(f"Unknown board '{name}'.", hint)
-    return _read_board(BOARDS / f"{wanted}.toml")
+def find_board(name: str, folders: Sequence[Path] = ()) -> Board:
+    """By name, or by the path of a file. The user's own files are sought from `folders`."""
+    path = locate_board(name, folders)
+    if path is None:
+        raise _unknown(name)
+    return read_board(path)
 
 
-def _read_board(path: Path) -> Board:
-    board = check_table(Board, read_toml(path, FORMAT_VERSION), path)
+def locate_board(name: str, folders: Sequence[Path], but: Path | None = None) -> Path | None:
+    name = name.strip()
+    wanted = name.lower().replace("-", "_")
+    if name.lower().endswith(".toml"):
+        candidates = [folder / Path(name).expanduser() for folder in folders or [Path()]]
+    else:
+        candidates = [folder / "boards" / f"{name}.toml" for folder in folders]
+        candidates += [BOARDS / f"{wanted}.toml"] if wanted in board_names() else []
+        candidates += [folder / f"{name}.toml" for folder in folders]
+    for path in candidates:
+        if path.is_file() and path.resolve() != but:
+            return path
+    for board in (read_board(BOARDS / f"{name}.toml") for name in board_names()):
+        sdk_names = (board.zephyr and board.zephyr.board, board.arduino and board.arduino.fqbn)
+        if wanted in board.aliases or name in sdk_names:
+            return board._path
+    return None
+
+
+def read_board(path: Path) -> Board:
+    board = check_table(Board, _merged_values(path, ()), path)
     board._path = path
     return board
+
+
+def sdk_board(name: str, platform: str, cpu: str) -> Board:
+    """A board that has no file, by the name that Zephyr or Arduino gives it."""
+    table = {"board" if platform == "zephyr" else "fqbn": name}
+    board = check_table(Board, {"cpu": find_cpu(cpu).name, platform: table}, Path("--board"))
+    board._path = Path(re.sub(r"\W+", "_", name) + ".toml")
+    return board
+
+
+def _unknown(name: str) -> InputError:
+    if name.lower().endswith(".toml"):
+        return InputError(f"There is no board file {name}.")
+    return InputError(
+        f"Unknown board '{name}'.",
+        f"{suggestion(name, board_names())}`microdeploy boards` lists them. Any other board of "
+        "Zephyr or Arduino works by its own name, with --platform and --cpu.",
+    )
+
+
+def _merged_values(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise InputError(f"{path}: extends: the board files extend each other in a circle.")
+    values = read_toml(path, FORMAT_VERSION)
+    _resolve_paths(values, path)
+    parent_name = values.get("extends")
+    if not isinstance(parent_name, str):
+        return values
+    parent = locate_board(parent_name, [path.parent], but=path.resolve())
+    if parent is None:
+        error = _unknown(parent_name)
+        raise InputError(f"{path}: extends: {error.message}", error.hint)
+    inherited = _merged_values(parent, (*children, path.resolve()))
+    # A board's other names, and how far it was checked, are its own.
+    inherited.pop("aliases", None)
+    for platform in PLATFORM_NAMES:
+        if isinstance(inherited.get(platform), dict):
+            inherited[platform].pop("support", None)
+    return _merge(inherited, values)
+
+
+def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, and `table = false` drops one."""
+    merged = dict(inherited)
+    for key, value in own.items():
+        if isinstance(inherited.get(key), dict) and value is False:
+            del merged[key]
+        elif isinstance(inherited.get(key), dict) and isinstance(value, dict):
+            merged[key] = _merge(inherited[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _resolve_paths(values: dict[str, Any], path: Path) -> None:
+    """Before merging, while it is known which file named them."""
+    for table, key in (("baremetal", "sources"), ("flashing", "openocd_scripts")):
+        names = values[table].get(key) if isinstance(values.get(table), dict) else None
+        for index, name in enumerate(names if isinstance(names, list) else ()):
+            candidates = (folder / str(name) for folder in (path.parent, BOARDS))
+            if found := next((file for file in candidates if file.is_file()), None):
+                values[table][key][index] = str(found.resolve())
+            elif key == "sources":
+                raise InputError(f"{path}: {table}.{key}: there is no file {name} beside it.")

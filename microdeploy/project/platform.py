@@ -1,20 +1,28 @@
 """What a platform is given, and what it must do with it."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from microdeploy.cpus import Cpu
+from microdeploy.errors import CheckError, ToolError
 from microdeploy.program import C_TYPES
+from microdeploy.project import mlperf_tiny
 from microdeploy.project.boards import Board
+from microdeploy.project.footprint import check_flash, describe_peak
+from microdeploy.project.tools import last_lines, run_tool
 from microdeploy.resources import TEMPLATES, render
 
 # The files of `templates/apps` that each application needs beside its own main.
 APPS = {
     "host-driven": ("microdeploy_platform.h", "microdeploy_session.h", "microdeploy_session.c"),
     "standalone": ("microdeploy_platform.h",),
+    "mlperf-tiny": ("microdeploy_platform.h",),
 }
+ToolchainName = Literal["gcc", "clang", "zig"]
 HOOKS_HEADER = "microdeploy_hooks.h"
 
 
@@ -25,6 +33,22 @@ class Instruments:
     # Its main is `templates/apps/NAME.c.j2`, and `NAME.h.j2` is the library's config header.
     name: str
     values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FirmwareOptions:
+    toolchain: ToolchainName | None = None
+    # For the mlperf-tiny application.
+    benchmark: mlperf_tiny.BenchmarkName | None = None
+    energy: bool = False
+
+
+@dataclass(frozen=True)
+class Library:
+    path: Path
+    metadata: dict[str, Any]
+    # Relative to `path`.
+    sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -39,6 +63,7 @@ class Project:
     # Relative to the library.
     library_sources: tuple[str, ...]
     instruments: Instruments | None = None
+    options: FirmwareOptions = FirmwareOptions()
 
     @property
     def library_flags(self) -> tuple[str, ...]:
@@ -46,11 +71,13 @@ class Project:
         macro = f"{self.metadata['name'].upper()}_CONFIG_HEADER"
         return (f'-D{macro}="{HOOKS_HEADER}"',) if self.instruments else ()
 
-    def app_files(self) -> dict[str, str]:
-        name = self.metadata["name"]
-        values = {"name": name, "NAME": name.upper(), "metadata": self.metadata, "c_types": C_TYPES}
-        files = {file: (TEMPLATES / "apps" / file).read_text() for file in APPS[self.app]}
-        main = self.app
+    def app_files(self, app: str | None = None) -> dict[str, str]:
+        main = app or self.app
+        values = template_names(self.metadata)
+        if main == "mlperf-tiny":
+            values |= mlperf_tiny.template_values(self.metadata, self.options.benchmark)
+            values["energy"] = self.options.energy
+        files = {file: (TEMPLATES / "apps" / file).read_text() for file in APPS[main]}
         if self.instruments:
             main, values = self.instruments.name, values | self.instruments.values
             files[HOOKS_HEADER] = render(f"apps/{main}.h.j2", **values)
@@ -62,6 +89,43 @@ class Platform(ABC):
     def files(self, project: Project) -> dict[str, str]:
         """The text of every file but the library's, by its path inside the project."""
 
+    def packaging(self, library: Library) -> tuple[str, dict[str, str]] | None:
+        """A folder inside a library, and its files, that make it one of this platform's."""
+        return None
+
+    @abstractmethod
+    def image(self, project: Project) -> Path:
+        """Where the ELF file is, once it is built."""
+
     @abstractmethod
     def build(self, project: Project) -> Path:
         """Bring the firmware up to date, and return its ELF file."""
+
+
+def template_names(metadata: dict[str, Any]) -> dict[str, Any]:
+    name = metadata["name"]
+    return {"name": name, "NAME": name.upper(), "metadata": metadata, "c_types": C_TYPES}
+
+
+def run_build(
+    command: list[str],
+    project: Project,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> None:
+    """A region that overflows is the model's size, and any other failure is the tool's."""
+    done = run_tool(command, folder or project.path, environment=environment)
+    if done.returncode == 0:
+        return
+    board, metadata = project.board, project.metadata
+    if overflow := re.search(r"region .(\w+).:? overflowed by (\d+)", done.stdout):
+        region, excess = overflow[1], int(overflow[2])
+        if region == "FLASH" and board.flash:
+            check_flash(board, metadata, board.flash.size + excess)
+        raise CheckError(
+            f"{metadata['name']} does not fit {board.name}: with the firmware around it, it needs "
+            f"{excess:,} more bytes of {region}.",
+            describe_peak(metadata) if "RAM" in region.upper() else "",
+        )
+    message = f"The firmware in {project.path} did not build:\n{last_lines(done.stdout)}"
+    raise ToolError(message, "-v shows it all.")

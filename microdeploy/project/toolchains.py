@@ -1,51 +1,132 @@
 """The compiler and flags for each kind of start-up code."""
 
 import platform
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib import util
 from pathlib import Path
 
+from microdeploy.cpus import Cpu
 from microdeploy.errors import ToolError
-from microdeploy.project.tools import install_hint, require_tool, run_tool
+from microdeploy.project.installing import install_hint
+from microdeploy.project.tools import missing_tool, require_tool, run_tool
+
+_PURPOSE = "builds this board's firmware"
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    compiler: str
-    compile_flags: tuple[str, ...] = ()
+    name: str
+    # Each is a program and its flags.
+    compiler: tuple[str, ...]
+    linker: tuple[str, ...]
     link_flags: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ("-lm",)
-    # A file that is missing when the compiler came without its libraries.
+    # A file that is missing when GCC came without its libraries.
     library_file: str = ""
+    # A folder of `templates/baremetal` that stands in for a C library.
+    libc: str = ""
 
-    def check(self, cpu_flags: tuple[str, ...]) -> None:
-        require_tool(self.compiler, "builds this board's firmware")
+    def check(self) -> None:
+        if not shutil.which(self.compiler[0]):
+            raise missing_tool(self.compiler[0] if self.name == "gcc" else self.name, _PURPOSE)
+        program = self.linker[0]
+        require_tool(program, "links this board's firmware")
         if self.library_file:
-            query = [self.compiler, *cpu_flags, f"-print-file-name={self.library_file}"]
-            if not Path(run_tool(query).stdout.strip()).is_absolute():
-                message = f"{self.compiler} is installed without the libraries for this board."
-                raise ToolError(message, install_hint(self.compiler))
+            flags = [flag for flag in self.linker[1:] if flag.startswith("-m")]
+            found = run_tool([program, *flags, f"-print-file-name={self.library_file}"])
+            if not Path(found.stdout.strip()).is_absolute():
+                message = f"{program} is installed without the libraries for this board."
+                raise ToolError(message, install_hint(program))
 
 
-_BARE = ("-nostartfiles", "-Tboard/link.ld", "-Wl,--gc-sections", "-Wl,-Map=build/firmware.map")
+_LINK = ("-Tboard/link.ld", "-Wl,--gc-sections")
+_GCC_LINK = ("-nostartfiles", *_LINK, "-Wl,-Map=build/firmware.map")
 _IS_PC = platform.machine().lower() in ("x86_64", "amd64", "i686", "i386")
+_FREESTANDING = ("-fno-pie", "-fno-stack-protector", "-fno-asynchronous-unwind-tables")
+# SSE rounds each float operation to 32 bits, as every other board does.
+_X86 = ("-msse2", "-mfpmath=sse", "-ffreestanding", *_FREESTANDING, "-fcf-protection=none")
+_STACK_USAGE = "-fstack-usage"
 
-TOOLCHAINS = {
-    "native": Toolchain("cc"),
-    "cortex_m": Toolchain(
-        "arm-none-eabi-gcc", (), (*_BARE, "--specs=nano.specs"), library_file="nano.specs"
-    ),
-    "riscv": Toolchain(
-        "riscv64-unknown-elf-gcc", ("--specs=picolibc.specs",), _BARE, library_file="picolibc.specs"
-    ),
-    "x86": Toolchain(
-        "gcc" if _IS_PC else "i686-linux-gnu-gcc",
-        # SSE rounds each float operation to 32 bits, as every other board does.
-        (
-            *("-msse2", "-mfpmath=sse", "-ffreestanding", "-fno-pie", "-fno-stack-protector"),
-            *("-fcf-protection=none", "-fno-asynchronous-unwind-tables", "-Iboard/include"),
-        ),
-        (*_BARE, "-nostdlib", "-static", "-no-pie", "-Wl,--build-id=none"),
-        ("-lgcc",),
-        "32/libgcc.a" if _IS_PC else "",
-    ),
-}
+
+def _gcc(startup: str, cpu: Cpu) -> Toolchain:
+    def gcc(program: str, *flags: str) -> Toolchain:
+        command = (program, *cpu.flags, *flags)
+        return Toolchain("gcc", (*command, _STACK_USAGE), command, _GCC_LINK)
+
+    if startup == "cortex_m":
+        link_flags = (*_GCC_LINK, "--specs=nano.specs")
+        return replace(gcc("arm-none-eabi-gcc"), link_flags=link_flags, library_file="nano.specs")
+    if startup == "riscv":
+        toolchain = gcc("riscv64-unknown-elf-gcc", "--specs=picolibc.specs")
+        return replace(toolchain, library_file="picolibc.specs")
+    if startup == "x86":
+        return replace(
+            gcc("gcc" if _IS_PC else "i686-linux-gnu-gcc", *_X86, "-Iboard/include"),
+            link_flags=(*_GCC_LINK, "-nostdlib", "-static", "-no-pie", "-Wl,--build-id=none"),
+            libraries=("-lgcc",),
+            library_file="32/libgcc.a" if _IS_PC else "",
+        )
+    return replace(gcc("cc"), link_flags=())
+
+
+def _clang(startup: str, cpu: Cpu) -> Toolchain:
+    """Clang brings no C library for these targets, so GCC's is used, and GCC links."""
+    names = ("clang", *(f"clang-{version}" for version in range(30, 13, -1)))
+    program = next((name for name in names if shutil.which(name)), "clang")
+    gcc = _gcc(startup, cpu)
+    if startup == "native":
+        return Toolchain("clang", (program, _STACK_USAGE), (program,))
+    if startup == "x86":
+        flags = ["--target=i686-linux-gnu", *gcc.linker[1:]]
+    else:
+        is_arm = startup == "cortex_m"
+        target = "arm-none-eabi" if is_arm else f"riscv{cpu.name[2:4]}-unknown-elf"
+        flags = [f"--target={target}", *(flag for flag in cpu.flags if flag != "-mfpu=auto")]
+        flags += ["-fshort-enums"] if is_arm else []
+        flags += [f"-isystem{folder}" for folder in _library_headers(gcc)]
+    return replace(gcc, name="clang", compiler=(program, *flags, _STACK_USAGE))
+
+
+def _library_headers(gcc: Toolchain) -> list[Path]:
+    if not shutil.which(gcc.linker[0]):
+        return []
+    listing = run_tool([*gcc.linker, "-xc", "-E", "-v", "-"]).stdout
+    folders = [Path(line.strip()) for line in listing.splitlines() if line.startswith(" ")]
+    folders = [folder for folder in folders if " -" not in str(folder)]
+    return [folder.resolve() for folder in folders if (folder / "math.h").is_file()][:1]
+
+
+def _zig(startup: str, cpu: Cpu) -> Toolchain:
+    package = util.find_spec("ziglang")
+    packaged = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+    command: tuple[str, ...] = (packaged or "zig", "cc", "-fno-sanitize=undefined")
+    if startup == "native":
+        return Toolchain("zig", command, command)
+    command += (*_zig_target(startup, cpu), "-Iboard/include")
+    libc = "" if startup == "x86" else "libc"
+    return Toolchain("zig", command, command, (*_LINK, "-Wl,-e,md_entry"), (), libc=libc)
+
+
+def _zig_target(startup: str, cpu: Cpu) -> tuple[str, ...]:
+    if startup == "x86":
+        return ("--target=x86-freestanding", "-mcpu=pentium4", *_X86)
+    if startup == "riscv":
+        bits, extensions = cpu.name[2:4], "+".join(cpu.name[5:])
+        core = f"-mcpu=generic_rv{bits}+{extensions}"
+        return (f"--target=riscv{bits}-freestanding", core, "-mcmodel=medany", *_FREESTANDING)
+    core = cpu.core.replace("-", "_")
+    if cpu.has("fpu"):
+        units = {"cortex_m4": "+vfp4d16sp", "cortex_m55": "+fp_armv8d16"}
+        core += units.get(core, "+fp_armv8d16sp")
+    if cpu.core in ("cortex-m33", "cortex-m55"):
+        core += "+dsp" if cpu.has("dsp") else "-dsp"
+    if cpu.has("mve"):
+        core += "+mve_fp" if cpu.has("fpu") else "+mve"
+    abi = "eabihf" if cpu.has("fpu") else "eabi"
+    return (f"--target=thumb-freestanding-{abi}", f"-mcpu={core}", *_FREESTANDING)
+
+
+# By name, and then for a kind of start-up code and a CPU.
+TOOLCHAINS: dict[str, Callable[[str, Cpu], Toolchain]] = {"gcc": _gcc, "clang": _clang, "zig": _zig}

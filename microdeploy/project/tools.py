@@ -1,57 +1,71 @@
-"""The outside programs that microdeploy runs, and how to install them."""
+"""Runs outside programs."""
 
 import logging
+import os
 import shlex
 import shutil
+import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from microdeploy.errors import ToolError
+from microdeploy.project.installing import install_hint
 
 _log = logging.getLogger(__name__)
-
-DEBIAN_PACKAGES = {
-    "cc": "gcc libc6-dev",
-    "gcc": "gcc gcc-multilib",
-    "i686-linux-gnu-gcc": "gcc-i686-linux-gnu",
-    "arm-none-eabi-gcc": "gcc-arm-none-eabi libnewlib-arm-none-eabi",
-    "riscv64-unknown-elf-gcc": "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
-    "qemu-system-i386": "qemu-system-x86",
-    "qemu-system-arm": "qemu-system-arm",
-    "qemu-system-riscv32": "qemu-system-misc",
-    "qemu-system-riscv64": "qemu-system-misc",
-}
-
-
-def install_hint(program: str) -> str:
-    if program not in DEBIAN_PACKAGES:
-        return "Install it and put it on the PATH."
-    return f"On Debian or Ubuntu: sudo apt-get install {DEBIAN_PACKAGES[program]}"
 
 
 def require_tool(program: str, purpose: str) -> None:
     if shutil.which(program) is None:
-        raise ToolError(f"{program}, which {purpose}, is not on the PATH.", install_hint(program))
+        raise missing_tool(program, purpose)
+
+
+def missing_tool(program: str, purpose: str) -> ToolError:
+    return ToolError(f"{program}, which {purpose}, is not on the PATH.", install_hint(program))
 
 
 def run_tool(
-    command: Sequence[str], folder: Path | None = None
+    command: Sequence[str],
+    folder: Path | None = None,
+    *,
+    environment: Mapping[str, str] | None = None,
+    timeout: float | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs to the end, with both output streams in `stdout`."""
     _log.debug("%s", shlex.join(command))
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             command,
             cwd=folder,
+            env={**os.environ, **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
+            # In a group of its own, whatever it started can be ended with it.
+            start_new_session=timeout is not None,
         )
     except OSError as error:
         raise ToolError(f"Cannot run {command[0]}: {error.strerror}.") from error
-    if done.stdout:
-        _log.debug("%s", done.stdout.rstrip())
-    return done
+    with process:
+        try:
+            output, _ = process.communicate(timeout=timeout)
+        except BaseException as error:
+            if timeout is not None and hasattr(os, "killpg"):
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+            if not isinstance(error, subprocess.TimeoutExpired):
+                raise
+            said = last_lines((error.output or b"").decode(errors="replace"))
+            message = f"{Path(command[0]).name} did not finish within {timeout:g} seconds."
+            raise ToolError(message, said) from error
+    if output:
+        _log.debug("%s", output.rstrip())
+    return subprocess.CompletedProcess(command, process.returncode, output)
+
+
+def last_lines(output: str, count: int = 12) -> str:
+    return "\n".join(output.strip().splitlines()[-count:])

@@ -6,6 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from microdeploy.options import Optimize
+from microdeploy.project.boards import RunnerName
+from microdeploy.project.mlperf_tiny import BenchmarkName
+from microdeploy.project.platform import ToolchainName
 from microdeploy.text_files import Frequency, Size, Table, check_table, read_toml
 
 FILE_NAME = "microdeploy.toml"
@@ -29,6 +32,15 @@ class Choices(Table):
     separate_io: bool | None = None
     max_ram: Size | None = None
     max_flash: Size | None = None
+    toolchain: Annotated[ToolchainName, _lowercase] | None = None
+    benchmark: Annotated[BenchmarkName, _lowercase] | None = None
+    energy: bool | None = None
+    port: str | None = None
+    baud: PositiveInt | None = None
+    probe: str | None = None
+    runner: Annotated[RunnerName, _lowercase] | None = None
+    emulate: bool | None = None
+    flash: bool | None = None
     timeout: float | None = Field(default=None, gt=0)
     samples: PositiveInt | None = None
     data: Path | None = None

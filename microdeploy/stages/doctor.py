@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import util
 
-from microdeploy.cpus import find_cpu
 from microdeploy.errors import ToolError
+from microdeploy.project.arduino import find_builder
+from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import Board, board_names, find_board
-from microdeploy.project.toolchains import TOOLCHAINS
 from microdeploy.project.tools import require_tool
+from microdeploy.project.zephyr import find_workspace
+from microdeploy.stages.settings import resolve_board
 
 
 @dataclass
@@ -21,15 +23,31 @@ class Finding:
     needed_for: list[str] = field(default_factory=list)
 
 
-def examine(board_name: str | None) -> list[Finding]:
+@dataclass(frozen=True)
+class _Check:
+    tool: str
+    run: Callable[[], object]
+    # A board that is flashed can be built and used without its emulator.
+    is_optional: bool = False
+
+
+def examine(
+    board_name: str | None, platform: str | None = None, toolchain: str | None = None
+) -> list[Finding]:
     """Only what `board_name`, or else the default board, needs is required."""
+    board, choices = resolve_board(board=board_name, platform=platform, toolchain=toolchain)
+    boards = [board] if board and board_name else [find_board(name) for name in board_names()]
+    platform = choices.platform if board_name else platform
     findings: dict[str, Finding] = {}
-    for board in map(find_board, [board_name] if board_name else board_names()):
-        for tool, check in _checks(board):
-            if tool not in findings:
-                findings[tool] = Finding(tool, _problem(check))
-            findings[tool].required |= bool(board_name) or board.is_native
-            findings[tool].needed_for.append(board.name)
+    for board in boards:
+        if platform and platform not in board.platforms:
+            continue
+        for check in _checks(board, platform or next(iter(board.platforms)), choices.toolchain):
+            if check.tool not in findings:
+                findings[check.tool] = Finding(check.tool, _problem(check.run))
+            finding = findings[check.tool]
+            finding.required |= (bool(board_name) or board.is_native) and not check.is_optional
+            finding.needed_for.append(board.name)
     for package in ("tflite-micro", "ai-edge-litert"):
         is_installed = util.find_spec(package.replace("-", "_")) is not None
         problem = "" if is_installed else f"{package} is not installed.\npip install {package}"
@@ -37,15 +55,31 @@ def examine(board_name: str | None) -> list[Finding]:
     return list(findings.values())
 
 
-def _checks(board: Board) -> Iterator[tuple[str, Callable[[], None]]]:
-    toolchain = TOOLCHAINS[board.baremetal.startup]
-    yield toolchain.compiler, partial(toolchain.check, find_cpu(board.cpu).flags)
+def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:
+    def program(name: str, purpose: str, is_optional: bool = False) -> _Check:
+        return _Check(name, partial(require_tool, name, purpose), is_optional)
+
+    if platform == "baremetal":
+        toolchain = toolchain_for(board, toolchain_name or "gcc")
+        parts = [toolchain.name] if toolchain.name != "gcc" else []
+        parts += [toolchain.linker[0]] if toolchain.linker[0].endswith("cc") else []
+        yield _Check(" with ".join(parts), toolchain.check)
+    elif platform == "zephyr":
+        yield _Check("Zephyr workspace", find_workspace)
+        yield from (program(name, "builds Zephyr") for name in ("west", "cmake", "ninja"))
+    elif board.arduino:
+        core = ":".join(board.arduino.fqbn.split(":")[:2])
+        yield _Check(f"arduino-cli with {core}", partial(find_builder, board))
     if board.emulator:
-        program = board.emulator.command[0]
-        yield program, partial(require_tool, program, f"emulates {board.name}")
+        yield program(board.emulator.command[0], f"emulates {board.name}", board.is_hardware)
+    if board.flashing:
+        runner = board.zephyr.runner if platform == "zephyr" and board.zephyr else None
+        runner = runner if board.flashing.runner == "west" else board.flashing.runner
+        if runner not in (None, "copy", "arduino-cli", "gdb", "jlink"):
+            yield program(str(runner), f"flashes {board.name}")
 
 
-def _problem(check: Callable[[], None]) -> str:
+def _problem(check: Callable[[], object]) -> str:
     try:
         check()
     except ToolError as error:

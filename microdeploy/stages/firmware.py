@@ -1,13 +1,13 @@
 """C library to board project to firmware image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from microdeploy.errors import CheckError
 from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.project.footprint import Footprint, is_elf, measure
-from microdeploy.project.platform import Instruments, Project
+from microdeploy.project.platform import Instruments, Library, Project
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.stages.instrumenting import instrumented_copy
 from microdeploy.stages.library import compile_library
@@ -21,15 +21,34 @@ class Firmware:
     footprint: Footprint | None
 
 
+def package_library(library: Library, settings: Settings) -> Path | None:
+    """Adds what makes it a Zephyr module or an Arduino library, and returns that folder."""
+    packaging = PLATFORMS[settings.platform].packaging(library)
+    if packaging is None:
+        return None
+    folder, files = packaging
+    OutputFolder(library.path / folder).write(files)
+    return library.path / folder
+
+
 def generate_project(settings: Settings, instruments: Instruments | None = None) -> Project:
     assert settings.board is not None
     library = compile_library(settings, settings.out / "model")
     cpu = settings.options.cpu
     project = Project(
-        settings.out, settings.board, cpu, settings.app, library.metadata, library.sources
+        settings.out,
+        settings.board,
+        cpu,
+        settings.app,
+        library.metadata,
+        library.sources,
+        options=settings.firmware,
     )
     if instruments:
         project = instrumented_copy(project, library, instruments)
+    if settings.platform == "zephyr":
+        # The application takes the model in as a module.
+        package_library(replace(library, path=project.path / "model"), settings)
     OutputFolder(project.path).write(PLATFORMS[settings.platform].files(project))
     return project
 

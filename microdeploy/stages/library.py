@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,11 @@ from microdeploy.options import CompileOptions
 from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.project.footprint import check_fit, describe_peak
+from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Library:
-    path: Path
-    metadata: dict[str, Any]
-    # Relative to `path`.
-    sources: tuple[str, ...]
 
 
 def compile_library(settings: Settings, path: Path) -> Library:

@@ -39,7 +39,7 @@ def profile_model(settings: Settings) -> Profile:
     """One inference, on the first sample of the configured data or else on a random one."""
     board = settings.board
     assert board is not None
-    emulator = board.emulator
+    emulator = settings.emulator
     firmware = build_firmware(settings, Instruments("profile", _stack_values(settings, emulator)))
     metadata = firmware.project.metadata
     names = [function["name"] for function in metadata["functions"]]

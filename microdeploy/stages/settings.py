@@ -9,8 +9,9 @@ from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.errors import InputError, suggestion
 from microdeploy.names import library_name
 from microdeploy.options import CompileOptions
-from microdeploy.project.boards import Board, find_board
-from microdeploy.project.platform import APPS
+from microdeploy.project.boards import Board, Emulator, find_board, locate_board, sdk_board
+from microdeploy.project.mlperf_tiny import ENERGY_BAUD, check_energy_mode
+from microdeploy.project.platform import APPS, FirmwareOptions
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.stages.config import FILE_NAME, Choices, Config, find_config, read_config
 from microdeploy.text_files import check_table
@@ -28,6 +29,21 @@ class Settings:
     # All that was asked for, in flags or in the file.
     choices: Choices
 
+    @property
+    def firmware(self) -> FirmwareOptions:
+        choices = self.choices
+        return FirmwareOptions(choices.toolchain, choices.benchmark, bool(choices.energy))
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether running it starts a process on this computer, and opens no port of the user's."""
+        assert self.board is not None
+        return bool(self.choices.emulate) or not (self.board.is_hardware or self.choices.port)
+
+    @property
+    def emulator(self) -> Emulator | None:
+        return self.board.emulator if self.board and self.is_emulated else None
+
 
 def resolve_settings(
     model: str | Path | None, *, needs_board: bool, name: str | None = None, **flags: Any
@@ -44,26 +60,69 @@ def resolve_settings(
         # A board brings its own CPU, and a CPU alone asks for no board.
         if "board" in layer:
             values.pop("cpu", None)
+        # What was set up for one board does not go with another.
+        if layer.get("board", values.get("board")) != values.get("board", layer.get("board")):
+            for key in ("platform", "port", "baud", "probe", "runner"):
+                values.pop(key, None)
         if "cpu" in layer and not needs_board:
             values.pop("board", None)
         values |= layer
     choices = Choices(**values)
     board_name = choices.board or ("host" if needs_board else None)
-    board = find_board(board_name) if board_name else None
+    app = _one_of("app", choices.app or "host-driven", APPS)
+    folders = [Path(), root] if "board" in from_flags else [root]
+    board, platform = _target(board_name, folders, choices, app, needs_board)
     options = CompileOptions(
         name=library_name(name or table_name or model_path.stem),
         cpu=_cpu(choices.cpu, board),
         optimize=choices.optimize or "speed",
         input_shapes=tuple(sorted((choices.input_shape or {}).items())),
-        separate_io=bool(choices.separate_io),
+        # MLPerf Tiny's runner loads an input once, for many runs.
+        separate_io=bool(choices.separate_io) or app == "mlperf-tiny",
         max_ram=choices.max_ram,
         max_flash=choices.max_flash,
     )
-    platform = _one_of("platform", choices.platform or "baremetal", PLATFORMS)
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     default_out = (root if table_name else Path()) / "build" / options.name / target
-    app = _one_of("app", choices.app or "host-driven", APPS)
     return Settings(model_path, options, board, platform, app, choices.out or default_out, choices)
+
+
+def resolve_board(**flags: Any) -> tuple[Board | None, Choices]:
+    """For commands that take no model."""
+    config_path = find_config(Path.cwd())
+    root = config_path.parent if config_path else Path()
+    shared = read_config(config_path).given(root) if config_path else {}
+    from_flags = check_table(Choices, flags, Path("options")).given(Path())
+    is_other_board = from_flags.get("board") not in (None, shared.get("board"))
+    choices = Choices(**(from_flags if is_other_board else shared | from_flags))
+    app = choices.app or "host-driven"
+    return _target(choices.board, [Path(), root], choices, app, True)[0], choices
+
+
+def _target(
+    name: str | None, folders: list[Path], choices: Choices, app: str, needs_board: bool
+) -> tuple[Board | None, str]:
+    """The board as its platform sees it, and that platform."""
+    platform = choices.platform and _one_of("platform", choices.platform, PLATFORMS)
+    if name is None:
+        return None, platform or "baremetal"
+    is_sdk_name = platform in ("zephyr", "arduino") and not name.endswith(".toml")
+    if is_sdk_name and platform and choices.cpu and not locate_board(name, folders):
+        board = sdk_board(name, platform, choices.cpu)
+    else:
+        board = find_board(name, folders)
+    if not needs_board:
+        return board, platform or "baremetal"
+    platform = platform or next(iter(board.platforms))
+    board = board.on_platform(platform)
+    if choices.toolchain not in (None, "gcc") and platform != "baremetal":
+        raise InputError(f"--toolchain is for bare metal: {platform} chooses its own compiler.")
+    if choices.emulate and not (board.emulator or board.is_native):
+        raise InputError(f"{board.name} has no emulator.", "`microdeploy boards` shows which do.")
+    if choices.energy:
+        check_energy_mode(board, platform, app)
+    baud = choices.baud or (ENERGY_BAUD if choices.energy else board.serial.baud)
+    return board.at_baud(baud), platform
 
 
 def _select_model(model: str | Path | None, config: Config, root: Path) -> tuple[str | None, Path]:

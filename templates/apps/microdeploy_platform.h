@@ -18,6 +18,14 @@ void md_serial_write(uint8_t byte);
 /* Ticks since start-up. It does not wrap. */
 uint64_t md_counter(void);
 
+uint32_t md_counter_hz(void);
+
+/* Drives the board file's `timestamp_pin`. Only MLPerf Tiny's energy mode needs it. */
+void md_timestamp_write(int level);
+
+/* Bare metal only: runs before main. */
+void md_clock_init(void);
+
 void md_reset(void);
 
 /* The application supplies this. The platform calls it, on a fresh stack, after a CPU fault. */

@@ -33,7 +33,8 @@ static void on_systick(void)
     ++systick_wraps;
 }
 
-uint64_t md_counter(void)
+/* The code of a chip that has no SysTick replaces this. */
+__attribute__((weak)) uint64_t md_counter(void)
 {
     if (SYSTICK_RELOAD != SYSTICK_TOP) {
         SYSTICK_RELOAD = SYSTICK_TOP;

@@ -49,6 +49,11 @@ uint64_t md_counter(void)
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
+uint32_t md_counter_hz(void)
+{
+    return 1000000000u;
+}
+
 void md_reset(void)
 {
     exit(0);

@@ -1,0 +1,61 @@
+"""What MLPerf Tiny's runner sends to each benchmark, and expects back."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from microdeploy.errors import InputError
+from microdeploy.project.boards import Board
+
+ENERGY_BAUD = 9600
+BenchmarkName = Literal["kws01", "ic01", "vww01", "ad01"]
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    input_elements: int
+    sent_as: str
+
+
+_BENCHMARKS = {
+    "kws01": _Benchmark(49 * 10, "int8"),
+    "ic01": _Benchmark(32 * 32 * 3, "uint8"),
+    "vww01": _Benchmark(96 * 96 * 3, "uint8"),
+    "ad01": _Benchmark(5 * 128, "float32"),
+}
+
+
+def template_values(metadata: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """Without a name, the size of the input says which benchmark's data it takes, if any."""
+    if len(metadata["inputs"]) != 1:
+        raise InputError("MLPerf Tiny's runner sends one input, and this model has several.")
+    source, result = metadata["inputs"][0], metadata["outputs"][0]
+    elements = math.prod(source["shape"])
+    fitting = (key for key, value in _BENCHMARKS.items() if value.input_elements == elements)
+    name = name or next(fitting, None)
+    sent_as = _BENCHMARKS[name].sent_as if name else source["dtype"]
+    if sent_as == source["dtype"]:
+        loading = "raw"
+    elif (sent_as, source["dtype"]) == ("uint8", "int8"):
+        loading = "less_128"
+    elif sent_as == "float32" and "scale" in source:
+        loading = "quantized"
+    else:
+        raise InputError(
+            f"The runner sends {name} its input as {sent_as}, and {metadata['name']} takes "
+            f"{source['dtype']}.",
+            "Use a model with an int8 input.",
+        )
+    if name == "ad01" and math.prod(result["shape"]) != elements:
+        raise InputError("ad01 needs a model whose output is as large as its input.")
+    return {"benchmark": name or metadata["name"], "loading": loading, "is_ad": name == "ad01"}
+
+
+def check_energy_mode(board: Board, platform: str, app: str) -> None:
+    if app != "mlperf-tiny":
+        raise InputError("--energy is a mode of --app mlperf-tiny.")
+    if board.platforms[platform].timestamp_pin is None:
+        raise InputError(
+            f"Energy mode marks time on a pin, and the file of {board.name} names none.",
+            f"Extend the board in a file of your own, with timestamp_pin in [{platform}].",
+        )

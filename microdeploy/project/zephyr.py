@@ -1,0 +1,118 @@
+"""A Zephyr application, built with west in the user's own workspace."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from microdeploy.cpus import Cpu, find_cpu
+from microdeploy.errors import ToolError
+from microdeploy.project.platform import Library, Platform, Project, run_build, template_names
+from microdeploy.project.tools import require_tool, run_tool
+from microdeploy.resources import render
+
+_GETTING_A_WORKSPACE = """\
+Set ZEPHYR_BASE to the `zephyr` folder of a workspace. To make one:
+  pip install west
+  west init ~/zephyrproject && cd ~/zephyrproject && west update
+  west packages pip --install && west sdk install
+  export ZEPHYR_BASE=~/zephyrproject/zephyr"""
+# Where Zephyr's own build looks for its SDK.
+_SDK_FOLDERS = ("~", "~/.local", "~/.local/opt", "~/bin", "/opt", "/usr", "/usr/local")
+
+
+class Zephyr(Platform):
+    def files(self, project: Project) -> dict[str, str]:
+        table = project.board.zephyr
+        assert table is not None
+        files = {f"src/{name}": text for name, text in project.app_files().items()}
+        values = {
+            **template_names(project.metadata),
+            "project": project,
+            "board": project.board,
+            "sources": [*(name for name in files if name.endswith(".c")), "src/platform.c"],
+            "config": {key.removeprefix("CONFIG_"): _kconfig(v) for key, v in table.config.items()},
+        }
+        files["src/platform.c"] = render("zephyr/platform.c.j2", **values)
+        for name in ("CMakeLists.txt", "prj.conf"):
+            files[name] = render(f"zephyr/{name}.j2", **values)
+        # Not app.overlay, which Zephyr drops when the user adds an overlay for the board.
+        files["microdeploy.overlay"] = render("zephyr/microdeploy.overlay.j2", **values)
+        return files
+
+    def packaging(self, library: Library) -> tuple[str, dict[str, str]]:
+        values = {**template_names(library.metadata), "library": library}
+        values["has_fpu"] = find_cpu(library.metadata["cpu"]).has("fpu")
+        names = ("module.yml", "CMakeLists.txt", "Kconfig")
+        return "zephyr", {name: render(f"zephyr/module/{name}.j2", **values) for name in names}
+
+    def image(self, project: Project) -> Path:
+        return project.path / "build/zephyr/zephyr.elf"
+
+    def build(self, project: Project) -> Path:
+        assert project.board.zephyr is not None
+        workspace = find_workspace(project.path)
+        for program in ("cmake", "ninja"):
+            require_tool(program, "builds Zephyr")
+        folder = project.path.resolve()
+        command = ["west", "build", "--no-sysbuild", "--board", project.board.zephyr.board]
+        command += ["--build-dir", str(folder / "build"), str(folder)]
+        environment, arguments = _system_compiler(find_cpu(project.board.cpu))
+        # With arguments for CMake, west configures again, even if nothing has changed.
+        stamp = folder / "build/microdeploy-configured.json"
+        configuration = json.dumps([command, str(workspace), environment, arguments])
+        if not stamp.is_file() or stamp.read_text() != configuration:
+            command += ["--pristine", "always", "--cmake-only"]
+            run_build([*command, "--", *arguments], project, workspace, environment)
+            stamp.write_text(configuration)
+        run_build(["west", "build", "-d", str(folder / "build")], project, workspace, environment)
+        return self.image(project)
+
+
+def find_workspace(project: Path | None = None) -> Path:
+    """A folder in which west finds its extension commands."""
+    base = os.environ.get("ZEPHYR_BASE")
+    if base and not (Path(base) / "Kconfig.zephyr").is_file():
+        raise ToolError(f"ZEPHYR_BASE is {base}, which is no Zephyr tree.", _GETTING_A_WORKSPACE)
+    starts = [Path(base)] if base else [Path.cwd(), project or Path.cwd()]
+    folders = (f for start in starts for f in (start.resolve(), *start.resolve().parents))
+    workspace = next((folder for folder in folders if (folder / ".west").is_dir()), None)
+    if workspace is None:
+        raise ToolError("No Zephyr workspace was found.", _GETTING_A_WORKSPACE)
+    require_tool("west", "builds Zephyr applications")
+    return workspace
+
+
+def _has_own_toolchain() -> bool:
+    if os.environ.get("ZEPHYR_TOOLCHAIN_VARIANT") or os.environ.get("ZEPHYR_SDK_INSTALL_DIR"):
+        return True
+    if Path("~/.cmake/packages/Zephyr-sdk").expanduser().is_dir():
+        return True
+    return any(any(Path(folder).expanduser().glob("zephyr-sdk*")) for folder in _SDK_FOLDERS)
+
+
+def _system_compiler(cpu: Cpu) -> tuple[dict[str, str], list[str]]:
+    """West's environment and CMake's arguments, for a computer with no Zephyr SDK."""
+    compilers = {"arm": "arm-none-eabi-gcc", "riscv": "riscv64-unknown-elf-gcc", "x86": "gcc"}
+    compiler = shutil.which(compilers.get(cpu.architecture, ""))
+    if os.name != "posix" or compiler is None or _has_own_toolchain():
+        return {}, []
+    if cpu.architecture == "x86":
+        flags = [f"-D{name}=-m32" for name in ("CMAKE_C_FLAGS", "CMAKE_ASM_FLAGS")]
+        return {"ZEPHYR_TOOLCHAIN_VARIANT": "host"}, flags
+    environment = {
+        "ZEPHYR_TOOLCHAIN_VARIANT": "cross-compile",
+        "CROSS_COMPILE": compiler.removesuffix("gcc"),
+    }
+    specs = run_tool([compiler, "-print-file-name=picolibc.specs"]).stdout.strip()
+    arguments = ["-DTOOLCHAIN_HAS_PICOLIBC=ON"] if Path(specs).is_absolute() else []
+    if cpu.architecture == "riscv":
+        # GCC 12 links its default, 64-bit libraries for a -march that names Zicsr.
+        arguments.append(f"-DEXTRA_LDFLAGS={' '.join(cpu.flags[:2])}")
+    return environment, arguments
+
+
+def _kconfig(value: bool | int | str) -> str:
+    if isinstance(value, bool):
+        return "y" if value else "n"
+    return value if value in ("y", "n") and isinstance(value, str) else json.dumps(value)
