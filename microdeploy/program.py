@@ -163,6 +163,8 @@ class Call:
     source_ops: tuple[SourceOp, ...]
     # Such as a stride, by name. Only reports read them.
     parameters: tuple[tuple[str, Shape], ...] = ()
+    # Which of the source operator's output channels remain. Empty if all do.
+    channel_mask: tuple[bool, ...] = ()
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -158,7 +158,8 @@ class _Executor:
         outputs = [self.new_tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
         self.origins[name] = origin
         parameters = origin.parameters if isinstance(origin, Layer) else ()
-        self.steps.append(Call(name, kernel, tuple(inputs), tuple(outputs), source_ops, parameters))
+        call = Call(name, kernel, tuple(inputs), tuple(outputs), source_ops, parameters)
+        self.steps.append(replace(call, channel_mask=getattr(origin, "channel_mask", ())))
         return outputs
 
     def source_ops(self, sources: Sources) -> tuple[Any, ...]:

@@ -74,6 +74,11 @@ def _source_op(op: SourceOp) -> dict[str, Any]:
     return {**entry, "subgraph": op.subgraph} if op.subgraph else entry
 
 
+def _pruning(call: Call) -> dict[str, Any]:
+    kept = [index for index, is_kept in enumerate(call.channel_mask) if is_kept]
+    return {"kept_channels": kept, "source_channels": len(call.channel_mask)} if kept else {}
+
+
 def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
     kernel = call.kernel
 
@@ -108,6 +113,7 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
         "source_ops": [_source_op(op) for op in call.source_ops],
         "arguments": arguments,
         "parameters": {name: list(values) for name, values in call.parameters},
+        **_pruning(call),
         "kernel": kernel.name,
         "macs": kernel.macs,
         "estimated_cycles": kernel.cycles,

@@ -21,17 +21,23 @@ def accumulator_bound(conv: Conv) -> np.ndarray:
     return np.abs(accumulator_range(conv)).max(axis=0)
 
 
-def constant_channels(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
-    """Which output channels of an 8-bit layer never change, and each channel's lowest value."""
+def output_range(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
+    """For each output channel of an 8-bit layer, the lowest and highest value before the clamp."""
     multipliers, shifts = conv.requantization
     low, high = (
-        np.clip(requantize_array(end, multipliers, shifts) + conv.output_zero_point, *conv.clamp)
+        requantize_array(end, multipliers, shifts) + conv.output_zero_point
         for end in accumulator_range(conv)
     )
     # A sum that wraps in 32 bits does not grow with its input, so its ends prove nothing.
     wraps = accumulator_bound(conv) * 2.0 ** np.maximum(shifts, 0) >= 2**31
-    is_empty = ~conv.weights.reshape(conv.output_channels, -1).any(axis=1)
-    return (low == high) & (is_empty | ~wraps), low.astype(np.int64)
+    wraps &= conv.weights.reshape(conv.output_channels, -1).any(axis=1)
+    return np.where(wraps, -(2**31), low), np.where(wraps, 2**31, high)
+
+
+def constant_channels(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
+    """Which output channels of an 8-bit layer never change, and each channel's lowest value."""
+    low, high = np.clip(output_range(conv), *conv.clamp).astype(np.int64)
+    return low == high, low
 
 
 def with_tame_constant_channels(conv: Conv) -> Conv:

@@ -106,6 +106,8 @@ class SlidingLayer(Layer):
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
     # The lowest and highest output, in the output's own type.
     clamp: tuple[float, float]
+    # Which of the source operator's output channels remain, once some have been dropped.
+    channel_mask: tuple[bool, ...] = ()
 
     @property
     @abstractmethod
@@ -133,6 +135,12 @@ class SlidingLayer(Layer):
     @property
     def row_window(self) -> RowWindow:
         return RowWindow(self.extent[0], self.stride[0], self.padding[0])
+
+    def outside_taps(self, axis: int, position: int) -> tuple[int, ...]:
+        """The taps along `axis` that fall on the border, for the output at `position`."""
+        start = position * self.stride[axis] - self.padding[axis]
+        places = enumerate(range(start, start + self.extent[axis], self.dilation[axis]))
+        return tuple(tap for tap, place in places if not 0 <= place < self.input_shape[1 + axis])
 
     def padded_read(self, tensor: Any, fill: Any, position: tuple[Any, ...], tap: Any) -> Any:
         """In TE, the element under `tap` of the window at `position`, or `fill` outside."""

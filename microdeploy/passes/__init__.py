@@ -7,8 +7,10 @@ import tvm
 from tvm.relax import transform
 
 from microdeploy.options import CompileOptions
+from microdeploy.passes.clamps import drop_idle_clamps
 from microdeploy.passes.fusion import fuse
 from microdeploy.passes.layers import define_untuned_layers, reshapes_to_views
+from microdeploy.passes.prune_channels import prune_channels
 
 Pass = Callable[[tvm.IRModule], tvm.IRModule]
 
@@ -16,9 +18,13 @@ Pass = Callable[[tvm.IRModule], tvm.IRModule]
 def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
     return [
         ("decompose", transform.DecomposeOpsForInference()),
-        ("define_untuned_layers", partial(define_untuned_layers, options=options)),
         ("fold_constants", transform.FoldConstant()),
         ("reshapes_to_views", reshapes_to_views),
+        ("prune_channels", prune_channels),
+        ("drop_idle_clamps", drop_idle_clamps),
+        ("define_untuned_layers", partial(define_untuned_layers, options=options)),
+        ("fold_definitions", transform.FoldConstant()),
+        ("remaining_views", reshapes_to_views),
         ("legalize", transform.LegalizeOps()),
         ("drop_dead_code", transform.DeadCodeElimination()),
         ("annotate_patterns", transform.AnnotateTIROpPattern()),

@@ -10,7 +10,7 @@ import numpy as np
 from microdeploy.kernels.arm_dsp.assembly import LARGEST_OFFSET, Assembly, advancing, at, registers
 from microdeploy.kernels.arm_dsp.packing import as_words, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
-from microdeploy.kernels.arm_dsp.windows import DSP, outside_taps
+from microdeploy.kernels.arm_dsp.windows import DSP
 from microdeploy.kernels.overlap import row_lead
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import with_tame_constant_channels
@@ -49,7 +49,7 @@ def is_sliding_3x3(conv: Conv) -> bool:
 def sliding_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
     requantizer = Requantizer.general(with_tame_constant_channels(conv))
     _, rows, columns, channels = conv.output_shape
-    kinds = Counter(outside_taps(conv, 0, row) for row in range(rows))
+    kinds = Counter(conv.outside_taps(0, row) for row in range(rows))
     codes = {kind: _Row(requantizer, kind).code(unroll) for kind in sorted(kinds, reverse=True)}
     parameters = "const int8_t *input, int8_t *output, const uint32_t *weights"
     routines = {
@@ -57,7 +57,7 @@ def sliding_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
         for kind, code in codes.items()
     }
     # Only the first and last rows can reach the border.
-    edges = {row: outside_taps(conv, 0, row) for row in (0, rows - 1)}
+    edges = {row: conv.outside_taps(0, row) for row in (0, rows - 1)}
     multiplier = channels // conv.groups
     body = render(
         "kernels/arm_dsp/depthwise_3x3.c.j2",
