@@ -9,6 +9,8 @@ VERSION = 1
 REGION_INPUT = 0x0000
 REGION_OUTPUT = 0x4000
 REGION_INSTRUMENT = 0x8000
+# The status of a RUN that has stopped on its way. The next RUN takes it further.
+PAUSED = 0x7FFFFFFF
 
 _SYNC = b"\xa5\x5a"
 _HEADER = struct.Struct("<2sBBHHI")

@@ -1,7 +1,7 @@
 """Runs a model on a device that has the host-driven firmware."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,17 @@ class Session:
         (status,) = struct.unpack("<i", self._link.request(Kind.INIT, self._request_seconds))
         _check_status("init", status)
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def run(
+        self, inputs: Sequence[np.ndarray], on_pause: Callable[[], None] | None = None
+    ) -> list[np.ndarray]:
         """One inference. The inputs have the model's own shapes and types."""
         for index, array in enumerate(inputs):
             self.write(protocol.REGION_INPUT + index, array.tobytes())
-        status, self.ticks = struct.unpack("<iQ", self._link.request(Kind.RUN, self._timeout))
+        while True:
+            status, self.ticks = struct.unpack("<iQ", self._link.request(Kind.RUN, self._timeout))
+            if status != protocol.PAUSED or on_pause is None:
+                break
+            on_pause()
         _check_status("run", status)
         outputs = []
         for index, port in enumerate(self._metadata["outputs"]):

@@ -4,14 +4,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from microdeploy.device.tracer import Trace
 from microdeploy.errors import InputError
 from microdeploy.progress import working_on
 from microdeploy.stages.firmware import build_firmware
 from microdeploy.stages.running import run_samples
 from microdeploy.stages.settings import Settings
+from microdeploy.stages.tracing import TRACING, trace_samples
 from microdeploy.validate.comparison import Difference
 from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.golden import load_golden, save_golden
+from microdeploy.validate.labels import Accuracy, find_labels, measure_accuracy
+from microdeploy.validate.layers import LayerResult, compare_layers, first_difference
 from microdeploy.validate.references import Job, differences, expected_outputs, judge
 from microdeploy.validate.samples import Sample, random_samples
 
@@ -36,20 +40,27 @@ class Validation:
     largest_error: float
     mismatches: tuple[Mismatch, ...]
     notes: tuple[str, ...] = ()
+    layers: tuple[LayerResult, ...] = ()
+    first_difference: LayerResult | None = None
+    accuracy: Accuracy | None = None
 
     @property
     def passed(self) -> bool:
-        return not self.mismatches
+        return not self.mismatches and not self.first_difference
 
 
-def validate_model(settings: Settings, seed: int = 0, save_to: Path | None = None) -> Validation:
+def validate_model(
+    settings: Settings, seed: int = 0, save_to: Path | None = None, per_layer: bool = False
+) -> Validation:
     """`save_to` names a golden file to write."""
     choices = settings.choices
-    if choices.golden and (choices.data or save_to):
-        other = "--data" if choices.data else "--save-golden"
+    if choices.golden and (choices.data or save_to or per_layer):
+        other = "--data" if choices.data else "--save-golden" if save_to else "--per-layer"
         raise InputError(f"--golden brings its own inputs and results, so {other} cannot apply.")
-    firmware = build_firmware(settings)
+    firmware = build_firmware(settings, TRACING if per_layer else None)
     metadata = firmware.project.metadata
+    labels = find_labels(choices.data, choices.labels, metadata)
+    traces: list[Trace] = []
     if choices.golden:
         samples, expected = load_golden(choices.golden, settings.model, metadata)
         samples = samples[: choices.samples]
@@ -57,10 +68,13 @@ def validate_model(settings: Settings, seed: int = 0, save_to: Path | None = Non
         results = run_samples(firmware, settings, samples)
     else:
         samples = choose_samples(settings, metadata, seed)
-        job = Job(settings.model, samples, len(metadata["outputs"]))
+        job = Job(settings.model, samples, len(metadata["outputs"]), per_layer)
         with working_on("Running the reference"):
             expected = expected_outputs(job)
-        results = run_samples(firmware, settings, samples)
+        if per_layer:
+            results, traces = trace_samples(firmware, settings, samples)
+        else:
+            results = run_samples(firmware, settings, samples)
         expected = judge(job, expected, results)
     if save_to:
         save_golden(save_to, settings.model, samples, expected)
@@ -69,6 +83,7 @@ def validate_model(settings: Settings, seed: int = 0, save_to: Path | None = Non
         for index, row in enumerate(differences(results, expected.outputs, expected.tolerance))
         for port, difference in zip(metadata["outputs"], row, strict=True)
     ]
+    layers = compare_layers(metadata["functions"], traces, expected) if per_layer else ()
     return Validation(
         model=metadata["name"],
         board=firmware.project.board.name,
@@ -78,6 +93,9 @@ def validate_model(settings: Settings, seed: int = 0, save_to: Path | None = Non
         largest_error=max((item.difference.error for item in compared), default=0),
         mismatches=tuple(item for item in compared if item.difference.wrong_elements),
         notes=(*expected.notes, *_sequence_notes(metadata, len(samples))),
+        layers=layers,
+        first_difference=first_difference(layers, _has_state(metadata)),
+        accuracy=measure_accuracy(labels, results, expected.outputs, metadata),
     )
 
 

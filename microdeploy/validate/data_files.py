@@ -11,6 +11,8 @@ from microdeploy.errors import InputError
 from microdeploy.text_files import read_text
 from microdeploy.validate.samples import Port, Sample, split_samples
 
+# In a `.npz` file, beside the inputs.
+LABELS_ARRAY = "labels"
 _IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
@@ -79,7 +81,8 @@ def _read_array(path: Path, ports: list[Port]) -> np.ndarray:
 def _read_npz(path: Path, ports: list[Port]) -> list[np.ndarray]:
     names = [port["name"] for port in ports]
     with zipfile.ZipFile(path), np.load(path) as archive:
-        keys = names if set(names) <= set(archive.files) else archive.files
+        unlabelled = [key for key in archive.files if key != LABELS_ARRAY]
+        keys = names if set(names) <= set(archive.files) else unlabelled
         if len(keys) != len(ports) or (keys is not names and set(keys) & set(names)):
             raise InputError(
                 f"{path} holds the arrays {keys}, and the model's inputs are {names}.",

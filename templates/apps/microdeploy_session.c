@@ -12,13 +12,15 @@
 enum { PROTOCOL_VERSION = 1, SYNC_0 = 0xA5, SYNC_1 = 0x5A, HEADER_BYTES = 16, CHECKED_BYTES = 12 };
 enum { HELLO = 1, WRITE, READ, INIT, RUN };
 enum { DONE = 0x80, DAMAGED, REFUSED, FAULT };
+/* The status of a RUN that has stopped on its way. The next RUN takes it further. */
+#define PAUSED 0x7FFFFFFFu
 
 /* The last bytes received. A header is found wherever it starts, so noise costs one frame. */
 static uint8_t window[HEADER_BYTES];
 static uint8_t sequence;
 /* The result of the last request, if that was a RUN: a retry must not run the model twice. */
 static uint8_t run_result[12];
-static uint8_t has_run_result;
+static uint8_t has_run_result, is_paused, last_kind;
 
 static uint32_t crc_step(uint32_t crc, uint8_t byte)
 {
@@ -116,6 +118,10 @@ static void transfer(uint8_t kind)
 static void run(void)
 {
     if (!has_run_result) {
+        if (is_paused) {
+            is_paused = 0;
+            return;
+        }
         const uint64_t start = md_counter();
         const int status = md_model_run();
         store(&run_result[4], 8, md_counter() - start);
@@ -132,6 +138,7 @@ static void serve(uint8_t kind)
         has_run_result = 0;
     }
     sequence = window[3];
+    last_kind = kind;
     switch (kind) {
     case HELLO:
         store(answer, 4, PROTOCOL_VERSION);
@@ -168,6 +175,20 @@ void md_session_poll(void)
     if (window[0] == SYNC_0 && window[1] == SYNC_1 && window[2] < DONE &&
         crc_of(window, CHECKED_BYTES) == load(&window[CHECKED_BYTES], 4)) {
         serve(window[2]);
+    }
+}
+
+void md_session_pause(void)
+{
+    store(run_result, 4, PAUSED);
+    has_run_result = is_paused = 1;
+    reply(DONE, run_result, sizeof run_result);
+    while (is_paused) {
+        md_session_poll();
+        /* A new host must not inherit half an inference. */
+        if (last_kind == HELLO) {
+            md_reset();
+        }
     }
 }
 

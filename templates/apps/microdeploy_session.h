@@ -16,6 +16,9 @@ extern "C" {
 /* Takes one byte, if one has arrived, and serves the request that it completes. */
 void md_session_poll(void);
 
+/* From inside md_model_run: serves requests until the host asks for the run to go on. */
+void md_session_pause(void);
+
 /* The application supplies these. */
 extern const uint32_t md_model_hash;
 int md_model_init(void);

@@ -21,19 +21,31 @@ _VALUES_SHOWN = 16
     help="Samples: .npy, .npz, .bin, .csv or an image.",
 )
 @click.option("--output", type=PATH, metavar="FILE.npz", help="Save the outputs.")
+@click.option("--dump-tensors", type=PATH, metavar="FILE.npz", help="Save each function's results.")
 def command(
-    model: str | None, as_json: bool, inputs: tuple[Path, ...], output: Path | None, **flags: Any
+    model: str | None,
+    as_json: bool,
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    dump_tensors: Path | None,
+    **flags: Any,
 ) -> None:
     """Run inference on a board, over serial."""
     from microdeploy.stages.firmware import build_firmware
     from microdeploy.stages.running import run_samples
     from microdeploy.stages.settings import resolve_settings
+    from microdeploy.stages.tracing import TRACING, save_tensors, trace_samples
     from microdeploy.validate.data_files import read_samples, write_outputs
 
     settings = resolve_settings(model, needs_board=True, **flags)
-    firmware = build_firmware(settings)
+    firmware = build_firmware(settings, TRACING if dump_tensors else None)
     metadata = firmware.project.metadata
-    results = run_samples(firmware, settings, read_samples(list(inputs), metadata["inputs"]))
+    given = read_samples(list(inputs), metadata["inputs"])
+    if dump_tensors:
+        results, traces = trace_samples(firmware, settings, given)
+        save_tensors(dump_tensors, traces, metadata["functions"])
+    else:
+        results = run_samples(firmware, settings, given)
     ports = metadata["outputs"]
     if output:
         write_outputs(output, results, ports)

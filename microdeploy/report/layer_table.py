@@ -1,0 +1,39 @@
+"""The outcome of `validate --per-layer`, for people."""
+
+from itertools import takewhile
+
+from microdeploy.report import wording
+from microdeploy.report.tables import Block, Table
+from microdeploy.validate.layers import LayerResult
+
+
+def layer_blocks(layers: tuple[LayerResult, ...], first: LayerResult | None) -> list[Block]:
+    rows = [
+        [
+            *(layer.function, wording.operators(layer.source_ops), layer.verdict),
+            f"{layer.difference.error:.3g}" if layer.difference else "",
+        ]
+        for layer in layers
+    ]
+    table = Table(("Function", "Source operators", "Verdict", "Largest difference"), rows)
+    if first:
+        return [table, _describe(first, layers)]
+    checked = sum(layer.verdict == "agrees" for layer in layers)
+    rest = " The reference has no tensor for the others." * (checked < len(layers))
+    return [table, f"{checked} of {len(layers)} functions were compared, and all agree.{rest}"]
+
+
+def _describe(first: LayerResult, layers: tuple[LayerResult, ...]) -> str:
+    worst = first.difference
+    assert worst is not None
+    sources = ", ".join(f"{wording.operator(op)} '{op['name']}'" for op in first.source_ops)
+    text = (
+        f"The first function that differs is {first.function} ({sources}). In sample "
+        f"{first.sample}, {worst.wrong_elements} of its elements differ; at {list(worst.index)} "
+        f"the board has {worst.actual}, not {worst.expected}."
+    )
+    earlier = reversed(layers[: layers.index(first)])
+    if unchecked := list(takewhile(lambda layer: layer.verdict == "unchecked", earlier)):
+        names = ", ".join(layer.function for layer in reversed(unchecked))
+        text += f" The cause may also lie in what ran unchecked before it: {names}."
+    return text

@@ -1,0 +1,99 @@
+"""The right class of each sample, and how often a model finds it."""
+
+import math
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from microdeploy.errors import InputError
+from microdeploy.text_files import read_text
+from microdeploy.validate.data_files import LABELS_ARRAY, read_samples
+from microdeploy.validate.samples import Port, Sample
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Shares of the samples, from 0 to 1."""
+
+    device: float
+    reference: float
+
+
+def find_labels(
+    data: Path | None, labels: Path | None, metadata: dict[str, Any]
+) -> np.ndarray | None:
+    """From a file of their own, or else from among the samples."""
+    if labels and not data:
+        raise InputError("--labels needs the samples that they belong to.", "Add --data FILE.")
+    if not data or not (labels or _has_labels(data, metadata["inputs"])):
+        return None
+    sample_count = len(read_samples([data], metadata["inputs"]))
+    return _read_labels(labels or data, sample_count, metadata["outputs"][0])
+
+
+def measure_accuracy(
+    labels: np.ndarray | None,
+    device: list[Sample],
+    reference: list[Sample],
+    metadata: dict[str, Any],
+) -> Accuracy | None:
+    if labels is None:
+        return None
+    output = metadata["outputs"][0]
+    return Accuracy(_share_right(device, labels, output), _share_right(reference, labels, output))
+
+
+def _has_labels(data: Path, inputs: list[Port]) -> bool:
+    if not zipfile.is_zipfile(data) or any(port["name"] == LABELS_ARRAY for port in inputs):
+        return False
+    with zipfile.ZipFile(data) as archive:
+        return f"{LABELS_ARRAY}.npy" in archive.namelist()
+
+
+def _read_labels(path: Path, sample_count: int, output: Port) -> np.ndarray:
+    """Class numbers, or one-hot rows, for the scores in `output`."""
+    classes = max(math.prod(output["shape"]), 2)
+    labels = _read_array(path)
+    if labels.dtype.kind not in "biuf":
+        raise InputError(f"The labels in {path} are {labels.dtype}, not class numbers.")
+    if labels.size == sample_count * classes and (labels.ndim > 1 or sample_count == 1):
+        labels = labels.reshape(sample_count, classes).argmax(axis=1)
+    if labels.size != sample_count:
+        raise InputError(f"{path} has {labels.size} labels, for {sample_count} samples.")
+    if (strangers := labels[~np.isin(labels, range(classes))]).size:
+        raise InputError(
+            f"{path} has the label {strangers[0]:g}, and the output '{output['name']}' has the "
+            f"classes 0 to {classes - 1}."
+        )
+    return labels.ravel()
+
+
+def _share_right(results: list[Sample], labels: np.ndarray, output: Port) -> float:
+    """By the first output's largest score. A lone score is the probability of class 1."""
+
+    def answer(scores: np.ndarray) -> int:
+        if scores.size > 1:
+            return int(scores.argmax())
+        return int((scores.item() - output.get("zero_point", 0)) * output.get("scale", 1) > 0.5)
+
+    return float(np.mean([answer(result[0]) for result in results] == labels[: len(results)]))
+
+
+def _read_array(path: Path) -> np.ndarray:
+    try:
+        if path.suffix.lower() == ".npy":
+            return np.asarray(np.load(path))
+        if path.suffix.lower() == ".npz":
+            with np.load(path) as archive:
+                return archive[archive.files[0] if len(archive.files) == 1 else LABELS_ARRAY]
+        lines = [re.findall(r"[^\s,;]+", line) for line in read_text(path).splitlines()]
+        rows = [cells for cells in lines if cells]
+        has_header = bool(rows) and rows[0][0][0].isalpha()
+        return np.array(rows[has_header:], float)
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read labels from {path}: {reason}.") from error
