@@ -1,12 +1,13 @@
 """Tuned alternatives to the layers' plain definitions, by instruction set."""
 
-from microdeploy.kernels import arm_dsp, portable
+from microdeploy.kernels import arm_dsp, helium, portable
 from microdeploy.kernels.generator import Generator
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 
 # Each family with the CPU features that it needs. The first generator that applies wins.
 _FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
+    ({"mve"}, helium.GENERATORS),
     ({"dsp"}, arm_dsp.GENERATORS),
     (set(), portable.GENERATORS),
 )
