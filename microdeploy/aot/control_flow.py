@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     from microdeploy.aot.executor import _Executor
 
 _STORE_ROW = """
+const int32_t row = input1[0] < 0 ? 0 : input1[0] > {last} ? {last} : input1[0];
 (void)input0;
-if (input1[0] >= 0 && input1[0] < {rows}) {{
-    memcpy(&output[input1[0] * {elements}], input2, {size});
-}}
+memcpy(&output[row * {elements}], input2, {size});
 """
 
 
@@ -70,7 +69,7 @@ class ControlFlow:
         is_free = isinstance(variable, relax.Var) and variable in self.overwritable
         target = sequence if is_free else executor.duplicate(sequence)
         rows, elements = sequence.shape[0], math.prod(row.shape)
-        body = _STORE_ROW.format(rows=rows, elements=elements, size=row.bytes)
+        body = _STORE_ROW.format(last=rows - 1, elements=elements, size=row.bytes)
         kernel = Kernel("copy", body, cycles=row.bytes, leads=(0,))
         # The target is an input too, which tells the planner that its other rows are kept.
         inputs, origins = (target, index, row), executor.source_ops(sources)

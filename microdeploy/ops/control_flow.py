@@ -54,7 +54,7 @@ def scan(
             stacks.append(store_row(graph, parameters[-1], index, result))
         return [graph.emit(relax.op.add(index, relax.const(stride, "int32"))), *updated, *stacks]
 
-    finals = _loop(graph, _trace(graph, condition), _trace(graph, body), parameters, starts)
+    finals = _loop(graph, trace(graph, condition), trace(graph, body), parameters, starts)
     return finals[1 : 1 + len(initial)], finals[1 + len(initial) :]
 
 
@@ -66,8 +66,8 @@ def while_loop(
 ) -> list[Value]:
     """Replace the values by `body(values)` for as long as `condition(values)` is true."""
     parameters = [_parameter(value) for value in initial]
-    test = _trace(graph, lambda: [condition(parameters)])
-    return _loop(graph, test, _trace(graph, lambda: body(parameters)), parameters, initial)
+    test = trace(graph, lambda: [condition(parameters)])
+    return _loop(graph, test, trace(graph, lambda: body(parameters)), parameters, initial)
 
 
 def branch(
@@ -76,7 +76,7 @@ def branch(
     if_true: Callable[[], Values],
     if_false: Callable[[], Values],
 ) -> list[Value]:
-    arms = [_trace(graph, if_true), _trace(graph, if_false)]
+    arms = [trace(graph, if_true), trace(graph, if_false)]
     types = list(arms[0].ty.fields)
     _require_same(types, arms[1].ty.fields, "from one branch to the other")
     return _emit_with_functions(graph, "branch", arms, [], [condition], types)
@@ -92,7 +92,7 @@ def load_row(graph: GraphBuilder, sequence: Value, index: Value) -> Value:
 
 
 def store_row(graph: GraphBuilder, sequence: Value, index: Value, row: Value) -> Value:
-    """`sequence` with `row` at an int32 `index`. An index out of bounds changes nothing.
+    """`sequence` with `row` at an int32 `index`. An index out of bounds takes the nearest row.
 
     In a loop that reads the sequence for nothing else, only the row is copied.
     """
@@ -115,7 +115,7 @@ def _parameter(value: Value) -> Value:
     return relax.Var("carried", value.ty)
 
 
-def _trace(graph: GraphBuilder, build: Callable[[], Values]) -> Value:
+def trace(graph: GraphBuilder, build: Callable[[], Values]) -> Value:
     """What `build` emits, as an expression that gives a tuple."""
     blocks, sources = graph.blocks, graph.sources
     blocks.begin_scope()

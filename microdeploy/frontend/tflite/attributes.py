@@ -111,17 +111,20 @@ def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:
     stride = (node.option("stride_h"), node.option("stride_w"))
     dilation = (node.option("dilation_h_factor", 1), node.option("dilation_w_factor", 1))
     require(min(*stride, *dilation, *taps) > 0, "a stride, dilation or window size is not positive")
-    totals = [0, 0]
+    # What a folded PAD or SPACE_TO_BATCH_ND adds before and after each axis.
+    border = node.option("border", ((0, 0), (0, 0)))
+    totals = [sum(sides) for sides in border]
     for axis, size in enumerate(shape[1:3]):
         extent = (taps[axis] - 1) * dilation[axis] + 1
         if node.option("padding") == tflite.Padding.SAME:
             totals[axis] = max((size - 1) // stride[axis] * stride[axis] + extent - size, 0)
         require(size + totals[axis] >= extent, "its window is larger than its unpadded input")
+    before = [sides[0] if any(sides) else n // 2 for sides, n in zip(border, totals, strict=True)]
     return {
         "input_shape": shape,
         "dtype": node.tensor(0).dtype,
         "stride": stride,
         "dilation": dilation,
-        "padding": (*(total // 2 for total in totals), *(total - total // 2 for total in totals)),
+        "padding": (*before, totals[0] - before[0], totals[1] - before[1]),
         "clamp": activation_limits(node),
     }

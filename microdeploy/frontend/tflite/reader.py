@@ -28,6 +28,7 @@ class Tensor:
     data: np.ndarray | None
     dynamic_axes: tuple[int, ...]
     is_variable: bool
+    is_sparse: bool = False
 
     @property
     def is_quantized(self) -> bool:
@@ -51,6 +52,12 @@ class Operator:
     outputs: tuple[Tensor, ...]
     # By the schema's field names, such as `stride_w`.
     options: dict[str, Any]
+    custom_options: bytes = b""
+
+    @property
+    def name(self) -> str:
+        """Operators have no names of their own."""
+        return self.outputs[0].name if self.outputs else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +110,7 @@ def _subgraph(data: bytes, model: Any, graph: Any) -> Subgraph:
             tuple(None if i == -1 else tensors[i] for i in _each(operator, "Inputs")),
             tuple(tensors[i] for i in _each(operator, "Outputs")),
             _options(operator),
+            _vector(operator, "CustomOptions", np.uint8).tobytes(),
         )
         for index, operator in enumerate(_each(graph, "Operators"))
     )
@@ -126,7 +134,8 @@ def _tensor(data: bytes, model: Any, index: int, tensor: Any) -> Tensor:
     raw = _vector(buffer, "Data", np.uint8).tobytes()
     if buffer.Offset() > 1:
         raw = data[buffer.Offset() : buffer.Offset() + buffer.Size()]
-    readable = raw and dtype in np.sctypeDict
+    is_sparse = tensor.Sparsity() is not None
+    readable = raw and dtype in np.sctypeDict and not is_sparse
     return Tensor(
         index=index,
         name=_text(tensor.Name()),
@@ -138,6 +147,7 @@ def _tensor(data: bytes, model: Any, index: int, tensor: Any) -> Tensor:
         data=np.frombuffer(raw, dtype).reshape(shape) if readable else None,
         dynamic_axes=tuple(np.flatnonzero(_vector(tensor, "ShapeSignature", np.int64) < 0)),
         is_variable=bool(tensor.IsVariable()),
+        is_sparse=is_sparse,
     )
 
 

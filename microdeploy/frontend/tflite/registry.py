@@ -15,6 +15,12 @@ class UnsupportedError(Exception):
     """Why one operator cannot be compiled, as a phrase."""
 
 
+class NotConstantError(UnsupportedError):
+    def __init__(self, position: int, tensor: Tensor) -> None:
+        super().__init__(f"input {position} ('{tensor.name}') must be constant")
+        self.holds_shape = tensor.dtype in ("int32", "int64") and not tensor.is_quantized
+
+
 @dataclass(frozen=True)
 class Node:
     """An operator, with the values of its inputs. An array is a value known at compile time."""
@@ -22,6 +28,8 @@ class Node:
     operator: Operator
     values: tuple[Value | np.ndarray | None, ...]
     graph: GraphBuilder
+    # The `Scope` that is being walked, for operators with states or subgraphs.
+    scope: Any = None
 
     @property
     def output(self) -> Tensor:
@@ -45,9 +53,9 @@ class Node:
         return self.has(position) and isinstance(self.values[position], np.ndarray)
 
     def array(self, position: int) -> np.ndarray:
-        name, value = self.tensor(position).name, self.values[position]
+        tensor, value = self.tensor(position), self.values[position]
         if not isinstance(value, np.ndarray):
-            raise UnsupportedError(f"input {position} ('{name}') must be constant")
+            raise NotConstantError(position, tensor)
         return value
 
     def shape(self, position: int) -> Shape:
@@ -68,17 +76,60 @@ class Converter:
     convert: Convert
     # The types that the first input may have. Empty for any.
     dtypes: tuple[str, ...]
+    # A limit that users should know, for the table of operators.
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Takes the place of an operator's converter for one kind of quantisation."""
+
+    convert: Convert
+    # Empty for every operator.
+    types: tuple[str, ...]
+    applies: Callable[[Node], bool]
 
 
 CONVERTERS: dict[str, Converter] = {}
+ADAPTERS: list[Adapter] = []
 
 
-def converts(*types: str, dtypes: Sequence[str] = ()) -> Callable[[Convert], Convert]:
+def converts(
+    *types: str, dtypes: Sequence[str] = (), note: str = ""
+) -> Callable[[Convert], Convert]:
     def register(convert: Convert) -> Convert:
-        CONVERTERS.update(dict.fromkeys(types, Converter(convert, tuple(dtypes))))
+        CONVERTERS.update(dict.fromkeys(types, Converter(convert, tuple(dtypes), note)))
         return convert
 
     return register
+
+
+def adapts(*types: str, when: Callable[[Node], bool]) -> Callable[[Convert], Convert]:
+    def register(convert: Convert) -> Convert:
+        ADAPTERS.append(Adapter(convert, types, when))
+        # One that names its operators goes before one for all.
+        ADAPTERS.sort(key=lambda adapter: not adapter.types)
+        return convert
+
+    return register
+
+
+def convert(node: Node) -> list[Any]:
+    """The operator's results, from the first adapter that applies or else from its converter."""
+    kind = node.operator.type
+    adapters = (a for a in ADAPTERS if kind in (a.types or [kind]) and a.applies(node))
+    chosen = next(adapters, None) or CONVERTERS[kind]
+    if isinstance(chosen, Converter) and (problem := type_problem(node.operator)):
+        raise UnsupportedError(problem)
+    results = chosen.convert(node)
+    return results if isinstance(results, list) else [results]
+
+
+def type_problem(operator: Operator) -> str:
+    dtypes, first = CONVERTERS[operator.type].dtypes, next(iter(operator.inputs), None)
+    if not dtypes or first is None or first.dtype in dtypes:
+        return ""
+    return f"supported only for {', '.join(dtypes)}"
 
 
 def require(condition: object, reason: str) -> None:

@@ -70,7 +70,7 @@ def leaky_relu(node: Node) -> Operand:
 def logistic_or_tanh(node: Node) -> Operand:
     (data, output), is_tanh = ends(node), node.operator.type == "TANH"
     if data.dtype == "float32":
-        return map_elements(node, _tanh if is_tanh else _logistic)
+        return map_elements(node, _tanh if is_tanh else logistic)
     if data.dtype == "int16":
         require(data.zero_point == output.zero_point == 0, "its zero points must be 0")
         require(
@@ -94,7 +94,7 @@ def _tanh(x: Element) -> Element:
     return libm("tanh", x)
 
 
-def _logistic(x: Element) -> Element:
+def logistic(x: Element) -> Element:
     return 1.0 / (1.0 + libm("exp", 0.0 - x))
 
 

@@ -1,0 +1,103 @@
+"""Matrix products with constant weights, for the operators that hold several."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from microdeploy.frontend.tflite.attributes import require_quantized
+from microdeploy.frontend.tflite.reader import Tensor
+from microdeploy.frontend.tflite.registry import Node, require
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.elements import limits_of
+from microdeploy.ops.fixed_point import quantize_multipliers
+from microdeploy.ops.graph import Value, dtype_of, shape_of
+from microdeploy.ops.layer import Layer
+from microdeploy.ops.mixed_conv import HybridConv, MixedConv
+
+UNLIMITED = (-math.inf, math.inf)
+
+
+def channel_scales(weights: Tensor, channels: int) -> np.ndarray:
+    require_quantized(weights)
+    require(weights.scales.size in (1, channels), "its scales do not match its channels")
+    return np.array(np.broadcast_to(weights.scales, channels))
+
+
+def float_product(
+    node: Node, rows: Value, positions: Sequence[int], bias: np.ndarray | None = None
+) -> Value:
+    """`rows` times the node's matrices at `positions`, side by side. Those may be int8."""
+    (count, depth), weights = shape_of(rows), _stacked(node, rows, positions)
+    bias = np.zeros(len(weights), np.float32) if bias is None else bias
+    require(bias.dtype == np.float32, "float inputs need a float bias")
+    if weights.dtype == np.float32:
+        shape = (1, count, 1, depth)
+        plain = Conv(
+            input_shape=shape, dtype="float32", clamp=UNLIMITED, weights=weights, bias=bias
+        )
+        return _emit(node, plain, rows)
+    require(weights.dtype == np.int8, "its weights must be float32 or int8")
+    layer = HybridConv(
+        input_shape=(count, 1, 1, depth),
+        dtype="float32",
+        clamp=UNLIMITED,
+        weights=weights,
+        bias=bias,
+        weight_scales=_stacked_scales(node, positions),
+        symmetric=not node.option("asymmetric_quantize_inputs"),
+    )
+    return _emit(node, layer, rows)
+
+
+def integer_product(
+    node: Node,
+    rows: Value,
+    source: Tensor,
+    positions: Sequence[int],
+    bias: np.ndarray | None,
+    result: tuple[str, np.ndarray],
+) -> Value:
+    """The same for `rows` that are quantised like `source`.
+
+    `result` holds the output's type, and the real factor from each sum to the output.
+    """
+    (count, depth), weights = shape_of(rows), _stacked(node, rows, positions)
+    symmetric = not any(node.tensor(position).zero_points.any() for position in positions)
+    require(weights.dtype == np.int8 and symmetric, "its weights must be int8, with zero points 0")
+    wide = "int32" if dtype_of(rows) == "int8" else "int64"
+    multipliers, shifts = quantize_multipliers(result[1])
+    layer = MixedConv(
+        input_shape=(1, count, 1, depth),
+        dtype=dtype_of(rows),
+        result_dtype=result[0],
+        clamp=limits_of(result[0]),
+        weights=weights,
+        bias=np.zeros(len(weights), wide) if bias is None else bias.astype(wide),
+        input_zero_point=source.zero_point,
+        multipliers=multipliers,
+        shifts=shifts,
+    )
+    return _emit(node, layer, rows)
+
+
+def product_scales(node: Node, source: Tensor, positions: Sequence[int]) -> np.ndarray:
+    """The scale of each sum, multiplied in float32 as the reference does."""
+    require_quantized(source)
+    return _stacked_scales(node, positions) * source.scales[0]
+
+
+def _stacked_scales(node: Node, positions: Sequence[int]) -> np.ndarray:
+    return np.concatenate([channel_scales(node.tensor(p), node.shape(p)[0]) for p in positions])
+
+
+def _stacked(node: Node, rows: Value, positions: Sequence[int]) -> np.ndarray:
+    matrices, depth = [node.array(position) for position in positions], shape_of(rows)[1]
+    require(all(m.shape[1:] == (depth,) for m in matrices), f"its weights need {depth} columns")
+    require(len({m.dtype for m in matrices}) == 1, "its weights must have one type")
+    return np.concatenate(matrices).reshape(-1, 1, 1, depth)
+
+
+def _emit(node: Node, layer: Layer, rows: Value) -> Value:
+    result = layer.emit(node.graph, node.graph.reshape(rows, layer.input_shape))
+    return node.graph.reshape(result, (shape_of(rows)[0], layer.output_shape[3]))

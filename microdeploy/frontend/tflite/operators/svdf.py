@@ -1,0 +1,92 @@
+"""SVDF: each filter projects the input to one number, and weighs its last few in time."""
+
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from microdeploy.frontend.tflite.attributes import (
+    activation_limits,
+    centered,
+    require_one_type,
+    require_quantized,
+    stored,
+)
+from microdeploy.frontend.tflite.dense import float_product, integer_product, product_scales
+from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.ops.elements import Element, cast, clip, rescale
+from microdeploy.ops.formulas import elementwise
+from microdeploy.ops.graph import Value, constant
+from microdeploy.ops.history import pushed
+
+_FEATURE_WEIGHTS, _TIME_WEIGHTS, _BIAS, _STATE = 1, 2, 3, 4
+
+
+@converts("SVDF", dtypes=("int8", "float32"))
+def svdf(node: Node) -> Value:
+    graph, state, rank = node.graph, node.tensor(_STATE), node.option("rank")
+    require(len(node.shape(0)) == len(node.shape(_TIME_WEIGHTS)) == 2, "it takes matrices")
+    batch, (filters, memory) = node.shape(0)[0], node.shape(_TIME_WEIGHTS)
+    require(rank > 0 and filters % rank == 0, "its rank does not divide its filters")
+    require(node.shape(_FEATURE_WEIGHTS)[0] == filters, "its two weights differ in filters")
+    fits = state.is_variable and node.shape(_STATE) == (batch, filters * memory)
+    require(fits, f"its state must be a variable tensor for a batch of {batch}")
+    require_one_type(node.tensor(0), node.output)
+    history = graph.reshape(node.value(_STATE), (batch, filters, memory))
+    history = pushed(graph, history, _features(node), axis=2)
+    node.scope.states.write(graph, node.scope.variable(state), history)
+    return _weigh(node, history, batch, rank)
+
+
+def _features(node: Node) -> Value:
+    data, state = node.tensor(0), node.tensor(_STATE)
+    if data.dtype == "float32":
+        require_one_type(data, state)
+        return float_product(node, node.value(0), [_FEATURE_WEIGHTS])
+    require(state.dtype in ("int8", "int16"), "its state must be int8 or int16")
+    require_one_type(state, node.tensor(_TIME_WEIGHTS))
+    require_quantized(state, node.tensor(_TIME_WEIGHTS), node.output)
+    result = state.dtype, product_scales(node, data, [_FEATURE_WEIGHTS]) / state.scales[0]
+    features = integer_product(node, node.value(0), data, [_FEATURE_WEIGHTS], None, result)
+    if not state.zero_point:
+        return features
+    # The reference clamps first, and then adds the zero point, which may wrap.
+    return elementwise(
+        node.graph,
+        "offset",
+        lambda x: cast(cast(x, "int32") + state.zero_point, state.dtype),
+        features,
+    )
+
+
+def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
+    state, time, output = node.tensor(_STATE), node.tensor(_TIME_WEIGHTS), node.output
+    is_float = output.dtype == "float32"
+    wide = "float32" if is_float else "int32"
+    filters, memory = node.shape(_TIME_WEIGHTS)
+    units = filters // rank
+    bias = node.array(_BIAS).ravel() if node.has(_BIAS) else np.zeros(units, wide)
+    require(bias.size == units and bias.dtype == wide, f"its bias must be {wide}[{units}]")
+
+    def finish(total: Element, offset: Element) -> Element:
+        if is_float:
+            total = total * time.scale if time.is_quantized else total
+            return clip(total + offset, *activation_limits(node))
+        # Both references ignore an integer layer's activation: its output's range implies it.
+        factor = state.scales[0] * time.scales[0] / output.scales[0]
+        return stored(rescale(total + offset, factor), output)
+
+    def definition(values: Any, weights: Any, biases: Any) -> Any:
+        member, age = te.reduce_axis((0, rank), "r"), te.reduce_axis((0, memory), "t")
+
+        def product(n: Any, unit: Any) -> Any:
+            value = values(n, unit * rank + member, age)
+            weight = cast(weights(unit * rank + member, age), wide)
+            return te.sum((value if is_float else centered(value, state)) * weight, [member, age])
+
+        sums = te.compute((batch, units), product, "sum")
+        return te.compute((batch, units), lambda n, u: finish(sums(n, u), biases(u)), "svdf")
+
+    return node.graph.compute(
+        "svdf", definition, history, node.value(_TIME_WEIGHTS), constant(bias)
+    )

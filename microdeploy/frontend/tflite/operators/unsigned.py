@@ -1,0 +1,55 @@
+"""The uint8 models of the first TensorFlow Lite converters."""
+
+from dataclasses import replace
+from typing import Any
+
+from microdeploy.frontend.tflite.reader import Tensor
+from microdeploy.frontend.tflite.registry import CONVERTERS, Node, adapts, convert
+from microdeploy.ops.elements import cast
+from microdeploy.ops.formulas import Operand, elementwise
+
+
+def _is_unsigned(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.dtype == "uint8" and tensor.is_quantized
+
+
+def _lacks_own_form(node: Node) -> bool:
+    dtypes = CONVERTERS[node.operator.type].dtypes
+    has_int8_alone = "int8" in dtypes and "uint8" not in dtypes
+    return has_int8_alone and any(
+        map(_is_unsigned, (*node.operator.inputs, *node.operator.outputs))
+    )
+
+
+@adapts(when=_lacks_own_form)
+def as_int8(node: Node) -> list[Operand]:
+    """uint8 is int8 moved by 128, zero point and all."""
+    operator = node.operator
+    if operator.type == "AVERAGE_POOL_2D":
+        # Its ties round away from zero, which moves with the type.
+        return [CONVERTERS[operator.type].convert(node)]
+    values = tuple(
+        _moved(node, value, "int8") if _is_unsigned(tensor) else value
+        for tensor, value in zip(operator.inputs, node.values, strict=True)
+    )
+    inputs, outputs = (tuple(map(_signed, side)) for side in (operator.inputs, operator.outputs))
+    signed = replace(
+        node, operator=replace(operator, inputs=inputs, outputs=outputs), values=values
+    )
+    return [
+        _moved(node, result, "uint8") if _is_unsigned(tensor) else result
+        for tensor, result in zip(operator.outputs, convert(signed), strict=True)
+    ]
+
+
+def _signed(tensor: Any) -> Any:
+    if not _is_unsigned(tensor):
+        return tensor
+    return replace(tensor, dtype="int8", zero_points=tensor.zero_points - 128)
+
+
+def _moved(node: Node, value: Operand, dtype: str) -> Operand:
+    offset = 128 if dtype == "uint8" else -128
+    return elementwise(
+        node.graph, f"to_{dtype}", lambda x: cast(cast(x, "int32") + offset, dtype), value
+    )
