@@ -9,6 +9,15 @@ Optimize = Literal["speed", "ram", "flash"]
 
 
 @dataclass(frozen=True)
+class Pool:
+    """Working memory that the firmware provides. Without a size, it is as large as needed."""
+
+    name: str
+    size: int | None = None
+    section: str | None = None
+
+
+@dataclass(frozen=True)
 class CompileOptions:
     name: str
     cpu: Cpu
@@ -19,3 +28,8 @@ class CompileOptions:
     fuse: bool = True
     max_ram: int | None = None
     max_flash: int | None = None
+    # A board's RAM less the firmware's own, which is a budget like `max_ram`.
+    board_ram: int | None = None
+    # The fastest first.
+    pools: tuple[Pool, ...] = ()
+    constants_section: str | None = None

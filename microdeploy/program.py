@@ -21,6 +21,8 @@ C_TYPES = {
     "float32": "float",
     "float64": "double",
 }
+# The name of the kernel whose output is its inputs end to end. The planner may find it needless.
+COPY = "copy"
 
 
 def size_in_bytes(shape: Shape, dtype: str) -> int:
@@ -138,6 +140,10 @@ class Kernel:
     # For each input: the output may overlap it if the output starts at least this many bytes
     # below it. Zero allows work in place; None, or no entry, forbids any overlap.
     leads: tuple[int | None, ...] = ()
+    # For a layer that reduces all rows to one: a kernel with the same result that `accumulates`.
+    streamed: "Kernel | None" = None
+    # Its rows are those of its input. Its totals stay in scratch until the last row is in.
+    accumulates: bool = False
     # CPU features, named as in `cpus.py`, without which the body does not compile.
     features: frozenset[str] = frozenset()
     # Arithmetic in floating point, which is slow without an FPU.

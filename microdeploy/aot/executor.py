@@ -11,11 +11,13 @@ from microdeploy.aot.control_flow import ControlFlow
 from microdeploy.aot.loop_kernel import loop_kernel
 from microdeploy.errors import InputError
 from microdeploy.kernels import find_generator
+from microdeploy.kernels.copying import copy_kernel
+from microdeploy.kernels.streaming import with_streaming
 from microdeploy.names import identifier, unique
 from microdeploy.ops.control_flow import control_of
 from microdeploy.ops.graph import Model, Sources, Value, constant_data, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
-from microdeploy.ops.view import View
+from microdeploy.ops.view import Excerpt, Join, View
 from microdeploy.options import CompileOptions
 from microdeploy.passes.fusion import LABELS, MACS, SOURCES
 from microdeploy.passes.rewriting import bindings
@@ -122,12 +124,18 @@ class _Executor:
         raise InputError(f"'{what}'{where} cannot be compiled ahead of time.")
 
     def call_layer(self, layer: Layer, inputs: list[Operand], sources: Sources) -> Result:
+        if isinstance(layer, Excerpt):
+            skipped = size_in_bytes((layer.first_element,), layer.dtype)
+            inputs = [replace(inputs[0], shape=layer.shape, offset=inputs[0].offset + skipped)]
+        if isinstance(layer, Excerpt | Join):
+            results = [(layer.shape, layer.dtype)]
+            return self.call(layer.label, copy_kernel(inputs), inputs, results, sources, layer)[0]
         if isinstance(layer, View):
             self.reasons.update(dict.fromkeys(sources, "a view of the same bytes"))
             return replace(inputs[0], shape=layer.shape)
         generator = find_generator(layer, self.options)
         assert generator is not None, "the passes define every layer that has no kernel"
-        kernel = generator.generate(layer, self.options)
+        kernel = with_streaming(generator.generate(layer, self.options), layer)
         results = [(layer.output_shape, layer.output_dtype)]
         return self.call(layer.label, kernel, inputs, results, sources, layer)[0]
 
@@ -187,8 +195,7 @@ class _Executor:
             kernel = Kernel("copy", f"memset(output, 0, {source.bytes});", cycles=source.bytes)
             self.steps.append(Call(unique("clear", self.names), kernel, (), (target,), ()))
             return
-        body = f"memmove(output, input, {source.bytes});"
-        kernel = Kernel("copy", body, cycles=source.bytes, leads=(0,))
+        kernel = copy_kernel([source])
         self.steps.append(Call(unique("copy", self.names), kernel, (source,), (target,), ()))
 
     def constant_of(self, operand: Operand) -> Constant | None:

@@ -13,7 +13,7 @@ from microdeploy.emit.helpers import helper_definitions
 from microdeploy.emit.metadata import describe
 from microdeploy.emit.symbols import Array, Symbols
 from microdeploy.literals import c_literal
-from microdeploy.memory.plan import Plan
+from microdeploy.memory.plan import OWN_POOLS, Plan
 from microdeploy.names import identifier, unique
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, Operand, Port
@@ -29,6 +29,8 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
         "NAME": name.upper(),
         "options": options,
         "plan": plan,
+        "members": {pool: size for pool, size in plan.pool_bytes.items() if pool in OWN_POOLS},
+        "pools": options.pools,
         "inputs": _ports(program.inputs, plan),
         "outputs": _ports(program.outputs, plan),
     }
@@ -51,6 +53,7 @@ def _sources(plan: Plan, symbols: Symbols, common: dict[str, Any]) -> dict[str, 
     assembly = [item for item in support.values() if item.language == "asm"]
     shared_c = [item.text for item in support.values() if item.language == "c"]
     code = "\n".join([*shared_c, *(function.body for function in symbols.functions)])
+    run_lines = entry.run_lines(name, plan, symbols)
     values = {
         **common,
         "functions": symbols.functions,
@@ -59,9 +62,9 @@ def _sources(plan: Plan, symbols: Symbols, common: dict[str, Any]) -> dict[str, 
         "shared_c": [*helper_definitions(code), *shared_c],
         "features": {feature for call in calls for feature in call.kernel.features},
         "needs_math": any(call.kernel.uses_float for call in calls) or "INFINITY" in code,
-        "barrier": helper_definitions("md_barrier()")[0],
+        "run_helpers": helper_definitions("\n".join(["md_barrier()", *run_lines])),
         "init_lines": entry.init_lines(plan, symbols),
-        "run_lines": entry.run_lines(name, plan, symbols),
+        "run_lines": run_lines,
     }
     templates = {f"{name}.c": "api.c", f"{name}_internal.h": "internal.h"}
     templates[f"{name}_layers.c"] = "layers.c"

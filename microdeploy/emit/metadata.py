@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from typing import Any
 
+from microdeploy.emit.plan_metadata import describe_plan
 from microdeploy.emit.symbols import Symbols
 from microdeploy.memory.plan import Plan, align_up, scratch_name
 from microdeploy.options import CompileOptions
@@ -25,7 +26,7 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
         "outputs": [_port(*pair) for pair in program.outputs],
         "memory": {
             "ram_bytes": plan.ram_bytes,
-            "pools": [{"name": name, "bytes": size} for name, size in plan.pool_bytes.items()],
+            **describe_plan(plan, options),
             "constants_bytes": sum(align_up(array.data.nbytes, 4) for array in symbols.arrays),
             "state_bytes": sum(buffer.bytes for buffer in program.buffers if buffer.initial),
             "whole_tensor_peak_bytes": plan.whole_tensor_peak_bytes,
@@ -90,7 +91,8 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
 
     def in_ram(storage: str, offset: int, size: int) -> dict[str, Any]:
         placement = plan.placements[storage]
-        offset += placement.offset
+        # Inside a chain, only a few rows of a tensor exist at a time.
+        offset, size = offset + placement.offset, min(size, placement.bytes)
         return {"buffer": storage, "pool": placement.pool, "offset": offset, "bytes": size}
 
     def tensor(role: str, operand: Operand) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import numpy as np
 from microdeploy.names import unique
 from microdeploy.program import C_TYPES, Call, Constant, Program, parameter_names
 
+_API_WORDS = ("t", "init", "init_pools", "run", "input", "output")
+
 
 @dataclass
 class Function:
@@ -28,7 +30,7 @@ class Array:
 class Symbols:
     def __init__(self, name: str, program: Program) -> None:
         self._name = name
-        self._taken = {f"{name}_{word}" for word in ("t", "init", "run", "input", "output")}
+        self._taken = {f"{name}_{word}" for word in _API_WORDS}
         self._functions: dict[tuple[tuple[str, ...], str], Function] = {}
         self._function_of: dict[str, Function] = {}
         self._arrays: dict[tuple[str, bytes], Array] = {}

@@ -1,6 +1,6 @@
 """Tuned alternatives to the layers' plain definitions, by instruction set."""
 
-from microdeploy.kernels import arm_dsp, helium, portable
+from microdeploy.kernels import arm_dsp, helium, portable, streaming
 from microdeploy.kernels.generator import Generator
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
@@ -10,6 +10,7 @@ _FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
     ({"mve"}, helium.GENERATORS),
     ({"dsp"}, arm_dsp.GENERATORS),
     (set(), portable.GENERATORS),
+    (set(), streaming.GENERATORS),
 )
 
 

@@ -1,16 +1,22 @@
-"""Where everything lives in RAM."""
+"""Where everything lives in RAM, and in which order it is computed."""
 
 from dataclasses import dataclass
 
-from microdeploy.program import Call, Program
+from microdeploy.program import Call, Control, Operand, Program
 
+# The members of `NAME_t`. The user's own pools lie outside it, and take the place of the arena.
 ARENA = "arena"
 STATE = "state"
+PORTS = "io"
+OWN_POOLS = (ARENA, STATE, PORTS)
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Bytes of a pool, in use from the step `first` to the step `last`."""
+    """Bytes of a pool, in use from the step `first` of the program to the step `last`.
+
+    A tensor inside a chain has fewer bytes than its shape says: only a few rows exist at a time.
+    """
 
     pool: str
     offset: int
@@ -24,23 +30,75 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Move:
+    """Bytes go to the start of `target`, as by `memmove`."""
+
+    source: str
+    source_offset: int
+    target: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A call for some of its rows."""
+
+    call: Call
+    first_row: int
+    row_count: int
+    # For each operand, the bytes from its start to where its pointer goes.
+    offsets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Layers that take turns, a few rows at a time."""
+
+    calls: tuple[Call, ...]
+    actions: tuple[Rows | Move, ...]
+
+
+Action = Call | Control | Move | Chain
+
+
+@dataclass(frozen=True)
+class Squeeze:
+    """What it took to fit a budget that the plan of the chosen policy would have exceeded."""
+
+    usual_ram_bytes: int
+    usual_extra_cycles: int
+
+
+@dataclass(frozen=True)
 class Plan:
+    # Its steps are in order of first call, and a buffer that has been moved goes by a new name.
     program: Program
+    schedule: tuple[Action, ...]
     # By buffer name, or by `scratch_name` of a call.
     placements: dict[str, Placement]
     pool_bytes: dict[str, int]
+    # `NAME_t` and the pools outside it.
+    ram_bytes: int
     alignment: int
     # The call during which the most bytes are in use.
     peak_call: str
     whole_tensor_peak_bytes: int
-
-    @property
-    def ram_bytes(self) -> int:
-        return sum(self.pool_bytes.values())
+    # Estimated, on top of the kernels' own: for moves, and for calls split into rows.
+    extra_cycles: int = 0
+    squeeze: Squeeze | None = None
 
 
 def scratch_name(call: Call) -> str:
     return f"{call.name}.scratch"
+
+
+def row_bytes(operand: Operand) -> int:
+    return operand.bytes // operand.shape[1]
+
+
+def row_total(call: Call) -> int:
+    """How many rows `first_row` and `row_count` range over."""
+    return (call.inputs if call.kernel.accumulates else call.outputs)[0].shape[1]
 
 
 def align_up(size: int, alignment: int) -> int:

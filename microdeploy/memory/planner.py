@@ -1,113 +1,176 @@
-"""Packs buffers and scratch into one arena, reusing the bytes of whatever is dead."""
+"""The policy: how much time a saving may cost, and what to do about a budget."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from microdeploy.memory.lifetimes import lifetimes
-from microdeploy.memory.plan import ARENA, STATE, Placement, Plan, align_up, scratch_name
-from microdeploy.options import CompileOptions
+from microdeploy.errors import CheckError
+from microdeploy.memory.arrangement import Arrangement, Transcript, arrange
+from microdeploy.memory.lifetimes import whole_tensor_loads
+from microdeploy.memory.order import reordered
+from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan, Squeeze, align_up
+from microdeploy.memory.search import Search
+from microdeploy.memory.segments import Segment, Segments
+from microdeploy.memory.verifier import verify
+from microdeploy.memory.views import with_views
+from microdeploy.options import CompileOptions, Pool
 from microdeploy.program import Call, Program
 
-
-@dataclass
-class _Block:
-    """Buffers that follow one another at the same address."""
-
-    bytes: int
-    first: int
-    last: int
-    members: dict[str, tuple[int, int, int]] = field(default_factory=dict)
-    offset: int = 0
-
-    def meets(self, other: "_Block") -> bool:
-        return self.first <= other.last and other.first <= self.last
+# The share of the model's time that savings may add. Chains and moves also add code.
+_ALLOWANCES = {"speed": 0.03, "ram": 0.25, "flash": 0.0}
+# For speed, a plan that is 1% slower than another must be this many percent smaller.
+_EXCHANGE_RATE = 4
+# A saving below this does not pay for the stack that the code to make it takes.
+_NEGLIGIBLE_BYTES = 32
+_BUDGET_STEPS = 6
 
 
 def plan_memory(program: Program, options: CompileOptions) -> Plan:
-    types = [operand.dtype for step in program.steps for operand in step.operands]
-    types += [port.dtype for port, _ in (*program.inputs, *program.outputs)]
-    alignment = max([4, *(np.dtype(dtype).itemsize for dtype in types)])
-    sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
-    spans = natural_spans = lifetimes(program)
-    if options.separate_io:
-        ports = (operand.storage for _, operand in (*program.inputs, *program.outputs))
-        spans = spans | dict.fromkeys(ports, (-1, len(program.steps)))
-    blocks = _blocks(program, sizes, spans)
-    arena_bytes = _pack(blocks, alignment)
-    placements = {
-        name: Placement(ARENA, block.offset, *member)
-        for block in blocks
-        for name, member in block.members.items()
+    plan = _Planner(program, options).plan()
+    verify(program, plan, keeps_inputs=options.separate_io)
+    return plan
+
+
+class _Planner:
+    def __init__(self, program: Program, options: CompileOptions) -> None:
+        self.program, self.options = program, options
+        ports = [operand for _, operand in (*program.inputs, *program.outputs)]
+        operands = [*ports, *(operand for step in program.steps for operand in step.operands)]
+        self.alignment = max([4, *(np.dtype(operand.dtype).itemsize for operand in operands)])
+        apart = frozenset(operand.storage for operand in ports if options.separate_io)
+        self.own_placements, self.own_bytes = self._place_for_good(apart)
+        pointer_bytes = 8 if options.cpu.name.startswith(("generic", "rv64")) else 4
+        members = sum(self.own_bytes.values())
+        self.instance_bytes = members + len(options.pools) * pointer_bytes
+        if options.pools:
+            widest = max(pointer_bytes, self.alignment if members else 1)
+            self.instance_bytes = align_up(self.instance_bytes, widest)
+        self.cycles = max(sum(call.kernel.cycles for call in program.calls), 1)
+        # Views and a new order lower the peak of whole tensors, but can stand in a chain's way.
+        variants = [*filter(None, [with_views(program, apart)]), program]
+        variants += filter(None, [reordered(variant) for variant in variants])
+        self.searches = [Search(Segments(item, self.alignment, apart)) for item in variants]
+        self.unlimited = [Pool(ARENA)]
+
+    def plan(self) -> Plan:
+        options = self.options
+        allowance = _ALLOWANCES[options.optimize] * self.cycles
+        usual = self._usual(allowance)
+        budgets = [options.max_ram, None if options.pools else options.board_ram]
+        budget = min((size for size in budgets if size is not None), default=math.inf)
+        room = budget - self.instance_bytes
+        fitted: Arrangement | None = usual
+        if options.pools:
+            fitted = arrange(usual.source, usual.segments, options.pools, allowance)
+        if fitted and fitted.bytes <= room:
+            plan = self._written_out(fitted)
+            if fitted.cycles <= max(allowance, usual.cycles):
+                return plan
+        else:
+            plan = self._written_out(self._squeezed(room))
+        return replace(plan, squeeze=Squeeze(usual.bytes + self.instance_bytes, usual.cycles))
+
+    def _usual(self, allowance: float) -> Arrangement:
+        """The plan of the chosen policy, when nothing limits it."""
+        if self.options.optimize == "speed":
+            rate, shares = _EXCHANGE_RATE, [0.0, 0.2, 0.5, 1.0]
+        else:
+            rate, shares = 0, [0.0, 1.0]
+
+        def price(item: Arrangement) -> tuple[float, int]:
+            size = item.bytes + (_NEGLIGIBLE_BYTES if item.cycles else 0)
+            return size * (1 + rate * item.cycles / self.cycles), self._total_cycles(item)
+
+        allowances = dict.fromkeys(allowance * share for share in shares)
+        return min((item for limit in allowances for item in self._smallest(limit)), key=price)
+
+    def _smallest(self, allowance: float) -> list[Arrangement]:
+        found = []
+        for search in self.searches:
+            # Chains that spend all of the allowance leave nothing for moves.
+            for share in (1.0, 0.75):
+                segments = search.smallest(allowance * share)
+                item = arrange(search.segments, segments, self.unlimited, allowance)
+                assert item is not None, "a pool without a size holds anything"
+                found.append(item)
+                if item.bytes <= _peak(segments) or not any(s.cycles for s in segments):
+                    break
+        return found
+
+    def _squeezed(self, room: float) -> Arrangement:
+        """The fastest that fits, or failing that the smallest there is."""
+        least = min(self._smallest(math.inf), key=lambda item: (item.bytes, item.cycles))
+        pools = self.options.pools or (Pool(ARENA, int(room)),)
+        room = min(room, sum(math.inf if pool.size is None else pool.size for pool in pools))
+        if least.bytes > room and not self.options.pools:
+            return least
+        for step in range(_BUDGET_STEPS if least.bytes <= room else 0):
+            target = int(room + (least.bytes - room) * (step / _BUDGET_STEPS) ** 2)
+            fitting = [
+                item
+                for search in self.searches
+                if (segments := search.fastest(target)) is not None
+                # Whatever is left over is the user's, if taking it costs next to nothing.
+                for spare in [sum(segment.cycles for segment in segments) + self.cycles / 500]
+                if (item := arrange(search.segments, segments, pools, spare)) and item.bytes <= room
+            ]
+            if fitting:
+                return min(fitting, key=self._total_cycles)
+        if not self.options.pools:
+            return least
+        if item := arrange(least.source, least.segments, pools, math.inf):
+            return item
+        sizes = ", ".join(f"{pool.name} has {pool.size:,}" for pool in pools)
+        raise CheckError(
+            f"{self.options.name} does not fit its pools: it needs at least {least.bytes:,} bytes "
+            f"of working memory, and {sizes}.\nThe peak is at the layer {_peak_call(least)}.",
+            "A tensor cannot span two pools. Make a pool larger, or add one.",
+        )
+
+    def _total_cycles(self, item: Arrangement) -> int:
+        return item.cycles + sum(call.kernel.cycles for call in item.source.program.calls)
+
+    def _place_for_good(self, apart: frozenset[str]) -> tuple[dict[str, Placement], dict[str, int]]:
+        """State and separate inputs and outputs belong to the instance, and are never reused."""
+        placements, sizes = {}, {PORTS: 0, STATE: 0}
+        for buffer in self.program.buffers:
+            if buffer.name in apart or buffer.initial is not None:
+                pool = PORTS if buffer.name in apart else STATE
+                placements[buffer.name] = Placement(pool, sizes[pool], buffer.bytes, -1, -1)
+                sizes[pool] += align_up(max(buffer.bytes, 1), self.alignment)
+        return placements, {pool: size for pool, size in sizes.items() if size}
+
+    def _written_out(self, arrangement: Arrangement) -> Plan:
+        transcript = Transcript(arrangement)
+        end = len(transcript.program.steps)
+        own = {name: replace(item, last=end) for name, item in self.own_placements.items()}
+        pool_bytes = {name: packing.bytes for name, packing in arrangement.packings.items()}
+        first = next(iter(pool_bytes))
+        # Empty tensors point into the first pool, and C has no empty arrays.
+        pool_bytes[first] = max(pool_bytes[first], self.alignment)
+        return Plan(
+            program=transcript.program,
+            schedule=tuple(transcript.schedule),
+            placements=transcript.placements | own,
+            pool_bytes=pool_bytes | self.own_bytes,
+            ram_bytes=sum(pool_bytes.values()) + self.instance_bytes,
+            alignment=self.alignment,
+            peak_call=_peak_call(arrangement),
+            whole_tensor_peak_bytes=int(whole_tensor_loads(self.program).max()),
+            extra_cycles=arrangement.cycles,
+        )
+
+
+def _peak(segments: list[Segment]) -> int:
+    return max((segment.peak for segment in segments), default=0)
+
+
+def _peak_call(arrangement: Arrangement) -> str:
+    steps = arrangement.source.program.steps
+    peaks = {
+        step.name: segment.peak
+        for segment in arrangement.segments
+        if isinstance(step := steps[segment.first], Call)
     }
-    pools = {ARENA: max(arena_bytes, alignment)}
-    for buffer in program.buffers:
-        if buffer.initial is not None:
-            offset = pools.get(STATE, 0)
-            placements[buffer.name] = Placement(STATE, offset, buffer.bytes, -1, len(program.steps))
-            pools[STATE] = offset + align_up(buffer.bytes, alignment)
-    calls = {at: step for at, step in enumerate(program.steps) if isinstance(step, Call)}
-    in_use = {
-        call.name: sum(block.bytes for block in blocks if block.first <= at <= block.last)
-        for at, call in calls.items()
-    }
-    floor = max(
-        sum(sizes[name] for name, (first, last) in natural_spans.items() if first <= at <= last)
-        for at in range(-1, len(program.steps) + 1)
-    )
-    peak_call = max(in_use, key=in_use.__getitem__, default="")
-    return Plan(program, placements, pools, alignment, peak_call, floor)
-
-
-def _blocks(
-    program: Program, sizes: dict[str, int], spans: dict[str, tuple[int, int]]
-) -> list[_Block]:
-    blocks = {
-        name: _Block(sizes[name], *span, {name: (sizes[name], *span)})
-        for name, span in spans.items()
-    }
-    for at, step in enumerate(program.steps):
-        if not isinstance(step, Call):
-            continue
-        if size := step.kernel.scratch_bytes:
-            blocks[scratch_name(step)] = _Block(size, at, at, {scratch_name(step): (size, at, at)})
-        if source := _overwritable_input(step, at, spans):
-            block, taken = blocks[source], blocks[step.outputs[0].storage]
-            block.bytes, block.last = max(block.bytes, taken.bytes), taken.last
-            block.members |= taken.members
-            blocks[step.outputs[0].storage] = block
-    return list({id(block): block for block in blocks.values()}.values())
-
-
-def _overwritable_input(call: Call, at: int, spans: dict[str, tuple[int, int]]) -> str | None:
-    if len(call.outputs) != 1 or spans.get(call.outputs[0].storage, (-1,))[0] != at:
-        return None
-    for candidate in call.inputs:
-        dies_here = candidate.storage in spans and spans[candidate.storage][1] == at
-        if dies_here and all(
-            call.kernel.lead(index) == 0 and operand.offset == call.outputs[0].offset
-            for index, operand in enumerate(call.inputs)
-            if operand.storage == candidate.storage
-        ):
-            return candidate.storage
-    return None
-
-
-def _pack(blocks: list[_Block], alignment: int) -> int:
-    """Give each block the lowest offset that is free, in whichever order ends smallest."""
-    orders = [
-        sorted(blocks, key=lambda block: -block.bytes),
-        sorted(blocks, key=lambda block: (block.first, -block.bytes)),
-        sorted(blocks, key=lambda block: -block.bytes * (block.last - block.first + 1)),
-    ]
-    return _first_fit(min(orders, key=lambda order: _first_fit(order, alignment)), alignment)
-
-
-def _first_fit(blocks: list[_Block], alignment: int) -> int:
-    for index, block in enumerate(blocks):
-        block.offset = 0
-        for other in sorted(filter(block.meets, blocks[:index]), key=lambda b: b.offset):
-            if block.offset + block.bytes <= other.offset:
-                break
-            block.offset = max(block.offset, align_up(other.offset + other.bytes, alignment))
-    return align_up(max((block.offset + block.bytes for block in blocks), default=0), alignment)
+    return max(peaks, key=peaks.__getitem__, default="")

@@ -11,6 +11,7 @@ from microdeploy.passes.clamps import drop_idle_clamps
 from microdeploy.passes.fusion import fuse
 from microdeploy.passes.layers import define_untuned_layers, reshapes_to_views
 from microdeploy.passes.prune_channels import prune_channels
+from microdeploy.passes.views import slices_to_views
 
 Pass = Callable[[tvm.IRModule], tvm.IRModule]
 
@@ -25,6 +26,7 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("define_untuned_layers", partial(define_untuned_layers, options=options)),
         ("fold_definitions", transform.FoldConstant()),
         ("remaining_views", reshapes_to_views),
+        ("slices_to_views", slices_to_views),
         ("legalize", transform.LegalizeOps()),
         ("drop_dead_code", transform.DeadCodeElimination()),
         ("annotate_patterns", transform.AnnotateTIROpPattern()),

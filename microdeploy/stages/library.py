@@ -5,22 +5,20 @@ import json
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from microdeploy.errors import CheckError
 from microdeploy.model_file import read_model_file
-from microdeploy.options import CompileOptions
 from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
-from microdeploy.project.footprint import check_fit, describe_peak
 from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest
+from microdeploy.stages.budgets import check_limits, warn_if_squeezed, with_board_budget
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)
 
 
 def compile_library(settings: Settings, path: Path) -> Library:
+    settings = replace(settings, options=with_board_budget(settings))
     options, folder = settings.options, OutputFolder(path)
     fingerprint = _fingerprint(settings)
     if not folder.is_current(fingerprint):
@@ -29,12 +27,13 @@ def compile_library(settings: Settings, path: Path) -> Library:
             from microdeploy.compiler import compile_model
 
             files = compile_model(settings.model, options)
-        _check_limits(json.loads(files["metadata.json"]), settings)
+        check_limits(json.loads(files["metadata.json"]), settings)
         folder.write(files, fingerprint)
     for name in folder.edited_files():
         _log.warning("%s was edited. Delete it to have it generated again.", path / name)
     metadata = json.loads((path / "metadata.json").read_text())
-    _check_limits(metadata, settings)
+    check_limits(metadata, settings)
+    warn_if_squeezed(metadata, settings)
     sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
     return Library(path, metadata, tuple(sorted(sources)))
 
@@ -45,23 +44,3 @@ def _fingerprint(settings: Settings) -> str:
     digest = hashlib.sha256(read_model_file(settings.model)[0])
     digest.update(f"{options!r} {installation_digest()}".encode())
     return digest.hexdigest()
-
-
-def _check_limits(metadata: dict[str, Any], settings: Settings) -> None:
-    _check_budgets(metadata, settings.options)
-    if settings.board:
-        check_fit(settings.board, metadata)
-
-
-def _check_budgets(metadata: dict[str, Any], options: CompileOptions) -> None:
-    ram, constants = metadata["memory"]["ram_bytes"], metadata["memory"]["constants_bytes"]
-    if options.max_ram is not None and ram > options.max_ram:
-        raise CheckError(
-            f"{options.name} needs {ram:,} bytes of RAM, and --max-ram allows {options.max_ram:,}.",
-            describe_peak(metadata),
-        )
-    if options.max_flash is not None and constants > options.max_flash:
-        raise CheckError(
-            f"{options.name} needs {constants:,} bytes of flash for its constants alone, and "
-            f"--max-flash allows {options.max_flash:,}."
-        )

@@ -1,0 +1,179 @@
+"""Chosen segments to addresses, and from there to the plan."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from microdeploy.memory.packing import Block, Packing, pack
+from microdeploy.memory.plan import Action, Chain, Move, Placement, Rows, scratch_name
+from microdeploy.memory.pools import share_out
+from microdeploy.memory.segments import Segment, Segments
+from microdeploy.options import Pool
+from microdeploy.program import Buffer, Call, Control, Operand, Program, Step
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    source: Segments
+    segments: list[Segment]
+    packings: dict[str, Packing]
+
+    @property
+    def bytes(self) -> int:
+        return sum(packing.bytes for packing in self.packings.values())
+
+    @property
+    def cycles(self) -> int:
+        moves = sum(packing.cycles for packing in self.packings.values())
+        return moves + sum(segment.cycles for segment in self.segments)
+
+
+def arrange(
+    source: Segments, segments: list[Segment], pools: Sequence[Pool], allowance: float
+) -> Arrangement | None:
+    """Moves that take more than is left of `allowance` cycles are made only to fit the pools."""
+    shares = share_out(_blocks(source, segments), _traffic(source.program, segments), pools)
+    if shares is None:
+        return None
+    allowance -= sum(segment.cycles for segment in segments)
+    packings = {}
+    for share in shares:
+        packing = pack(share.blocks, share.floor, share.pool.size, allowance, source.alignment)
+        if packing is None:
+            return None
+        packings[share.pool.name] = packing
+        allowance -= packing.cycles
+    return Arrangement(source, segments, packings)
+
+
+def _workspace(segment: Segment) -> str:
+    return f"workspace.{segment.first}"
+
+
+def _blocks(source: Segments, segments: list[Segment]) -> list[Block]:
+    # Of each step, from the writing of the inputs at -1 to the reading of the outputs.
+    moments = [0]
+    for moment, segment in enumerate(segments, 1):
+        moments += [moment] * (segment.last - segment.first + 1)
+    moments.append(len(segments) + 1)
+    brackets = [0, 0, *accumulate(isinstance(step, Control) for step in source.program.steps)]
+    brackets.append(brackets[-1])
+    windows = {name for segment in segments if segment.chain for name in segment.chain.members}
+    leads: dict[str, dict[str, int]] = {}
+    for segment in segments:
+        for (overlapped, written), lead in segment.leads.items():
+            if source.sizes[overlapped]:
+                leads.setdefault(written, {})[overlapped] = lead
+    blocks = [
+        # A move inside a branch or a loop would leave the other paths with the old address.
+        Block(name, size, moments[first + 1], moments[last + 1], movable, leads.get(name, {}))
+        for name, (first, last) in source.spans.items()
+        if name not in windows and (size := source.sizes[name])
+        for movable in [brackets[first + 1] == brackets[last + 2]]
+    ]
+    return blocks + [
+        Block(_workspace(segment), segment.workspace, moment, moment)
+        for moment, segment in enumerate(segments, 1)
+        if segment.workspace
+    ]
+
+
+def _traffic(program: Program, segments: list[Segment]) -> dict[str, int]:
+    """A kernel reads its inputs and its scratch for as long as it runs, and writes outputs once."""
+    traffic: Counter[str] = Counter()
+    for segment in segments:
+        for step in program.steps[segment.first : segment.last + 1]:
+            if isinstance(step, Call):
+                traffic[_workspace(segment)] += step.kernel.cycles
+                for operand in step.inputs:
+                    traffic[operand.storage] += max(step.kernel.cycles, operand.bytes)
+                for operand in step.outputs:
+                    traffic[operand.storage] += operand.bytes
+    return traffic
+
+
+class Transcript:
+    """The arrangement written out: its schedule, its placements, and the program to match."""
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._source = source = arrangement.source
+        self._packings = arrangement.packings
+        self._sizes = {buffer.name: buffer.bytes for buffer in source.program.buffers}
+        self._names: dict[str, str] = {}
+        self._buffers = list(source.program.buffers)
+        self._steps: list[Step] = []
+        self.schedule: list[Action] = []
+        self.placements = {
+            name: self._place(name, 0, self._sizes[name], *span)
+            for name, span in source.spans.items()
+        }
+        moves: dict[int, list[tuple[str, int]]] = {}
+        for packing in self._packings.values():
+            for moment, name, offset in packing.moves:
+                moves.setdefault(moment, []).append((name, offset))
+        for moment, segment in enumerate(arrangement.segments, 1):
+            for name, offset in moves.get(moment, ()):
+                self._move(name, offset, segment.first)
+            self._add_chain(segment) if segment.chain else self._add_step(segment)
+        self.program = replace(
+            source.program,
+            outputs=tuple((port, self._renamed(item)) for port, item in source.program.outputs),
+            buffers=tuple(self._buffers),
+            steps=tuple(self._steps),
+        )
+
+    def _place(self, block: str, offset: int, size: int, first: int, last: int) -> Placement:
+        for pool, packing in self._packings.items():
+            if block in packing.offsets:
+                return Placement(pool, packing.offsets[block] + offset, size, first, last)
+        return Placement(next(iter(self._packings)), 0, size, first, last)
+
+    def _move(self, name: str, offset: int, at: int) -> None:
+        old_name, new_name = self._names.get(name, name), f"{name}.moved{len(self._buffers)}"
+        old = self.placements[old_name]
+        self.placements[old_name] = replace(old, last=at - 1)
+        self.placements[new_name] = replace(old, offset=offset, first=at)
+        self._names[name] = new_name
+        self._buffers.append(Buffer(new_name, old.bytes))
+        self.schedule.append(Move(old_name, 0, new_name, self._source.sizes[name]))
+
+    def _renamed(self, operand: Operand) -> Operand:
+        return replace(operand, storage=self._names.get(operand.storage, operand.storage))
+
+    def _with_new_names(self, call: Call) -> Call:
+        inputs, outputs = (tuple(map(self._renamed, side)) for side in (call.inputs, call.outputs))
+        return replace(call, inputs=inputs, outputs=outputs)
+
+    def _add_step(self, segment: Segment) -> None:
+        at = segment.first
+        step = self._source.program.steps[at]
+        if isinstance(step, Call):
+            step = self._with_new_names(step)
+            if size := step.kernel.scratch_bytes:
+                self.placements[scratch_name(step)] = self._place(
+                    _workspace(segment), 0, size, at, at
+                )
+        self._steps.append(step)
+        self.schedule.append(step)
+
+    def _add_chain(self, segment: Segment) -> None:
+        assert segment.chain is not None
+        first, last = segment.first, segment.last
+        for name, member in segment.chain.members.items():
+            self.placements[name] = self._place(_workspace(segment), *member, first, last)
+        calls: dict[str, Call] = {}
+        actions: list[Rows | Move] = []
+        for action in self._source.schedule(first, last, segment.batch).actions():
+            if isinstance(action, Rows):
+                if action.call.name not in calls:
+                    calls[action.call.name] = self._with_new_names(action.call)
+                action = replace(action, call=calls[action.call.name])
+            actions.append(action)
+        # All of a chain's buffers are in use for as long as it runs.
+        for name in {operand.storage for call in calls.values() for operand in call.operands}:
+            if old := self.placements.get(name):
+                wider = replace(old, first=min(old.first, first), last=max(old.last, last))
+                self.placements[name] = wider
+        self._steps += calls.values()
+        self.schedule.append(Chain(tuple(calls.values()), tuple(actions)))

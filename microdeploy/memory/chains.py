@@ -1,0 +1,191 @@
+"""Schedules the rows of a chain of layers, and lays out the few rows that exist between them.
+
+The last layers ask for rows, and each layer asks its producers only for what it lacks. A tensor
+that stays inside the chain lives in a window: when new rows would not fit, those that are still
+needed slide to its start. No row is computed twice.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
+from microdeploy.memory.plan import Move, Rows, align_up, row_bytes, row_total, scratch_name
+from microdeploy.program import Call, RowWindow
+
+
+@dataclass(frozen=True)
+class ChainLayout:
+    # The offset and bytes, inside the chain's workspace, of each window and scratch.
+    members: dict[str, tuple[int, int]]
+    bytes: int
+    # By (input buffer, output buffer), as `Kernel.leads` but from the buffers' starts.
+    leads: dict[tuple[str, str], int]
+    cycles: int
+
+
+@dataclass(frozen=True)
+class _Turn:
+    layer: int
+    first_row: int
+    row_count: int
+    # The first row of the layer's own output that is still needed, if it is in a window.
+    kept_from: int
+
+
+class RowSchedule:
+    """`windowed` names the buffers that nothing reads after the chain."""
+
+    def __init__(self, calls: Sequence[Call], windowed: Collection[str], batch: int) -> None:
+        self.calls, self.batch = calls, batch
+        self.windows = [call.kernel.window or RowWindow() for call in calls]
+        self.totals = [row_total(call) for call in calls]
+        layer_of = {call.outputs[0].storage: layer for layer, call in enumerate(calls)}
+        self.producers = [
+            [layer_of[operand.storage] for operand in call.inputs if operand.storage in layer_of]
+            for call in calls
+        ]
+        self.consumers: list[list[int]] = [[] for _ in calls]
+        for layer, producers in enumerate(self.producers):
+            for producer in producers:
+                self.consumers[producer].append(layer)
+        # The rows that each window holds, by its producer.
+        self.capacities = {layer_of[name]: 0 for name in sorted(windowed)}
+        self.done = [0] * len(calls)
+        self.turns: list[_Turn] = []
+        self._run()
+
+    def _run(self) -> None:
+        layers = range(len(self.calls))
+        sinks = [layer for layer in layers if not self.consumers[layer]]
+        while waiting := [layer for layer in sinks if self.done[layer] < self.totals[layer]]:
+            behind = min(waiting, key=lambda layer: self.done[layer] / self.totals[layer])
+            self._advance(behind, min(self.done[behind] + self.batch, self.totals[behind]))
+        # A stride can leave last rows that no layer of the chain asks for.
+        for layer in reversed(layers):
+            self._advance(layer, self.totals[layer])
+
+    def _advance(self, layer: int, stop: int) -> None:
+        while (first := self.done[layer]) < stop:
+            count = min(self.batch, stop - first)
+            for producer in reversed(self.producers[layer]):
+                rows = self.windows[layer].input_rows(first, count, self.totals[producer])
+                self._advance(producer, rows.stop)
+            kept_from = first
+            if layer in self.capacities:
+                kept_from = min([first, *map(self._next_input_row, self.consumers[layer])])
+                self.capacities[layer] = max(self.capacities[layer], first + count - kept_from)
+            self.turns.append(_Turn(layer, first, count, kept_from))
+            self.done[layer] += count
+
+    def _next_input_row(self, layer: int) -> int:
+        window = self.windows[layer]
+        if self.done[layer] == self.totals[layer]:
+            return self.calls[layer].inputs[0].shape[1]
+        return max(self.done[layer] * window.stride - window.padding, 0)
+
+    def _slides(self) -> dict[int, tuple[int, int]]:
+        """Before which turns a window slides: by how many rows, and how many it keeps."""
+        bases = dict.fromkeys(self.capacities, 0)
+        slides = {}
+        for at, turn in enumerate(self.turns):
+            base = bases.get(turn.layer)
+            stop = turn.first_row + turn.row_count
+            if base is not None and stop - base > self.capacities[turn.layer]:
+                slides[at] = (turn.kept_from - base, turn.first_row - turn.kept_from)
+                bases[turn.layer] = turn.kept_from
+        return slides
+
+    def actions(self) -> tuple[Rows | Move, ...]:
+        actions: list[Rows | Move] = []
+        bases: dict[str, int] = {}
+        slides = self._slides()
+        for at, turn in enumerate(self.turns):
+            call, window = self.calls[turn.layer], self.windows[turn.layer]
+            output = call.outputs[0]
+            if at in slides:
+                distance, kept = (rows * row_bytes(output) for rows in slides[at])
+                bases[output.storage] = turn.kept_from
+                if kept:
+                    actions.append(Move(output.storage, distance, output.storage, kept))
+            offsets = []
+            for operand in call.inputs:
+                rows = window.input_rows(turn.first_row, turn.row_count, operand.shape[1])
+                slot = rows.start - bases.get(operand.storage, 0) if rows else 0
+                offsets.append(slot * row_bytes(operand))
+            slot = turn.first_row - bases.get(output.storage, 0)
+            offsets.append(0 if call.kernel.accumulates else slot * row_bytes(output))
+            actions.append(Rows(call, turn.first_row, turn.row_count, tuple(offsets)))
+        return tuple(actions)
+
+    def layout(self, dying: Collection[str], alignment: int) -> ChainLayout:
+        """`dying` names the buffers from before the chain that nothing reads after it."""
+        members: dict[str, tuple[int, int]] = {}
+        placed: list[tuple[int, int, int]] = []
+        for name, size, turns in sorted(self._tenants(), key=lambda tenant: -tenant[1]):
+            offset = 0
+            for start, end, other_turns in sorted(placed):
+                if turns & other_turns and start < offset + size:
+                    offset = max(offset, end)
+            members[name] = (offset, size)
+            placed.append((offset, offset + align_up(size, alignment), turns))
+        size = max((end for _, end, _ in placed), default=0)
+        return ChainLayout(members, size, self._leads(dying), self._cycles())
+
+    def _tenants(self) -> list[tuple[str, int, int]]:
+        """Each window and scratch with its bytes, and a bit for each turn in which it is in use."""
+        own_turns = [0] * len(self.calls)
+        in_use = dict.fromkeys(self.capacities, 0)
+        since, last_use = dict(in_use), dict.fromkeys(self.capacities, -1)
+        for at, turn in enumerate(self.turns):
+            own_turns[turn.layer] |= 1 << at
+            for producer in self.producers[turn.layer]:
+                last_use[producer] = at
+            if turn.layer in in_use:
+                if turn.kept_from == turn.first_row:
+                    in_use[turn.layer] |= (1 << last_use[turn.layer] + 1) - (1 << since[turn.layer])
+                    since[turn.layer] = at
+                last_use[turn.layer] = at
+        tenants = []
+        for layer, rows in self.capacities.items():
+            output = self.calls[layer].outputs[0]
+            turns = in_use[layer] | (1 << last_use[layer] + 1) - (1 << since[layer])
+            tenants.append((output.storage, rows * row_bytes(output), turns))
+        for call, turns in zip(self.calls, own_turns, strict=True):
+            if size := call.kernel.scratch_bytes:
+                tenants.append((scratch_name(call), size, -1 if call.kernel.accumulates else turns))
+        return tenants
+
+    def _leads(self, dying: Collection[str]) -> dict[tuple[str, str], int]:
+        """Going backwards, it is known which byte of each input is the first still to be read."""
+        reads = [
+            [(o.storage, o.offset, row_bytes(o)) for o in call.inputs if o.storage in dying]
+            for call in self.calls
+        ]
+        needed: dict[str, int] = {}
+        leads: dict[tuple[str, str], int] = {}
+        for turn in reversed(self.turns):
+            call, window = self.calls[turn.layer], self.windows[turn.layer]
+            for name, offset, size in reads[turn.layer]:
+                start = offset + max(turn.first_row * window.stride - window.padding, 0) * size
+                needed[name] = min(needed.get(name, start), start)
+            if turn.layer not in self.capacities:
+                output = call.outputs[0]
+                stop = turn.first_row + turn.row_count
+                if call.kernel.accumulates:
+                    end = output.bytes if stop == self.totals[turn.layer] else 0
+                else:
+                    end = stop * row_bytes(output)
+                for name in dying:
+                    pair = (name, output.storage)
+                    leads[pair] = max(leads.get(pair, 0), end - needed.get(name, end))
+        return leads
+
+    def _cycles(self) -> int:
+        cycles = sum(self.calls[turn.layer].kernel.call_cycles for turn in self.turns)
+        cycles += len(self.turns) * DISPATCH_CYCLES
+        cycles -= sum(call.kernel.call_cycles for call in self.calls)
+        for at, (_, kept) in self._slides().items():
+            if kept:
+                size = row_bytes(self.calls[self.turns[at].layer].outputs[0])
+                cycles += move_cycles(kept * size, by_words=size % 4 == 0)
+        return cycles

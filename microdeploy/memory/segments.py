@@ -1,0 +1,206 @@
+"""The ways to run a stretch of steps, each with the RAM that it needs and the time that it adds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from microdeploy.memory.chains import ChainLayout, RowSchedule
+from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
+from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
+from microdeploy.memory.plan import align_up, row_bytes, row_total
+from microdeploy.program import Call, Program, RowWindow, Step
+
+# The most rows that a chain's layers compute in one call.
+BATCHES = np.array([1, 2, 3, 4, 6, 8])
+LONGEST_CHAIN = 24
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One step, or the steps of a chain."""
+
+    first: int
+    last: int
+    peak: int
+    # Its scratch, and a chain's windows.
+    workspace: int
+    # By (input buffer, output buffer): the output may start this many bytes below the input.
+    leads: dict[tuple[str, str], int]
+    cycles: int = 0
+    batch: int = 0
+    chain: ChainLayout | None = None
+
+
+def overlap_saving(input_bytes: int, output_bytes: int, lead: int) -> int:
+    return max(min(input_bytes, output_bytes - lead), 0)
+
+
+class Segments:
+    """`apart` names buffers that are not working memory, though they have no initial value."""
+
+    def __init__(self, program: Program, alignment: int, apart: frozenset[str]) -> None:
+        self.program, self.alignment = program, alignment
+        self.spans = {name: span for name, span in lifetimes(program).items() if name not in apart}
+        self.sizes = {buffer.name: align_up(buffer.bytes, alignment) for buffer in program.buffers}
+        self._uses = uses_of(program)
+        self._exact_sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
+        count = len(program.steps)
+        spans = [(self.sizes[name], first, last) for name, (first, last) in self.spans.items()]
+        self._alive = loads(((size, (first, last)) for size, first, last in spans), count)
+        self._inherited = loads(((size, (first + 1, last)) for size, first, last in spans), count)
+        self._row_calls = [self._as_row_call(step) for step in program.steps]
+
+    @property
+    def port_bytes(self) -> int:
+        """What the inputs need before the run, or the outputs after it."""
+        return int(max(self._alive[0], self._alive[-1]))
+
+    def whole(self, at: int) -> Segment:
+        step, alive = self.program.steps[at], int(self._alive[at + 1])
+        if not isinstance(step, Call):
+            return Segment(at, at, alive, 0, {})
+        scratch = align_up(step.kernel.scratch_bytes, self.alignment)
+        leads = self._aligned(self._whole_leads(step, at))
+        return Segment(at, at, alive + scratch - self._saving(leads), scratch, leads)
+
+    def chain(self, first: int, last: int, batch: int) -> tuple[Segment, int]:
+        """The segment, and a measure of the work that it took to find out."""
+        schedule = self.schedule(first, last, batch)
+        read = dict.fromkeys(operand.storage for call in schedule.calls for operand in call.inputs)
+        dying = [name for name in read if self._dies(name, last) and self.spans[name][0] < first]
+        layout = schedule.layout(dying, self.alignment)
+        written = [call.outputs[0].storage for call in schedule.calls]
+        kept = [name for name in written if name in self.spans and name not in layout.members]
+        leads = self._aligned({pair: n for pair, n in layout.leads.items() if pair[1] in kept})
+        peak = int(self._inherited[first + 1]) + sum(self.sizes[name] for name in kept)
+        peak += layout.bytes - self._saving(leads)
+        cycles = layout.cycles + sum(map(self._streaming_cycles, range(first, last + 1)))
+        segment = Segment(first, last, peak, layout.bytes, leads, cycles, batch, layout)
+        return segment, len(schedule.turns)
+
+    def schedule(self, first: int, last: int, batch: int) -> RowSchedule:
+        calls = [call for call in self._row_calls[first : last + 1] if call]
+        windowed = [call.outputs[0].storage for call in calls if self._is_windowed(call, last)]
+        return RowSchedule(calls, windowed, batch)
+
+    def estimates(self, last: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each chain that ends at `last`: its first step, and for each batch, guesses at its
+        peak and its cycles that err on the low side."""
+        lasting = passing = cycles = np.zeros_like(BATCHES)
+        outputs: list[int] = []
+        dying: dict[str, int] = {}
+        for first in range(last, max(last - LONGEST_CHAIN, -1), -1):
+            call = self._row_calls[first]
+            if call is None or (readers := self._readers(call, last)) is None:
+                return
+            kernel, output = call.kernel, call.outputs[0]
+            turns = -(-row_total(call) // BATCHES)
+            cycles = cycles + turns * DISPATCH_CYCLES + (turns - 1) * kernel.call_cycles
+            cycles += self._streaming_cycles(first)
+            brief = np.full_like(BATCHES, kernel.scratch_bytes)
+            if kernel.accumulates:
+                lasting, brief = lasting + brief, brief * 0
+            if self._is_windowed(call, last):
+                size = row_bytes(output)
+                rows, shared = _window_rows(readers, output.shape[1])
+                if shared:
+                    lasting = lasting + rows * size
+                    slides = np.maximum(-(-(output.shape[1] - rows) // (rows - shared + 1)), 0)
+                    cycles += slides * move_cycles(shared * size, by_words=size % 4 == 0)
+                else:
+                    brief = brief + rows * size
+            elif output.storage in self.spans:
+                outputs.append(self.sizes[output.storage])
+            passing = np.maximum(passing, brief)
+            dying.pop(output.storage, None)
+            for operand in call.inputs:
+                if self._dies(operand.storage, last):
+                    dying[operand.storage] = self.sizes[operand.storage]
+            if readers or first == last:
+                saving = min(max(dying.values(), default=0), max(outputs, default=0))
+                outside = self._inherited[first + 1] + sum(outputs) - saving
+                yield first, outside + lasting + passing, cycles
+
+    def _as_row_call(self, step: Step) -> Call | None:
+        if not isinstance(step, Call) or len(step.outputs) != 1 or not step.inputs:
+            return None
+        call = replace(step, kernel=step.kernel.streamed) if step.kernel.streamed else step
+        output = call.outputs[0]
+        split = call.inputs if call.kernel.accumulates else call.operands
+        if (
+            call.kernel.window
+            and all(len(o.shape) > 1 and o.shape[0] == 1 and o.bytes for o in split)
+            and len({operand.shape[1] for operand in call.inputs}) == 1
+            and row_total(call) > 1
+            and len(self._uses.writes[output.storage]) == 1
+            and output.bytes == self._exact_sizes[output.storage]
+            and all(at > self._uses.writes[output.storage][0][0] for at, _ in self._reads(call))
+        ):
+            return call
+        return None
+
+    def _reads(self, call: Call) -> list:
+        return self._uses.reads[call.outputs[0].storage]
+
+    def _readers(self, call: Call, last: int) -> list[Call] | None:
+        """Those up to `last` that read the call's output, or None if one cannot do so by rows."""
+        output, readers = call.outputs[0], []
+        for at, operand in self._reads(call):
+            if at > last:
+                break
+            reader = self._row_calls[at]
+            same_rows = (operand.bytes, operand.shape[:2]) == (output.bytes, output.shape[:2])
+            if reader is None or call.kernel.accumulates or not same_rows:
+                return None
+            readers.append(reader)
+        return readers
+
+    def _is_windowed(self, call: Call, last: int) -> bool:
+        return self._dies(call.outputs[0].storage, last) and not call.kernel.accumulates
+
+    def _dies(self, name: str, by: int) -> bool:
+        return name in self.spans and self.spans[name][1] <= by
+
+    def _streaming_cycles(self, at: int) -> int:
+        step = self.program.steps[at]
+        if isinstance(step, Call) and step.kernel.streamed:
+            return max(step.kernel.streamed.cycles - step.kernel.cycles, 0)
+        return 0
+
+    def _whole_leads(self, call: Call, at: int) -> dict[tuple[str, str], int]:
+        if (
+            len(call.outputs) != 1
+            or self.spans.get((out := call.outputs[0]).storage, (-1,))[0] != at
+        ):
+            return {}
+        leads: dict[tuple[str, str], int] = {}
+        for index, operand in enumerate(call.inputs):
+            if self._dies(operand.storage, at) and operand.storage != out.storage:
+                lead = call.kernel.lead(index)
+                # With a lead of its whole length, the output merely ends where the input starts.
+                lead = (out.bytes if lead is None else lead) + out.offset - operand.offset
+                pair = (operand.storage, out.storage)
+                leads[pair] = max(leads.get(pair, 0), lead)
+        return leads
+
+    def _aligned(self, leads: dict[tuple[str, str], int]) -> dict[tuple[str, str], int]:
+        aligned = {pair: align_up(lead, self.alignment) for pair, lead in leads.items()}
+        return {pair: lead for pair, lead in aligned.items() if lead < self.sizes[pair[1]]}
+
+    def _saving(self, leads: dict[tuple[str, str], int]) -> int:
+        sizes = self.sizes
+        return max(
+            (overlap_saving(sizes[a], sizes[b], n) for (a, b), n in leads.items()), default=0
+        )
+
+
+def _window_rows(readers: list[Call], height: int) -> tuple[np.ndarray, int]:
+    """For each batch, the rows that a window needs; and the rows that successive reads share."""
+    rows, shared = BATCHES, 0
+    for reader in readers:
+        window = reader.kernel.window or RowWindow()
+        count = np.minimum(BATCHES, row_total(reader))
+        rows = np.maximum(rows, (count - 1) * window.stride + window.height)
+        shared = max(shared, window.height - window.stride)
+    return np.minimum(rows, height), min(shared, height - 1)

@@ -1,0 +1,319 @@
+"""Proves a plan by running it on labels in place of numbers.
+
+The program as it was before planning runs first, with every buffer apart, and gives each byte a
+label: which call wrote it, and where in that call's output. Then the plan runs at its real
+addresses, and every read must find the labels that it found the first time. This shares no code
+with the planner, and trusts only what the kernels state about themselves.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microdeploy.errors import MicrodeployError
+from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Plan, Rows, scratch_name
+from microdeploy.program import COPY, Call, Control, Operand, Program
+
+# Paths through control flow differ in the choices made at this many levels of nesting.
+_DEEPEST_CHOICE = 3
+
+
+class PlanError(MicrodeployError):
+    def __init__(self, problem: str) -> None:
+        hint = "This is a fault in microdeploy, not in the model. No code was written."
+        super().__init__(f"The memory plan is unsound: {problem}.", hint)
+
+
+def verify(program: Program, plan: Plan, *, keeps_inputs: bool = False) -> None:
+    depth = deepest = 0
+    for step in program.steps:
+        if isinstance(step, Control):
+            depth += (step.kind in ("loop", "if")) - (step.kind == "end")
+            deepest = max(deepest, depth)
+    for choices in range(2 ** min(deepest, _DEEPEST_CHOICE)):
+        reference, replay = _Reference(program), _Replay(plan)
+        # The second run shows that state carries over, and that nothing else needs to.
+        for run in range(2 if any(buffer.initial for buffer in program.buffers) else 1):
+            replay.run(reference.run(run, choices), choices, keeps_inputs)
+
+
+class _Run(NamedTuple):
+    """Bytes from `start` to `end` that hold `value`, from its byte `position` on."""
+
+    start: int
+    end: int
+    value: Any
+    position: int
+
+
+def _clip(runs: Sequence[_Run], start: int, end: int) -> list[_Run]:
+    """The labels between two addresses, counted from the first, with neighbours joined."""
+    clipped: list[_Run] = []
+    for run in runs:
+        low, high = max(run.start, start), min(run.end, end)
+        if low >= high:
+            continue
+        piece = _Run(low - start, high - start, run.value, run.position + low - run.start)
+        if clipped and clipped[-1][1:3] == (piece.start, piece.value):
+            previous = clipped[-1]
+            if previous.position + piece.start - previous.start == piece.position:
+                piece = clipped.pop()._replace(end=piece.end)
+        clipped.append(piece)
+    return clipped
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self.runs: list[_Run] = []
+
+    def _touching(self, start: int, end: int) -> slice:
+        low = bisect_right(self.runs, start, key=lambda run: run.end)
+        return slice(low, bisect_left(self.runs, end, low, key=lambda run: run.start))
+
+    def read(self, address: int, size: int) -> list[_Run]:
+        return _clip(self.runs[self._touching(address, address + size)], address, address + size)
+
+    def write(self, address: int, size: int, labels: Sequence[_Run]) -> None:
+        if not size:
+            return
+        end = address + size
+        old = self.runs[touched := self._touching(address, end)]
+        new = [_Run(run.start + address, run.end + address, *run[2:]) for run in labels]
+        if old and old[0].start < address:
+            new.insert(0, old[0]._replace(end=address))
+        if old and old[-1].end > end:
+            new.append(old[-1]._replace(start=end, position=old[-1].position + end - old[-1].start))
+        self.runs[touched] = new
+
+
+def _fresh(value: Any, size: int) -> list[_Run]:
+    return [_Run(0, size, value, 0)] if size else []
+
+
+def _end_to_end(parts: Sequence[Operand], labels: Sequence[list[_Run]]) -> list[_Run]:
+    joined, size = _Memory(), 0
+    for part, runs in zip(parts, labels, strict=True):
+        joined.write(size, part.bytes, runs)
+        size += part.bytes
+    return joined.read(0, size)
+
+
+def _path(steps: Sequence[Any], choices: int) -> Iterator[Any]:
+    """The steps that run. Bit n of `choices` decides the conditions nested n deep: a branch starts
+    with that side and then alternates, and a loop makes two turns or none."""
+    targets: dict[int, int] = {}
+    levels: dict[int, int] = {}
+    brackets: list[list[int]] = []
+    for at, step in enumerate(steps):
+        kind = step.kind if isinstance(step, Control) else None
+        if kind in ("loop", "if"):
+            brackets.append([at])
+        elif kind == "else":
+            targets[brackets[-1].pop()] = at + 1
+            brackets[-1].append(at)
+        elif kind == "exit_unless":
+            next(b for b in reversed(brackets) if steps[b[0]].kind == "loop").append(at)
+        elif kind == "end":
+            members = brackets.pop()
+            if steps[members[0]].kind == "loop":
+                targets[at] = members.pop(0)
+            targets |= dict.fromkeys(members, at + 1)
+        levels[at] = (len(brackets) - 1) % _DEEPEST_CHOICE
+    visits: Counter[int] = Counter()
+    at = 0
+    while at < len(steps):
+        step = steps[at]
+        yield step
+        jumps = isinstance(step, Control) and at in targets
+        if jumps and step.condition:
+            choice, visits[at] = bool(choices >> levels[at] & 1), visits[at] + 1
+            jumps = visits[at] % 2 == choice if step.kind == "if" else choice or not visits[at] % 3
+        at = targets[at] if jumps else at + 1
+
+
+class _Effect(NamedTuple):
+    call: Call
+    reads: list[list[_Run]]
+    writes: list[list[_Run]]
+
+
+class _Trace(NamedTuple):
+    inputs: list[list[_Run]]
+    # Each time that a call ran, by its name.
+    effects: dict[str, deque[_Effect]]
+    conditions: deque[list[_Run]]
+    outputs: list[list[_Run]]
+
+
+class _Reference:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.memories: dict[str, _Memory] = defaultdict(_Memory)
+        sizes = {b.name: b.bytes for b in program.buffers if b.initial is not None}
+        sizes |= {constant.name: constant.data.nbytes for constant in program.constants}
+        for name, size in sizes.items():
+            self.memories[name].write(0, size, _fresh(name, size))
+        self.lasting = set(sizes)
+
+    def read(self, operand: Operand) -> list[_Run]:
+        return self.memories[operand.storage].read(operand.offset, operand.bytes)
+
+    def write(self, operand: Operand, labels: list[_Run]) -> list[_Run]:
+        self.memories[operand.storage].write(operand.offset, operand.bytes, labels)
+        return labels
+
+    def run(self, run: int, choices: int) -> _Trace:
+        for name in self.memories.keys() - self.lasting:
+            del self.memories[name]
+        trace = _Trace([], defaultdict(deque), deque(), [])
+        for index, (_, operand) in enumerate(self.program.inputs):
+            trace.inputs.append(self.write(operand, _fresh((run, "input", index), operand.bytes)))
+        for time, step in enumerate(_path(self.program.steps, choices)):
+            if isinstance(step, Control):
+                trace.conditions.extend(map(self.read, step.operands))
+                continue
+            reads = [self.read(operand) for operand in step.inputs]
+            writes = [_fresh((run, time, n), out.bytes) for n, out in enumerate(step.outputs)]
+            if step.kernel.name == COPY and reads:
+                writes = [_end_to_end(step.inputs, reads)]
+            writes = list(map(self.write, step.outputs, writes))
+            trace.effects[step.name].append(_Effect(step, reads, writes))
+        trace.outputs.extend(self.read(operand) for _, operand in self.program.outputs)
+        return trace
+
+
+class _Place(NamedTuple):
+    pool: str
+    start: int
+    end: int
+
+    def meets(self, other: "_Place") -> bool:
+        return self.pool == other.pool and max(self.start, other.start) < min(self.end, other.end)
+
+
+class _Replay:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.memories: dict[str, _Memory] = defaultdict(_Memory)
+        self.constants = {item.name: item.data.nbytes for item in plan.program.constants}
+        for name, size in self.constants.items():
+            self.write(_Place(name, 0, size), _fresh(name, size))
+        for buffer in plan.program.buffers:
+            if buffer.initial is not None:
+                self.write(
+                    self.place(buffer.name, 0, buffer.bytes), _fresh(buffer.name, buffer.bytes)
+                )
+
+    def place(self, storage: str, offset: int, size: int, alignment: int = 1) -> _Place:
+        if storage in self.constants:
+            return _Place(storage, offset, offset + size)
+        placement = self.plan.placements[storage]
+        start = placement.offset + offset
+        if start < 0 or start + size > self.plan.pool_bytes[placement.pool]:
+            raise PlanError(f"{storage} lies outside the pool {placement.pool}")
+        if start % alignment or self.plan.alignment % alignment:
+            raise PlanError(f"{storage} is not aligned to {alignment} bytes")
+        return _Place(placement.pool, start, start + size)
+
+    def tensor(self, operand: Operand, offset: int = 0, size: int | None = None) -> _Place:
+        size = operand.bytes if size is None else size
+        return self.place(
+            operand.storage, operand.offset + offset, size, np.dtype(operand.dtype).itemsize
+        )
+
+    def write(self, place: _Place, labels: Sequence[_Run]) -> None:
+        self.memories[place.pool].write(place.start, place.end - place.start, labels)
+
+    def expect(self, place: _Place, labels: Sequence[_Run], reader: str) -> None:
+        """Where the reference had no label, any will do."""
+        for run in labels:
+            size = run.end - run.start
+            found = self.memories[place.pool].read(place.start + run.start, size)
+            if found != [_Run(0, size, run.value, run.position)]:
+                raise PlanError(f"{reader} reads bytes that were overwritten or never written")
+
+    def run(self, trace: _Trace, choices: int, keeps_inputs: bool) -> None:
+        program = self.plan.program
+        # Between runs, working memory may be another model's.
+        for pool in self.plan.pool_bytes.keys() - {STATE, PORTS}:
+            self.memories.pop(pool, None)
+        inputs = [self.tensor(operand) for _, operand in program.inputs]
+        if any(first.meets(second) for first, second in combinations(inputs, 2)):
+            raise PlanError("two inputs share bytes")
+        for place, labels in zip(inputs, trace.inputs, strict=True):
+            self.write(place, labels)
+        for action in _path(self.plan.schedule, choices):
+            if isinstance(action, Control):
+                for operand in action.operands:
+                    self.expect(self.tensor(operand), trace.conditions.popleft(), "a condition")
+            elif isinstance(action, Move):
+                self.move(action)
+            elif isinstance(action, Chain):
+                effects = {call.name: trace.effects[call.name].popleft() for call in action.calls}
+                for turn in action.actions:
+                    self.move(turn) if isinstance(turn, Move) else self.rows(turn, effects)
+            else:
+                self.call(action, trace.effects[action.name].popleft())
+        for (port, operand), labels in zip(program.outputs, trace.outputs, strict=True):
+            self.expect(self.tensor(operand), labels, f"the user of the output '{port.name}'")
+        for place, labels in zip(inputs, trace.inputs, strict=True) if keeps_inputs else ():
+            self.expect(place, labels, "the user of a separate input")
+
+    def move(self, move: Move) -> None:
+        source = self.place(move.source, move.source_offset, move.bytes)
+        labels = self.memories[source.pool].read(source.start, move.bytes)
+        self.write(self.place(move.target, 0, move.bytes), labels)
+
+    def call(self, call: Call, effect: _Effect) -> None:
+        reads, writes = (list(map(self.tensor, side)) for side in (call.inputs, call.outputs))
+        for place, labels in zip(reads, effect.reads, strict=True):
+            self.expect(place, labels, call.name)
+        for index, read in enumerate(reads):
+            lead = call.kernel.lead(index) if len(writes) == 1 else None
+            for written, output in zip(writes, effect.call.outputs, strict=True):
+                updates = output.storage == effect.call.inputs[index].storage
+                trails = lead is not None and written.start + lead <= read.start
+                if written.meets(read) and not updates and not trails:
+                    raise PlanError(f"{call.name} overwrites its input before it has read it")
+        if any(first.meets(second) for first, second in combinations(writes, 2)):
+            raise PlanError(f"two outputs of {call.name} share bytes")
+        self.write(self.scratch(call, [*reads, *writes]), [])
+        for place, labels in zip(writes, effect.writes, strict=True):
+            self.write(place, labels)
+
+    def rows(self, rows: Rows, effects: dict[str, _Effect]) -> None:
+        call, first, count = rows.call, rows.first_row, rows.row_count
+        effect, window, output = effects[call.name], call.kernel.window, call.outputs[0]
+        assert window is not None
+        reads = []
+        for operand, offset, labels in zip(call.inputs, rows.offsets, effect.reads, strict=False):
+            size, span = operand.bytes // operand.shape[1], operand.shape[1]
+            wanted = window.input_rows(first, count, span)
+            reads.append(self.tensor(operand, offset, len(wanted) * size))
+            self.expect(
+                reads[-1], _clip(labels, wanted.start * size, wanted.stop * size), call.name
+            )
+        if call.kernel.accumulates:
+            start, end = 0, output.bytes if first + count == call.inputs[0].shape[1] else 0
+        else:
+            start, end = (row * (output.bytes // output.shape[1]) for row in (first, first + count))
+        written = self.tensor(output, rows.offsets[-1], end - start)
+        if end > output.bytes or any(written.meets(read) for read in reads):
+            raise PlanError(f"{call.name} overwrites its input before it has read it")
+        scratch = self.scratch(call, [*reads, written])
+        if call.kernel.accumulates and first:
+            self.expect(scratch, _fresh((call.name, first), call.kernel.scratch_bytes), call.name)
+        self.write(scratch, _fresh((call.name, first + count), call.kernel.scratch_bytes))
+        self.write(written, _clip(effect.writes[0], start, end))
+
+    def scratch(self, call: Call, tensors: list[_Place]) -> _Place:
+        if not call.kernel.scratch_bytes:
+            return _Place("", 0, 0)
+        place = self.place(scratch_name(call), 0, call.kernel.scratch_bytes, 4)
+        if any(map(place.meets, tensors)):
+            raise PlanError(f"the scratch of {call.name} shares bytes with one of its tensors")
+        return place

@@ -1,0 +1,115 @@
+"""Drops the copies of slices and concatenations, by letting tensors lie inside one another."""
+
+from collections import Counter
+from dataclasses import replace
+
+from microdeploy.memory.lifetimes import lifetimes, uses_of, whole_tensor_loads
+from microdeploy.program import COPY, Call, Control, Operand, Program, Step
+
+VIEW_REASON = "a view of the same bytes"
+
+
+def with_views(program: Program, apart: frozenset[str]) -> Program | None:
+    """None if every copy stays. The buffers named in `apart` keep their own bytes."""
+    views = _Views(program, apart)
+    for at, step in enumerate(program.steps):
+        # The executor's own copies, which have no source, are there to keep values apart.
+        if isinstance(step, Call) and step.kernel.name == COPY and step.source_ops:
+            views.consider(at, step)
+    return views.result() if views.hosts else None
+
+
+class _Views:
+    def __init__(self, program: Program, apart: frozenset[str]) -> None:
+        self.program, self.apart = program, apart
+        self.sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
+        self.spans, self.uses = lifetimes(program), uses_of(program)
+        self.loads = whole_tensor_loads(program)
+        self.peak = self.loads.max()
+        self.inputs = {operand.storage for _, operand in program.inputs}
+        self.outputs = {operand.storage for _, operand in program.outputs}
+        # For each buffer that lies inside another: that one, and the offset.
+        self.hosts: dict[str, tuple[str, int]] = {}
+        self.dropped: set[int] = set()
+
+    def consider(self, at: int, copy: Call) -> None:
+        """A lone part's copy may lie in the part. Otherwise each part may lie in the whole."""
+        whole = copy.outputs[0]
+        if len(copy.inputs) == 1 and self._is_value(whole):
+            source = self.resolved(copy.inputs[0])
+            if self._holds_still(source, at, whole.storage) and self._merge(whole.storage, source):
+                self.dropped.add(at)
+            return
+        offset, in_place = whole.offset, 0
+        parts = [self.resolved(part) for part in copy.inputs]
+        counts = Counter(part.storage for part in parts)
+        for part in parts:
+            if self._is_value(whole) and self._is_value(part) and counts[part.storage] == 1:
+                in_place += self._merge(part.storage, replace(whole, offset=offset))
+            offset += part.bytes
+        if in_place == len(copy.inputs):
+            self.dropped.add(at)
+
+    def resolved(self, operand: Operand) -> Operand:
+        while operand.storage in self.hosts:
+            host, offset = self.hosts[operand.storage]
+            operand = replace(operand, storage=host, offset=operand.offset + offset)
+        return operand
+
+    def _is_value(self, operand: Operand) -> bool:
+        """Whether it is all of a working buffer that is written once, by a call or by the user."""
+        name = operand.storage
+        if name not in self.spans or name in self.apart or operand.bytes != self.sizes[name]:
+            return False
+        return len(self.uses.writes[name]) <= 1 - (name in self.inputs)
+
+    def _holds_still(self, source: Operand, at: int, view: str) -> bool:
+        # An output is the user's to overwrite, which a state or a constant is not.
+        is_working = source.storage in self.spans and source.storage not in self.apart
+        if view in self.outputs and not is_working:
+            return False
+        last = self.spans[view][1]
+        return not any(at < step <= last for step, _ in self.uses.writes[source.storage])
+
+    def _merge(self, guest: str, host: Operand) -> bool:
+        """The host then lives as long as either, which must not raise the peak."""
+        first, last = self.spans[guest]
+        loads = self.loads.copy()
+        loads[first + 1 : last + 2] -= self.sizes[guest]
+        if host.storage in self.spans:
+            size, (start, end) = self.sizes[host.storage], self.spans[host.storage]
+            first, last = min(first, start), max(last, end)
+            loads[start + 1 : end + 2] -= size
+            loads[first + 1 : last + 2] += size
+            if loads.max() > self.peak:
+                return False
+            self.spans[host.storage] = (first, last)
+        self.loads = loads
+        self.hosts[guest] = (host.storage, host.offset)
+        return True
+
+    def result(self) -> Program:
+        program = self.program
+        steps = [
+            self._step(step) for at, step in enumerate(program.steps) if at not in self.dropped
+        ]
+        traced = {op for step in steps if isinstance(step, Call) for op in step.source_ops}
+        gone = dict.fromkeys(op for call in program.calls for op in call.source_ops)
+        eliminated = [
+            *program.eliminated_ops,
+            *((op, VIEW_REASON) for op in gone if op not in traced),
+        ]
+        return replace(
+            program,
+            inputs=tuple((port, self.resolved(operand)) for port, operand in program.inputs),
+            outputs=tuple((port, self.resolved(operand)) for port, operand in program.outputs),
+            buffers=tuple(buffer for buffer in program.buffers if buffer.name not in self.hosts),
+            steps=tuple(steps),
+            eliminated_ops=tuple(sorted(eliminated, key=lambda x: (x[0].subgraph, x[0].index))),
+        )
+
+    def _step(self, step: Step) -> Step:
+        if isinstance(step, Control):
+            return replace(step, condition=step.condition and self.resolved(step.condition))
+        inputs, outputs = (tuple(map(self.resolved, side)) for side in (step.inputs, step.outputs))
+        return replace(step, inputs=inputs, outputs=outputs)

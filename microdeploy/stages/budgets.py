@@ -1,0 +1,59 @@
+"""What a board and the options allow a model, and what to say when that matters."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from microdeploy.errors import CheckError
+from microdeploy.options import CompileOptions
+from microdeploy.project.footprint import check_fit, describe_peak, firmware_ram_bytes
+from microdeploy.stages.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+def with_board_budget(settings: Settings) -> CompileOptions:
+    board = settings.board
+    if board is None or board.ram is None:
+        return settings.options
+    return replace(settings.options, board_ram=board.ram.size - firmware_ram_bytes(board))
+
+
+def check_limits(metadata: dict[str, Any], settings: Settings) -> None:
+    options = settings.options
+    ram, constants = metadata["memory"]["ram_bytes"], metadata["memory"]["constants_bytes"]
+    if options.max_ram is not None and ram > options.max_ram:
+        raise CheckError(
+            f"{options.name} needs at least {ram:,} bytes of RAM, and --max-ram allows "
+            f"{options.max_ram:,}.",
+            describe_peak(metadata),
+        )
+    if options.max_flash is not None and constants > options.max_flash:
+        raise CheckError(
+            f"{options.name} needs {constants:,} bytes of flash for its constants alone, and "
+            f"--max-flash allows {options.max_flash:,}."
+        )
+    if settings.board:
+        check_fit(settings.board, metadata)
+
+
+def warn_if_squeezed(metadata: dict[str, Any], settings: Settings) -> None:
+    memory, options = metadata["memory"], with_board_budget(settings)
+    if not (usual := memory.get("without_budget")):
+        return
+    if options.max_ram is not None and usual["ram_bytes"] > options.max_ram:
+        limit = f"--max-ram {options.max_ram:,}"
+    elif options.pools or settings.board is None:
+        limit = "its pools"
+    else:
+        limit = f"the RAM of {settings.board.name}"
+    own = sum(function["estimated_cycles"] for function in metadata["functions"])
+    added = max(memory["estimated_extra_cycles"] - usual["estimated_extra_cycles"], 0)
+    _log.warning(
+        "To fit %s, %s takes %s bytes instead of %s, at an estimated cost of %.1f%% in time.",
+        limit,
+        options.name,
+        f"{memory['ram_bytes']:,}",
+        f"{usual['ram_bytes']:,}",
+        100 * added / max(own + usual["estimated_extra_cycles"], 1),
+    )

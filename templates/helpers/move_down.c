@@ -1,0 +1,21 @@
+/* memmove to a lower address, by words. A C library built for size would go by bytes. */
+#if defined(__GNUC__)
+__attribute__((noinline)) static void md_move_down(void *target, const void *source, size_t bytes)
+{
+    typedef uint32_t __attribute__((may_alias)) word;
+    word *to = (word *)target;
+    const word *from = (const word *)source;
+    for (; bytes >= 16; bytes -= 16, to += 4, from += 4) {
+        const word a = from[0], b = from[1], c = from[2], d = from[3];
+        to[0] = a;
+        to[1] = b;
+        to[2] = c;
+        to[3] = d;
+    }
+    for (; bytes != 0; bytes -= 4) {
+        *to++ = *from++;
+    }
+}
+#else
+#define md_move_down memmove
+#endif
