@@ -1,12 +1,161 @@
 """The kernels for CPUs without SIMD, against TensorFlow Lite Micro."""
 
+import math
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
+from microdeploy import kernels
+from microdeploy.kernels import portable
+from microdeploy.ops.add import Add
+from microdeploy.program import C_TYPES
 from tests.support import layer_cases
 from tests.support.checks import assert_matches_reference, kernels_of
+from tests.support.networks import Network
+
+STRICT = "-std=c99 -Wall -Wextra -Wconversion -pedantic -Werror"
+
+# Runs a kernel on 1, 2, 3, 1... rows at a time, with its output exactly its lead below its input.
+# A store past the rows asked for spoils the result.
+IN_PIECES = """
+{type} *const results = (void *)((char *)scratch + {scratch});
+{type} *const data = results + {lead};
+int spoilt = 0;
+memcpy(data, input, {inputs} * sizeof *data);
+(void)first_row;
+for (int32_t at = 0, size = 1; at < row_count; at += size, size = size % 3 + 1) {{
+    const int32_t rows = md_min_i32(size, row_count - at);
+    {type} after[4];
+    memcpy(after, results + (at + rows) * {output_row}, sizeof after);
+    {{
+        const int32_t first_row = at, row_count = rows;
+        const {type} *input = data + md_max_i32(at * {stride} - {padding}, 0) * {input_row};
+        {type} *output = results + at * {output_row};
+        {body}
+    }}
+    spoilt |= memcmp(after, results + (at + rows) * {output_row}, sizeof after);
+}}
+memcpy(output, results, {outputs} * sizeof *results);
+if (spoilt) {{
+    memset(output, 0x55, {outputs} * sizeof *results);
+}}
+"""
 
 
-@pytest.mark.parametrize("case", layer_cases.INT8_CASES)
-def test_int8_is_bit_equal(case, tmp_path):
-    metadata = assert_matches_reference(case(tmp_path / "case.tflite"))
-    assert any(name.startswith("portable") for name in kernels_of(metadata))
+def in_pieces(generator):
+    def generate(layer, options):
+        kernel = generator.generate(layer, options)
+        if kernel.window is None or isinstance(layer, Add):
+            return kernel
+        size = np.dtype(layer.dtype).itemsize
+        inputs, outputs = math.prod(layer.input_shape), math.prod(layer.output_shape)
+        lead = max(kernel.lead(0), 0) // size
+        body = IN_PIECES.format(
+            type=C_TYPES[layer.dtype],
+            scratch=kernel.scratch_bytes,
+            lead=lead,
+            inputs=inputs,
+            outputs=outputs,
+            input_row=inputs // layer.input_shape[1],
+            output_row=outputs // layer.output_shape[1],
+            stride=kernel.window.stride,
+            padding=kernel.window.padding,
+            body=kernel.body,
+        )
+        scratch = kernel.scratch_bytes + (max(lead + inputs, outputs) + 4) * size
+        return replace(kernel, body=body, scratch_bytes=scratch, leads=(), call_cycles=10**9)
+
+    return replace(generator, generate=generate)
+
+
+@pytest.fixture
+def check(monkeypatch, tmp_path):
+    """Validates a case in pieces of rows, and returns the names of the kernels that it took."""
+    monkeypatch.setattr(kernels, "_FAMILIES", ((set(), [*map(in_pieces, portable.GENERATORS)]),))
+
+    def run(case, board, *options, dtype=None):
+        sanitizers = " -fsanitize=address,undefined -fno-sanitize-recover=all -O0"
+        monkeypatch.setenv("EXTRA_CFLAGS", sanitizers if board == "host" else "")
+        model = case(tmp_path / "case.tflite", *filter(None, [dtype]))
+        names = kernels_of(assert_matches_reference(model, board, *options, samples=2))
+        return {name.removeprefix("portable_") for name in names}
+
+    return run
+
+
+def one_of_each(path, dtype="int8"):
+    net = Network(7)
+
+    def image(*shape):
+        return net.image(shape, dtype)
+
+    return net.save(
+        path,
+        net.conv(image(1, 7, 5, 3), 7, stride=(1, 2), activation="RELU6", scale=0.04),
+        net.conv(image(1, 7, 3, 5), 38, 1),
+        net.conv(image(1, 4, 4, 6), 10, 2, groups=2, dilation=2),
+        net.conv(image(2, 2, 3, 2), 3, 2, padding="VALID"),
+        net.depthwise(image(1, 7, 4, 5), activation="RELU"),
+        net.depthwise(image(1, 7, 3, 2), (4, 2), multiplier=6, dilation=(2, 1)),
+        net.dense(image(1, 37), 11),
+        net.dense(image(1, 1100), 4, activation="RELU"),
+        net.pool(image(1, 7, 5, 6), "AVERAGE", 3, stride=2, padding="SAME"),
+        net.pool(image(1, 8, 4, 3), "MAX", 2, activation="RELU"),
+        net.add(image(1, 3, 2, 5), net.conv(image(1, 3, 2, 1), 5, 1), activation="RELU"),
+    )
+
+
+def edges(path):
+    """Every border of the sliding depthwise kernel, and sums that fill their lanes."""
+    net = Network(8)
+    outputs = [
+        net.depthwise(net.image(shape), **settings)
+        for shape, settings in [
+            ((1, 1, 2, 3), {}),
+            ((1, 7, 3, 2), {"stride": 2}),
+            ((1, 6, 6, 2), {"stride": (3, 2), "padding": "VALID"}),
+            ((2, 3, 4, 2), {"stride": (2, 1)}),
+        ]
+    ]
+
+    def at_the_limits(weights):
+        weights[:2], weights[2] = -128, 127
+
+    # Inputs that are -128 or 127 and nothing between.
+    limits = net.conv(net.image((1, 6, 6, 2)), 3, 1, gain=1e4)
+    outputs.append(net.conv(limits, 5, 2, edit=at_the_limits, gain=0.1))
+    outputs.append(net.conv(net.image((1, 3, 3, 2)), 3, 3, padding="VALID"))
+    outputs.append(net.dense(net.image((2, 700)), 9))
+    return net.save(path, *outputs)
+
+
+@pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, edges])
+@pytest.mark.parametrize(
+    "target",
+    [("host",), ("qemu_riscv32",), ("mps2_an386", "--cpu", "cortex-m3")],
+    ids=["generic", "rv32imac", "cortex-m3"],
+)
+def test_int8_is_bit_equal(check, case, target):
+    assert check(case, *target) - {"tvm_loops"}
+
+
+@pytest.mark.parametrize("optimize", ["speed", "flash"])
+def test_cortex_m0_reads_nothing_unaligned(check, optimize):
+    taken = check(one_of_each, "qemu_cortex_m0", "--optimize", optimize)
+    assert taken >= {"paired_conv", "tiled_conv", "dense", "depthwise", "pool", "add"}
+
+
+@pytest.mark.parametrize("case", [layer_cases.convolutions, layer_cases.extremes, edges])
+def test_cortex_m0_arithmetic(check, case):
+    assert "paired_conv" in check(case, "mps2_an386", "--cpu", "cortex-m0")
+
+
+def test_assembly_on_a_64_bit_core(check):
+    assert "paired_conv" in check(one_of_each, "qemu_riscv64")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("target", [("host", "--optimize", "flash"), ("mps2_an386",)], ids=str)
+def test_other_types(check, dtype, target):
+    assert check(one_of_each, *target, dtype=dtype) >= {"tiled_conv", "depthwise", "pool"}

@@ -1,26 +1,71 @@
-"""Addition of two int8 tensors of one shape."""
+"""Addition and subtraction of two quantised tensors of one shape."""
 
 import math
 
+import numpy as np
+
+from microdeploy.kernels.portable import source
+from microdeploy.kernels.portable.cores import core_of
+from microdeploy.kernels.portable.scaling import rescale_support
 from microdeploy.ops.add import Add
+from microdeploy.ops.fixed_point import requantize_array
 from microdeploy.options import CompileOptions
-from microdeploy.program import Kernel, RowWindow
-from microdeploy.resources import render
+from microdeploy.program import C_TYPES, Constant, Kernel, RowWindow
+
+# From this many elements on, a table of an int8 input's 256 values is worth its kilobyte.
+_TABLE_ELEMENTS = 1024
+# The factor of the input with the larger scale.
+_HALF = (2**30, 0)
 
 
 def applies(layer: Add, _: CompileOptions) -> bool:
-    return layer.dtype == "int8" and layer.input_shape == layer.second_shape
+    return layer.dtype in ("int8", "int16") and layer.input_shape == layer.second_shape
 
 
-def generate(layer: Add, _: CompileOptions) -> Kernel:
-    shape = layer.output_shape
-    has_rows = len(shape) > 2 and shape[0] == 1
-    count = f"row_count * {math.prod(shape[2:])}" if has_rows else math.prod(shape)
-    return Kernel(
+def generate(layer: Add, options: CompileOptions) -> Kernel:
+    core, shape = core_of(options.cpu), layer.output_shape
+    elements, has_rows = math.prod(shape), len(shape) > 2 and shape[0] == 1
+    is_int8, is_rolled = layer.dtype == "int8", options.optimize == "flash"
+    stored = {"output_zero": layer.zero_points[2]}
+    tables, terms, cycles = [], [], core.loop + 2 * core.load
+    for index in (0, 1):
+        factor, zero = layer.factors[index], layer.zero_points[index]
+        stored |= {f"zero{index}": zero, f"multiplier{index}": factor[0]}
+        stored[f"shift{index}"] = factor[1]
+        if factor == _HALF and not is_rolled:
+            terms.append("half")
+            cycles += 2 * core.load
+        elif is_int8 and elements >= _TABLE_ELEMENTS and not is_rolled:
+            values = np.arange(256).astype(np.int8).astype(np.int64)
+            table = requantize_array((values - zero) << layer.headroom, *factor)
+            tables.append(Constant(f"scaled{index}", table.astype(np.int32)))
+            terms.append("table")
+            cycles += 2 * core.load
+        else:
+            terms.append("product")
+            cycles += 2 * core.rescale
+    multiplier, shift = layer.factors[2]
+    # Two int8 terms stay below 2**28, which suits `md_rescale`.
+    is_fast = is_int8 and -31 <= shift < 0
+    stored |= {"multiplier": multiplier, "shift": -shift if is_fast else shift}
+    cycles += core.rescale * (1.25 if is_fast else 2.5)
+    kernel = Kernel(
         "portable_add",
-        render("kernels/portable/add.c.j2", layer=layer, count=count, has_rows=has_rows),
-        cycles=50 * math.prod(shape),
-        call_cycles=30,
+        source.template(
+            "add.c",
+            layer=layer,
+            type=C_TYPES[layer.dtype],
+            terms=terms,
+            has_rows=has_rows,
+            is_fast=is_fast,
+        ),
+        constants=tuple(tables),
+        support=(rescale_support(core),) if is_fast else (),
+        cycles=round(elements * cycles),
+        call_cycles=round(10 * core.loop),
         window=RowWindow() if has_rows else None,
         leads=(0, 0),
     )
+    literal = {"length": math.prod(shape[2:]) if has_rows else elements}
+    literal |= {"lowest": layer.clamp[0], "highest": layer.clamp[1]}
+    return source.with_numbers(kernel, literal, stored, options)

@@ -1,0 +1,44 @@
+"""What the portable kernels need to know of a CPU: its registers, and what things cost."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from microdeploy.cpus import Cpu
+
+InstructionSet = Literal["armv6m", "thumb2", "riscv"]
+
+# Cycles of one operation in the compiler's floating-point library.
+_SOFT_FLOAT = {"armv6m": 105.0, "thumb2": 45.0, "riscv": 70.0}
+
+
+@dataclass(frozen=True)
+class Core:
+    """Costs are cycles with no wait states. On RISC-V they are instructions."""
+
+    # None where nothing but C can be assumed.
+    isa: InstructionSet | None
+    # The pixels and channels of integer sums that a C compiler keeps in registers.
+    tile: tuple[int, int]
+    load: float
+    multiply_add: float
+    # The count, comparison and branch of a loop.
+    loop: float
+    # From an int8 layer's sum to its stored output.
+    rescale: float
+
+    def float_multiply_add(self, cpu: Cpu) -> float:
+        if cpu.has("fpu"):
+            return 3.0 if self.isa == "thumb2" else 1.0
+        return 2 * _SOFT_FLOAT[self.isa or "riscv"]
+
+
+_ARMV6M = Core("armv6m", (1, 2), load=3.0, multiply_add=3.0, loop=6, rescale=36)
+_THUMB2 = Core("thumb2", (2, 2), load=1.5, multiply_add=2.0, loop=4, rescale=14)
+_RISCV = Core("riscv", (3, 4), load=1.0, multiply_add=2.0, loop=2, rescale=11)
+_UNKNOWN = Core(None, (2, 2), load=1.0, multiply_add=2.0, loop=3, rescale=14)
+
+
+def core_of(cpu: Cpu) -> Core:
+    if cpu.architecture == "arm":
+        return _THUMB2 if cpu.has("thumb2") else _ARMV6M
+    return _RISCV if cpu.architecture == "riscv" else _UNKNOWN

@@ -1,0 +1,136 @@
+"""The way from a convolution's sums to its outputs: bias, scale, zero point and clamp."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from microdeploy.kernels.portable.cores import Core, core_of
+from microdeploy.kernels.portable.source import as_rows, geometry, template, with_numbers
+from microdeploy.literals import c_literal
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.conv_ranges import accumulator_bound, with_tame_constant_channels
+from microdeploy.options import CompileOptions
+from microdeploy.program import C_TYPES, Constant, Kernel, Support
+
+# `md_rescale` multiplies a sum by four.
+RESCALE_LIMIT = 2**29
+
+
+def has_known_arithmetic(conv: Conv) -> bool:
+    if conv.dtype == "float32":
+        return conv.weights.dtype == np.float32
+    return conv.dtype in ("int8", "int16") and conv.weights.dtype == np.int8
+
+
+def rescale_support(core: Core) -> Support:
+    return Support("md_rescale", template("rescale.c", isa=core.isa))
+
+
+def float_clamp(value: str, limits: tuple[float, float]) -> str:
+    for limit, bound in zip(limits, ("max", "min"), strict=True):
+        if math.isfinite(limit):
+            value = f"md_{bound}_f32({value}, {c_literal(limit, 'float32')})"
+    return value
+
+
+class Scaling:
+    """Writes a layer's last step for the templates, and completes their kernels."""
+
+    def __init__(self, conv: Conv, options: CompileOptions) -> None:
+        self.options, self.core = options, core_of(options.cpu)
+        self.conv = conv = with_tame_constant_channels(conv) if conv.is_int8 else conv
+        self.is_float = conv.dtype == "float32"
+        self.is_fast = self.is_uniform = self.rectifies = False
+        if self.is_float:
+            return
+        multipliers, shifts = conv.requantization
+        self.is_fast = bool(
+            conv.is_int8
+            and -31 <= shifts.min() <= shifts.max() < 0
+            and accumulator_bound(conv).max() < RESCALE_LIMIT
+        )
+        if options.optimize != "flash":
+            self.is_uniform = bool(np.ptp(multipliers) == np.ptp(shifts) == 0)
+            self.rectifies = self.is_fast and conv.clamp[0] == conv.output_zero_point
+
+    @property
+    def type(self) -> str:
+        return C_TYPES[self.conv.dtype]
+
+    @property
+    def bias_type(self) -> str:
+        return C_TYPES[str(self.conv.bias.dtype)]
+
+    @property
+    def sum_type(self) -> str:
+        """For the products alone. Those of most int16 layers provably fit in 32 bits."""
+        if self.is_float:
+            return "float"
+        unbiased = replace(self.conv, bias=np.zeros_like(self.conv.bias))
+        is_narrow = self.conv.is_int8 or accumulator_bound(unbiased).max() < 2**31
+        return "int32_t" if is_narrow else "int64_t"
+
+    @property
+    def cycles(self) -> float:
+        """For each output, given its channel's parameters."""
+        if self.is_float:
+            return 2 + 2 * self.core.float_multiply_add(self.options.cpu)
+        return self.core.rescale * (1.0 if self.rectifies else 1.25 if self.is_fast else 2.5)
+
+    @property
+    def multiply_add_cycles(self) -> float:
+        if self.is_float:
+            return self.core.float_multiply_add(self.options.cpu)
+        return self.core.multiply_add * (1 if self.sum_type == "int32_t" else 3)
+
+    def parameters(self, channel: str) -> str:
+        """Declares what `output` needs. Read before any store, they can stay in registers."""
+        index = "0" if self.is_uniform else channel
+        return f"const int32_t multiplier = multipliers[{index}], shift = shifts[{index}];"
+
+    def output(self, total: str) -> str:
+        """The output for `total`, a sum with its bias. It must be cheap to evaluate twice."""
+        if self.is_float:
+            return float_clamp(total, self.conv.clamp)
+        if not self.is_fast:
+            name = "md_requantize_wide" if self.bias_type == "int64_t" else "md_requantize"
+            value = f"{name}({total}, multiplier, shift) + output_zero"
+        else:
+            sign = "1" if self.rectifies else f"md_unit_sign({total})"
+            value = f"md_rescale({total}, {sign}, multiplier, shift, output_zero)"
+        if self.rectifies and self.core.isa in ("armv6m", "riscv"):
+            # These cores clamp by a branch anyway, and this one skips the multiplication too.
+            return f"({self.type})({total} <= 0 ? lowest : md_min_i32({value}, highest))"
+        return f"({self.type})md_min_i32(md_max_i32({value}, lowest), highest)"
+
+    def complete(self, kernel: Kernel, bias: np.ndarray, lead: int, **numbers: int) -> Kernel:
+        """Give `kernel` its tables, the numbers that it names, and its rows."""
+        conv = self.conv
+        tables = [Constant("bias", bias)]
+        literal = geometry(conv) | numbers
+        stored: dict[str, int] = {}
+        if not self.is_float:
+            count = 1 if self.is_uniform else None
+            multipliers, shifts = (table[:count] for table in conv.requantization)
+            tables += [
+                Constant("multipliers", multipliers.astype(np.int32)),
+                Constant("shifts", (-shifts if self.is_fast else shifts).astype(np.int8)),
+            ]
+            limits = np.iinfo(conv.dtype)
+            usual_zero = -128 if conv.is_int8 else 0
+            for name, value, usual in (
+                ("input_zero", conv.input_zero_point, usual_zero),
+                ("output_zero", conv.output_zero_point, usual_zero),
+                ("lowest", conv.clamp[0], limits.min),
+                ("highest", conv.clamp[1], limits.max),
+            ):
+                (literal if value == usual else stored)[name] = int(value)
+        kernel = replace(
+            kernel,
+            constants=(*kernel.constants, *tables),
+            support=(*kernel.support, *([rescale_support(self.core)] if self.is_fast else [])),
+            macs=conv.macs,
+            uses_float=self.is_float,
+        )
+        return with_numbers(as_rows(kernel, conv, lead), literal, stored, self.options)
