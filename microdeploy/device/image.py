@@ -1,5 +1,6 @@
 """The symbols and stored bytes of an ELF file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,8 @@ class Symbol:
     address: int
     bytes: int
     is_function: bool
+    # The source file's name, for a static symbol.
+    file: str
 
 
 class Image:
@@ -26,13 +29,7 @@ class Image:
                 for section in elf.iter_sections("SHT_PROGBITS")
                 if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
             ]
-            table = elf.get_section_by_name(".symtab")
-            self.symbols: list[Symbol] = []
-            for entry in table.iter_symbols() if table else ():
-                is_function = entry["st_info"]["type"] == "STT_FUNC"
-                # Thumb functions have their lowest bit set.
-                address = entry["st_value"] & ~(is_function and self.machine == "EM_ARM")
-                self.symbols.append(Symbol(entry.name, address, entry["st_size"], is_function))
+            self.symbols = list(_symbols(elf))
 
     def find(self, name: str) -> Symbol | None:
         return next((symbol for symbol in self.symbols if symbol.name == name), None)
@@ -43,3 +40,15 @@ class Image:
             if 0 <= address - start < len(data):
                 return bytes(data[address - start : address - start + size])
         return b""
+
+
+def _symbols(elf: ELFFile) -> Iterator[Symbol]:
+    table = elf.get_section_by_name(".symtab")
+    file = ""
+    for entry in table.iter_symbols() if table else ():
+        kind, is_static = entry["st_info"]["type"], entry["st_info"]["bind"] == "STB_LOCAL"
+        file = Path(entry.name).name if kind == "STT_FILE" else file * is_static
+        is_function = kind == "STT_FUNC"
+        # Thumb functions have their lowest bit set.
+        address = entry["st_value"] & ~int(is_function and elf["e_machine"] == "EM_ARM")
+        yield Symbol(entry.name, address, entry["st_size"], is_function, file)

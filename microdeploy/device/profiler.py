@@ -8,7 +8,7 @@ import numpy as np
 from microdeploy.device.protocol import REGION_INSTRUMENT
 from microdeploy.device.session import Session
 
-_IS_TIMED, _STACK_BYTES, _TICKS, _CALLS = range(REGION_INSTRUMENT, REGION_INSTRUMENT + 4)
+_IS_TIMED, _STACK_BYTES, _HZ, _TICKS, _CALLS = range(REGION_INSTRUMENT, REGION_INSTRUMENT + 5)
 # After the functions' slots come the profiler's own cost, and all that is outside the model.
 _EXTRA_SLOTS = 2
 
@@ -20,6 +20,7 @@ class Readings:
     calls: list[int]
     # Zero where the firmware cannot measure it.
     stack_bytes: int
+    counter_hz: int
 
     def less_overhead(self, counts: Sequence[int]) -> list[float]:
         """Each function's count, from each slot's."""
@@ -39,4 +40,5 @@ def take_readings(session: Session, inputs: Sequence[np.ndarray], functions: int
         ticks=np.frombuffer(session.read(_TICKS, slots * 8), "<u8").tolist(),
         calls=np.frombuffer(session.read(_CALLS, slots * 4), "<u4").tolist(),
         stack_bytes=int.from_bytes(session.read(_STACK_BYTES, 4), "little"),
+        counter_hz=int.from_bytes(session.read(_HZ, 4), "little"),
     )

@@ -13,7 +13,7 @@ _RISCV_PROLOGUE = "__riscv_save"
 
 @dataclass(frozen=True)
 class BuiltSizes:
-    # With every library routine that the model calls.
+    # With its tables, and every library routine that the model calls.
     code_bytes: int
     symbol_bytes: dict[str, int]
     # The deepest chain of calls. None where some frame is unknown.
@@ -23,14 +23,15 @@ class BuiltSizes:
 def measure_model(firmware: Path, metadata: Entry, is_hosted: bool) -> BuiltSizes | None:
     """None if the linker left no function `NAME_run`. A hosted C library is not in the file."""
     image = Image(firmware)
-    functions = {item.name: item for item in image.symbols if item.is_function and item.bytes}
+    code = [item for item in image.symbols if item.is_function and item.bytes]
+    functions = {item.name: item for item in code}
     entries = [f"{metadata['name']}_{word}" for word in ("run", "init", "init_pools")]
     if entries[0] not in functions:
         return None
     layers = [function["symbol"] for function in metadata["functions"]]
     accessors = [f"{metadata['name']}_{word}" for word in ("input", "output")]
     frames = _compiler_frames(firmware.parent)
-    graph = _CallGraph(image, list(functions.values()), frames)
+    graph = _CallGraph(image, code, frames)
     stack = max(graph.depth(functions[name]) for name in entries if name in functions)
     for name in (*layers, *accessors):
         if name in functions:
@@ -38,8 +39,10 @@ def measure_model(firmware: Path, metadata: Entry, is_hosted: bool) -> BuiltSize
     # Only on Arm and RISC-V is a frame that the compiler did not state read from the code.
     has_frames = entries[0] in frames or image.machine in ("EM_ARM", "EM_RISCV")
     is_known = has_frames and image.machine in SCANNERS and not is_hosted
+    own_files = [metadata["name"] + ending for ending in (".c", "_layers.c")]
+    parts = [*graph.depths, *(item for item in image.symbols if item.file in own_files)]
     return BuiltSizes(
-        code_bytes=len({at for item in graph.depths for at in _addresses(item)}),
+        code_bytes=len({at for item in parts for at in _addresses(item)}),
         symbol_bytes={name: functions[name].bytes for name in layers if name in functions},
         stack_bytes=stack if is_known else None,
     )

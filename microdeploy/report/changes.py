@@ -6,6 +6,7 @@ from pathlib import Path
 
 from microdeploy.emit.metadata import FORMAT_VERSION
 from microdeploy.errors import InputError
+from microdeploy.report.document import predicted_cycles
 from microdeploy.report.tables import Block, Table
 from microdeploy.report.wording import Entry, number
 from microdeploy.text_files import read_text
@@ -65,8 +66,8 @@ def figures_of(document: Entry) -> Figures:
 
     functions = document["functions"]
     totals = known(document["memory"], _MEMORY_FIGURES)
-    for key in ("macs", "estimated_cycles"):
-        totals[_FUNCTION_FIGURES[key]] = sum(int(item[key]) for item in functions)
+    totals["MACs"] = sum(int(item["macs"]) for item in functions)
+    totals["predicted cycles"] = int(predicted_cycles(document))
     figures = {str(item["name"]): known(item, _FUNCTION_FIGURES) for item in functions}
     if profile := document.get("profile"):
         label = f"measured {profile['unit']}"

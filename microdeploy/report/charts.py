@@ -85,7 +85,9 @@ def graph(document: Entry) -> tuple[list[Node], list[Edge]]:
     def add(title: str, lines: list[str], kind: str, details: str, reads: list[str]) -> int:
         top = nodes[-1].top + nodes[-1].height + _NODE_GAP if nodes else 1
         height = _NODE_PADDING + _LINE_HEIGHT * (1 + len(lines))
-        links.update((writers[name], len(nodes)) for name in reads if name in writers)
+        # A buffer that was moved has a suffix after its name.
+        tensors = (name.partition(".")[0] for name in reads)
+        links.update((writers[name], len(nodes)) for name in tensors if name in writers)
         nodes.append(Node(top, height, title, lines, kind, details))
         return len(nodes) - 1
 

@@ -34,7 +34,7 @@ def report_document(
     return {
         **document,
         "board": board.name if board else None,
-        "predicted_cycles": sum(function["estimated_cycles"] for function in functions),
+        "predicted_cycles": predicted_cycles(document),
         "profile": profile,
     }
 
@@ -49,6 +49,12 @@ def _bytes_in_use(buffers: list[Entry], index: int) -> int:
         ends[item["pool"]] = max(item["offset"] + item["bytes"], start)
         total += ends[item["pool"]] - start
     return total
+
+
+def predicted_cycles(metadata: Entry) -> int:
+    """The kernels' own, and those for moving tensors and for running row by row."""
+    own = sum(function["estimated_cycles"] for function in metadata["functions"])
+    return own + metadata["memory"].get("estimated_extra_cycles", 0)
 
 
 def flash_bytes(entry: Entry) -> int:

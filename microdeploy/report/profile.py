@@ -31,6 +31,8 @@ class Profile:
     functions: tuple[FunctionProfile, ...]
     # The deepest that `NAME_run` went, where the platform lets that be measured.
     stack_bytes: int | None
+    # The rate of the counts, on hardware.
+    counter_hz: int | None
     # Of the library that was measured.
     metadata: dict[str, Any] = field(repr=False)
 
@@ -43,10 +45,10 @@ class Profile:
         cycles = [function.estimated_cycles for function in self.functions]
         return sum(filter(None, cycles)) if cycles and None not in cycles else None
 
-    @property
-    def cycles(self) -> int | None:
-        """Measured, or else estimated."""
-        return self.total if self.unit == "cycles" else self.estimated_cycles
+    def rate(self, clock: float | None) -> float | None:
+        """What turns the estimated cycles, or else the counts, into seconds."""
+        has_cycles = self.unit == "cycles" or self.estimated_cycles is not None
+        return clock if clock and has_cycles else self.counter_hz
 
     def document(self, clock: float | None = None) -> dict[str, Any]:
         entries = {entry["name"]: entry for entry in self.metadata["functions"]}
@@ -55,7 +57,7 @@ class Profile:
         for function in document["functions"]:
             function |= {key: entries[function["name"]][key] for key in ("source_ops", "macs")}
         document["estimated_cycles"] = self.estimated_cycles
-        if clock and self.cycles is not None:
-            key = "milliseconds" if self.unit == "cycles" else "estimated_milliseconds"
-            document |= {"clock_hz": clock, key: self.cycles / clock * 1000}
+        if rate := self.rate(clock):
+            key = "milliseconds" if self.estimated_cycles is None else "estimated_milliseconds"
+            document |= {"clock_hz": rate, key: (self.estimated_cycles or self.total) / rate * 1000}
         return document

@@ -17,7 +17,7 @@ _CSV_COLUMNS = (
 def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
     entries = {function["name"]: function for function in profile.metadata["functions"]}
     is_estimated = profile.estimated_cycles is not None
-    has_time = clock is not None and profile.cycles is not None
+    rate = profile.rate(clock)
 
     def row(label: str, sources: str, macs: int, item: FunctionProfile) -> list[str]:
         cells = [label, sources, number(item.calls), number(item.count)]
@@ -26,13 +26,13 @@ def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
             f"{item.count / macs:.2f}" if macs else "",
         ]
         cells += [number(item.estimated_cycles)] * is_estimated
-        if clock and has_time:
-            cells.append(wording.milliseconds(item.estimated_cycles or item.count, clock))
+        if rate:
+            cells.append(wording.milliseconds(item.estimated_cycles or item.count, rate))
         return cells
 
     header = ["Function", "Source operators", "Calls", profile.unit.capitalize(), "Share"]
     header += ["Per MAC", *["Est. cycles"] * is_estimated]
-    header += ["Est. ms" if is_estimated else "ms"] * has_time
+    header += ["Est. ms" if is_estimated else "ms"] * bool(rate)
     rows = []
     for item in profile.functions:
         entry = entries[item.name]
@@ -45,15 +45,15 @@ def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
 
 
 def _remarks(profile: Profile, clock: float | None) -> list[str]:
-    remarks = ["The stack is not measured on this platform."]
+    remarks = ["The stack could not be measured here."]
     if profile.stack_bytes is not None:
         remarks = [f"The stack's high-water mark is {profile.stack_bytes:,} bytes."]
     if profile.estimated_cycles is not None:
         remarks.append("Cycles are estimated from the instructions, with no wait states.")
-    if clock and profile.cycles is None:
-        remarks.append(f"--clock is unused: {profile.board} gives no cycles.")
-    elif clock:
-        remarks.append(f"Times are at {wording.megahertz(clock)}.")
+    if rate := profile.rate(clock):
+        remarks.append(f"Times are at {wording.megahertz(rate)}.")
+    if clock and rate != clock:
+        remarks.append(f"--clock is unused, since {profile.board} gives no cycles.")
     return remarks
 
 

@@ -73,9 +73,16 @@ def memory_remarks(document: Entry) -> list[str]:
                 f"The peak is {memory['peak_bytes']:,} bytes, at {function['name']} ({sources}). "
                 f"Whole tensors would need at least {memory['whole_tensor_peak_bytes']:,}."
             )
+    if chains := [chain["functions"] for chain in memory["chains"]]:
+        spans = "; ".join(f"{names[0]} to {names[-1]}" for names in chains)
+        remarks.append(f"These take turns, a few rows at a time: {spans}.")
     if len(memory["pools"]) > 1:
         pools = ", ".join(f"{pool['name']} {pool['bytes']:,}" for pool in memory["pools"])
         remarks.append(f"Bytes in each pool: {pools}.")
+    if memory["code_bytes"]:
+        own = {item["symbol"]: item["code_bytes"] or 0 for item in document["functions"]}
+        shared = memory["code_bytes"] - sum(own.values())
+        remarks.append(f"Of the code, {shared:,} bytes are shared routines and entry points.")
     if not document["board"]:
         remarks.append("Code and stack are known after a build: add --board.")
     return [" ".join(remarks)] if remarks else []
@@ -110,6 +117,8 @@ def functions_table(document: Entry, clock: float | None) -> Table:
 def time_remarks(document: Entry, clock: float | None) -> list[str]:
     rate = f" Times are at {wording.megahertz(clock)}." if clock else " --clock gives times."
     text = f"Predictions are the kernels' own estimates, not measurements.{rate}"
+    if extra := document["memory"]["estimated_extra_cycles"]:
+        text += f" The model's total has {extra:,} cycles for moves and row-by-row calls."
     if profile := document["profile"]:
         text += f" Measured on {profile['board']}: {profile['method']}"
     return [text]

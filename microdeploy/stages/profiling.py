@@ -26,12 +26,11 @@ from microdeploy.validate.samples import Sample, random_samples
 _log = logging.getLogger(__name__)
 # QEMU's clock advances by 2 ** _ICOUNT_SHIFT ns an instruction, so that every counter resolves one.
 _ICOUNT_SHIFT = 7
-_NATIVE_STACK_BYTES = 64 * 1024
-_METHODS: dict[Unit, str] = {
-    "instructions": "Instructions executed under QEMU. They are not a time on hardware.",
-    "nanoseconds": "Nanoseconds on this computer's clock, in a native process.",
-    "cycles": "Cycles of the core's clock, measured on the board.",
-    "ticks": "Ticks of the platform's clock, measured on the board.",
+# In C, the lowest word that is sure to be free stack. Arduino's cores do not say.
+_STACK_BOTTOMS = {
+    "baremetal": "md_stack_bottom",
+    "zephyr": "top - (CONFIG_MAIN_STACK_SIZE - 512) / 4",
+    "native": "top - 65536 / 4",
 }
 
 
@@ -40,7 +39,7 @@ def profile_model(settings: Settings) -> Profile:
     board = settings.board
     assert board is not None
     emulator = settings.emulator
-    firmware = build_firmware(settings, Instruments("profile", _stack_values(settings, emulator)))
+    firmware = build_firmware(settings, _instruments(settings, board))
     metadata = firmware.project.metadata
     names = [function["name"] for function in metadata["functions"]]
     sample = _sample(settings, metadata)
@@ -58,16 +57,17 @@ def profile_model(settings: Settings) -> Profile:
     per_tick = emulator.instructions_per_tick / 2**_ICOUNT_SHIFT if emulator else 1
     counts = [round(ticks * per_tick) for ticks in readings.less_overhead(readings.ticks)]
     functions = map(FunctionProfile, names, counts, readings.calls, cycles)
-    unit = _unit(settings, board, emulator)
+    unit, method = _counting(settings, board)
     profile = Profile(
         model=metadata["name"],
         model_hash=metadata["library_hash"],
         board=board.name,
         cpu=metadata["cpu"],
         unit=unit,
-        method=_METHODS[unit],
+        method=method,
         functions=tuple(sorted(functions, key=lambda function: -function.count)),
         stack_bytes=readings.stack_bytes or None,
+        counter_hz=readings.counter_hz if board.is_hardware and not emulator else None,
         metadata=metadata,
     )
     save_text(settings.out / FILE_NAME, json.dumps(profile.document(), indent=1) + "\n")
@@ -86,25 +86,26 @@ def _sample(settings: Settings, metadata: dict[str, Any]) -> Sample:
     return (read_samples([data], inputs) if data else random_samples(inputs, 1, 0))[0]
 
 
-def _unit(settings: Settings, board: Board, emulator: Emulator | None) -> Unit:
-    if emulator:
-        return "instructions"
+def _counting(settings: Settings, board: Board) -> tuple[Unit, str]:
+    if settings.emulator:
+        return "instructions", "Instructions executed under QEMU. They are not a time on hardware."
     if board.is_native:
-        return "nanoseconds"
-    return "cycles" if settings.platform == "baremetal" else "ticks"
+        return "nanoseconds", "Nanoseconds on this computer's clock, in a native process."
+    if not board.is_hardware:
+        return "ticks", "Ticks of the counter behind --port. An emulator's are not a hardware time."
+    if settings.platform == "baremetal":
+        return "cycles", "Cycles of the core's clock, measured on the board."
+    return "ticks", "Ticks of the platform's clock, measured on the board."
 
 
-def _stack_values(settings: Settings, emulator: Emulator | None) -> dict[str, Any]:
-    """`stack_limit` is the symbol at the stack's end, or the bytes that are sure to be free."""
-    board = settings.board
-    assert board is not None
-    if settings.platform != "baremetal":
-        return {"stack_limit": None}
-    return {
-        "stack_limit": _NATIVE_STACK_BYTES if board.is_native else "md_stack_bottom",
+def _instruments(settings: Settings, board: Board) -> Instruments:
+    is_bare_emulation = settings.emulator and settings.platform == "baremetal"
+    values = {
+        "stack_bottom": _STACK_BOTTOMS.get("native" if board.is_native else settings.platform),
         # Or the counter's interrupt would add its frame in some runs and not in others.
-        "masks_interrupts": bool(emulator) and board.cpu.startswith("cortex-m"),
+        "masks_interrupts": is_bare_emulation and board.baremetal.startup == "cortex_m",
     }
+    return Instruments("profile", values)
 
 
 def _block_log(emulator: Emulator, firmware: Firmware, folder: Path) -> BlockLog | None:

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from microdeploy.errors import CheckError, ToolError
@@ -10,7 +9,8 @@ from microdeploy.report import findings, profile
 from microdeploy.report.built_sizes import measure_model
 from microdeploy.report.document import report_document
 from microdeploy.report.wording import Entry
-from microdeploy.stages.firmware import Firmware, build_firmware
+from microdeploy.stages.budgets import with_board_budget
+from microdeploy.stages.firmware import build_firmware
 from microdeploy.stages.library import compile_library
 from microdeploy.stages.settings import Settings
 
@@ -19,25 +19,23 @@ def report_model(
     settings: Settings, max_ram: int | None = None, max_flash: int | None = None
 ) -> Entry:
     """The budgets given here are only checked. What does not fit is reported, under `failures`."""
-    options, board = settings.options, settings.board
-    max_ram = options.max_ram if max_ram is None else max_ram
-    max_flash = options.max_flash if max_flash is None else max_flash
+    board = settings.board
     failures: list[str] = []
     warnings: list[str] = []
-    try:
-        metadata = _compile(settings)
-    except CheckError:
-        settings = replace(settings, options=replace(options, max_ram=None, max_flash=None))
-        metadata = _compile(settings)
-    firmware: Firmware | None = None
+    firmware = metadata = None
     try:
         firmware = build_firmware(settings) if board else None
+        metadata = (
+            firmware.project if firmware else compile_library(settings, settings.out)
+        ).metadata
     except CheckError as error:
-        failures.append(" ".join(error.message.splitlines()))
+        failures.append(" ".join(str(error).splitlines()))
     except ToolError as error:
-        if max_flash is not None:
+        if not board or max_flash is not None or settings.options.max_flash is not None:
             raise
         warnings.append(f"Code and stack are unknown without a build. {error.message} {error.hint}")
+        metadata = compile_library(settings, settings.out / "model").metadata
+    metadata = metadata or _describe_refused(settings)
     footprint = firmware.footprint if firmware else None
     built = None
     if firmware and footprint:
@@ -53,10 +51,11 @@ def report_model(
     }
 
 
-def _compile(settings: Settings) -> Entry:
-    """Without its board, which would refuse a model that does not fit."""
-    path = settings.out / "model" if settings.board else settings.out
-    return compile_library(replace(settings, board=None), path).metadata
+def _describe_refused(settings: Settings) -> Entry:
+    """A library that breaks a limit may never have been written."""
+    from microdeploy.compiler import compile_model
+
+    return json.loads(compile_model(settings.model, with_board_budget(settings))["metadata.json"])
 
 
 def _profile(folder: Path, metadata: Entry) -> Entry | None:
