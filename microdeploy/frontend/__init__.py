@@ -1,20 +1,31 @@
-"""Model files to Relax."""
+"""Model files to Relax. Each importer is loaded on demand, since its libraries take time."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from microdeploy.errors import InputError
-from microdeploy.frontend.tflite.importer import import_tflite
 from microdeploy.model_file import read_model_file
 from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
+from microdeploy.program import Shape
 
 
 def load_model(path: Path, options: CompileOptions) -> Model:
-    data, model_format = read_model_file(path)
+    convert = _importer(path)
     try:
-        return _IMPORTERS[model_format](data, dict(options.input_shapes))
+        return convert(dict(options.input_shapes))
     except InputError as error:
         raise InputError(f"{path}: {error.message}", error.hint) from error
 
 
-_IMPORTERS = {"tflite": import_tflite}
+def _importer(path: Path) -> Callable[[dict[str, Shape]], Model]:
+    data, model_format = read_model_file(path)
+    if model_format == "onnx":
+        from microdeploy.frontend.onnx.importer import import_onnx
+        from microdeploy.onnx_file import load_onnx
+
+        return partial(import_onnx, load_onnx(path, data))
+    from microdeploy.frontend.tflite.importer import import_tflite
+
+    return partial(import_tflite, data)

@@ -6,7 +6,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from microdeploy.model_file import read_model_file
+from microdeploy.model_file import model_contents
 from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Library
@@ -41,6 +41,6 @@ def compile_library(settings: Settings, path: Path) -> Library:
 def _fingerprint(settings: Settings) -> str:
     # A set prints in a different order in each process, and the CPU's name says as much.
     options = replace(settings.options, cpu=replace(settings.options.cpu, features=frozenset()))
-    digest = hashlib.sha256(read_model_file(settings.model)[0])
+    digest = hashlib.sha256(b"".join(model_contents(settings.model)))
     digest.update(f"{options!r} {installation_digest()}".encode())
     return digest.hexdigest()

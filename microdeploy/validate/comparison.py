@@ -1,7 +1,7 @@
 """Compares tensors with a reference's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,14 @@ class Tolerance:
     # For floats: a share of the tensor's largest magnitude, plus a constant.
     relative: float = 1e-4
     absolute: float = 1e-7
+    # For each output of a quantised model, what is allowed on top, in the output's own unit.
+    margins: tuple[float, ...] = ()
+
+    def of_output(self, index: int) -> "Tolerance":
+        margin = self.margins[index] if self.margins else 0
+        return replace(
+            self, steps=self.steps + int(margin), absolute=self.absolute + margin, margins=()
+        )
 
     def allowed(self, expected: np.ndarray) -> float:
         if expected.dtype.kind != "f":
@@ -21,6 +29,9 @@ class Tolerance:
         return self.relative * float(largest) + self.absolute
 
     def describe(self, dtypes: list[str]) -> str:
+        if any(self.margins):
+            limits = ", ".join(f"{margin:.3g}" for margin in self.margins)
+            return f"quantised outputs within {limits}: one step, plus what rounding inside can add"
         integers = f"integers within {self.steps} steps" if self.steps else "integers bit-equal"
         floats = (
             f"floats within {self.relative:.2g} of the largest magnitude, plus {self.absolute:g}"

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from microdeploy.errors import InputError
+from microdeploy.model_file import model_contents
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references import Expected
 from microdeploy.validate.samples import Port, Sample
@@ -88,4 +89,4 @@ def _rows(archive: Any, role: str, ports: list[Port], count: int) -> list[Sample
 
 
 def _digest(model: Path) -> str:
-    return hashlib.sha256(model.read_bytes()).hexdigest()
+    return hashlib.sha256(b"".join(model_contents(model))).hexdigest()

@@ -17,6 +17,7 @@ RUNTIMES = {
         Runtime("TFLite Micro", "tflite_micro", "tflite-micro", f"{__name__}.tflite_micro"),
         Runtime("LiteRT", "ai_edge_litert", "ai-edge-litert", f"{__name__}.litert"),
     ),
+    "onnx": (Runtime("ONNX Runtime", "onnxruntime", "onnxruntime", f"{__name__}.onnx_runtime"),),
 }
 
 
@@ -66,7 +67,10 @@ def differences(
 ) -> list[list[Difference]]:
     """For each sample, for each output."""
     return [
-        [compare(mine, theirs, tolerance) for mine, theirs in zip(*pair, strict=True)]
+        [
+            compare(mine, theirs, tolerance.of_output(index))
+            for index, (mine, theirs) in enumerate(zip(*pair, strict=True))
+        ]
         for pair in zip(actual, expected, strict=True)
     ]
 

@@ -1,0 +1,1 @@
+"""ONNX to Relax: layers and integer arithmetic of our own, and the rest through TVM."""

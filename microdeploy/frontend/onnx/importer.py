@@ -1,0 +1,180 @@
+"""Turns an ONNX graph into a model."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from onnx import numpy_helper
+from tvm import relax
+
+from microdeploy.errors import InputError
+from microdeploy.frontend.input_shapes import resolve_input_shapes
+from microdeploy.frontend.onnx.node import Node, Scope
+from microdeploy.frontend.onnx.operation import Operation, from_proto
+from microdeploy.frontend.onnx.specification import dtype_name
+from microdeploy.frontend.onnx.tensors import Known, Tensor
+from microdeploy.frontend.onnx.walk import Walk
+from microdeploy.onnx_file import runtime_inputs
+from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
+from microdeploy.program import C_TYPES, Port, Shape, SourceOp
+
+_log = logging.getLogger(__name__)
+_OLDEST_OPSET = 11
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: Sequence[Port]
+    outputs: Sequence[str]
+    constants: dict[str, np.ndarray]
+    operations: Sequence[Operation]
+    source_ops: Sequence[SourceOp]
+    opsets: dict[str, int]
+
+
+def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model:
+    source_ops = [
+        SourceOp(index, node.op_type, node.name or next(iter(node.output), ""))
+        for index, node in enumerate(model.graph.node)
+    ]
+    writers = {name: index for index, node in enumerate(model.graph.node) for name in node.output}
+    try:
+        model = _modernised(model)
+        constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+        operations = _operations(model.graph, writers)
+    except (RuntimeError, ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
+        reason = str(error).splitlines()[0].rpartition("failed: ")[2]
+        raise InputError(f"it cannot be read: {reason}", "Export it again, at opset 17.") from error
+    graph = Graph(
+        inputs=input_ports(model.graph, input_shapes),
+        outputs=[value.name for value in model.graph.output],
+        constants=constants,
+        operations=operations,
+        source_ops=source_ops,
+        opsets=_opsets(model),
+    )
+    return import_graph(graph)
+
+
+def input_ports(graph: onnx.GraphProto, input_shapes: dict[str, Shape]) -> list[Port]:
+    declared, dtypes = [], []
+    for value in runtime_inputs(graph):
+        ty = value.type.tensor_type
+        is_typed = ty.elem_type in onnx.helper.get_all_tensor_dtypes()
+        dtypes.append(dtype_name(ty.elem_type) if is_typed else "sequence, map or optional")
+        _require_c_type(value.name, dtypes[-1])
+        extents = [n.dim_value if n.dim_value > 0 else None for n in ty.shape.dim]
+        if not ty.HasField("shape"):
+            if value.name not in input_shapes:
+                hint = f"Give it with --input-shape {value.name}=1,..."
+                raise InputError(f"the input '{value.name}' has no shape.", hint)
+            extents = [None] * len(input_shapes[value.name])
+        declared.append((value.name, extents))
+    shapes = resolve_input_shapes(declared, input_shapes)
+    return list(map(Port, (name for name, _ in declared), shapes, dtypes))
+
+
+def import_graph(graph: Graph) -> Model:
+    parameters = [relax.Var("input", tensor_type(port.shape, port.dtype)) for port in graph.inputs]
+    blocks = relax.BlockBuilder()
+    scope = Scope(blocks, graph.opsets, {name: Known(a) for name, a in graph.constants.items()})
+    scope.items.update(zip((p.name for p in graph.inputs), map(Tensor.of, parameters), strict=True))
+    walk = Walk(scope)
+    with blocks.function("main", parameters):
+        with blocks.dataflow():
+            walk.run(graph.operations, graph.outputs)
+            result = blocks.emit_output(relax.Tuple(_results(graph, scope)))
+        blocks.emit_func_output(result)
+    if walk.refusals:
+        raise InputError(
+            "these operators cannot be compiled:\n"
+            + "\n".join(
+                f"  {_describe(graph.source_ops[source])}: {reason}"
+                for source, reason in sorted(walk.refusals.items())
+            ),
+            "Replace them in the model, or cut them off and do their work in your firmware.",
+        )
+    if scope.float_fallbacks:
+        names = ", ".join(_describe(graph.source_ops[at]) for at in sorted(scope.float_fallbacks))
+        _log.warning("These have no integer form here, and fall back to float: %s.", names)
+    return Model(
+        module=relax.transform.DeadCodeElimination()(blocks.get()),
+        inputs=tuple(_with_scale(port, scope.readers[port.name], scope) for port in graph.inputs),
+        outputs=tuple(_output_port(name, scope) for name in graph.outputs),
+        source_ops=tuple(graph.source_ops),
+        elimination_reasons=scope.reasons,
+    )
+
+
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    versions = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
+    return {"": 13} | versions
+
+
+def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    if _opsets(model)[""] < _OLDEST_OPSET:
+        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    return model
+
+
+def _operations(graph: onnx.GraphProto, writers: dict[str, int]) -> list[Operation]:
+    """A node that `_modernised` added belongs to the file's next one."""
+    operations, source = [], max(writers.values(), default=0)
+    for node in reversed(graph.node):
+        source = next((writers[name] for name in node.output if name and name in writers), source)
+        operations.append(from_proto(node, source))
+    return operations[::-1]
+
+
+def _results(graph: Graph, scope: Scope) -> list[Value]:
+    writers = {name: (op.source,) for op in graph.operations for name in op.outputs}
+    results = []
+    for name in graph.outputs:
+        item = scope.items.get(name)
+        if isinstance(item, Tensor):
+            results.append(item.read(GraphBuilder(scope.blocks, writers.get(name, ()))))
+        elif item is not None and item.dtype in C_TYPES:
+            results.append(constant(item.array))
+    return results
+
+
+def _output_port(name: str, scope: Scope) -> Port:
+    item = scope.items.get(name)
+    if item is None:
+        raise InputError(f"nothing writes the output '{name}'.")
+    _require_c_type(name, item.dtype)
+    if 0 in item.shape:
+        raise InputError(f"the output '{name}' is empty.")
+    port = Port(name, item.shape, item.dtype)
+    operations = {operation for readers in scope.readers.values() for operation in readers}
+    return _with_scale(port, [op for op in operations if op and name in op.outputs], scope)
+
+
+def _with_scale(port: Port, neighbours: Sequence[Operation | None], scope: Scope) -> Port:
+    """An integer port has the scale of the operator that takes it from or to real numbers."""
+    for operation in neighbours:
+        if operation and operation.type.endswith("uantizeLinear") and "int" in port.dtype:
+            node = Node(operation, scope)
+            if node.has(1) and node.is_known(1, 2) and node.array(1).size == 1:
+                scale, zero_point = node.array(1).item(), node.array(2, 0).item()
+                return replace(port, scale=float(scale), zero_point=int(zero_point))
+    return port
+
+
+def _require_c_type(name: str, dtype: str) -> None:
+    if dtype not in C_TYPES:
+        dtype = "string" if dtype == "object" else dtype
+        raise InputError(
+            f"'{name}' has the type {dtype}, which is not supported.",
+            "Export the model with float32 or integer inputs and outputs.",
+        )
+
+
+def _describe(operator: SourceOp) -> str:
+    return f"#{operator.index} {operator.type} '{operator.name}'"

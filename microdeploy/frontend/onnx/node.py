@@ -1,0 +1,136 @@
+"""The table of converters, and what a converter sees of one operator."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tvm import relax
+
+from microdeploy.frontend.onnx.operation import Operation, UnsupportedError, require
+from microdeploy.frontend.onnx.tensors import Known, Tensor
+from microdeploy.ops.graph import GraphBuilder, Value
+from microdeploy.program import C_TYPES, Shape
+
+Item = Known | Tensor
+
+
+@dataclass
+class Scope:
+    """What the walk over a graph knows so far."""
+
+    blocks: relax.BlockBuilder
+    # By domain, with "" for ONNX's own.
+    opsets: dict[str, int]
+    items: dict[str, Item] = field(default_factory=dict)
+    # None stands for a reader outside the graph.
+    readers: dict[str, list[Operation | None]] = field(default_factory=lambda: defaultdict(list))
+    # Those whose work an earlier operator has done.
+    absorbed: set[Operation] = field(default_factory=set)
+    reasons: dict[int, str] = field(default_factory=dict)
+    # Source operators that read quantised tensors and compute in float.
+    float_fallbacks: set[int] = field(default_factory=set)
+
+
+class Node:
+    def __init__(self, operation: Operation, scope: Scope) -> None:
+        self.operation, self.scope = operation, scope
+        self.type = operation.type
+        self.graph = GraphBuilder(scope.blocks, (operation.source,))
+        self.outputs = operation.outputs
+        self.followers: list[Operation] = []
+
+    @property
+    def opset(self) -> int:
+        return self.scope.opsets[""]
+
+    @property
+    def count(self) -> int:
+        return len(self.operation.inputs)
+
+    @property
+    def items(self) -> list[Item | None]:
+        return [self.item(at) if self.has(at) else None for at in range(self.count)]
+
+    def has(self, position: int) -> bool:
+        return position < self.count and bool(self.operation.inputs[position])
+
+    def is_read(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.scope.readers.get(self.outputs[output]))
+
+    def item(self, position: int) -> Item:
+        require(self.has(position), f"input {position} is missing")
+        return self.scope.items[self.operation.inputs[position]]
+
+    def shape(self, position: int) -> Shape:
+        return self.item(position).shape
+
+    def dtype(self, position: int) -> str:
+        return self.item(position).dtype
+
+    def is_known(self, *positions: int) -> bool:
+        """Whether each of these inputs is constant or left out."""
+        return all(not self.has(at) or isinstance(self.item(at), Known) for at in positions)
+
+    def known(self, position: int) -> Known:
+        item = self.item(position)
+        if not isinstance(item, Known):
+            name = self.operation.inputs[position]
+            raise UnsupportedError(f"input {position} ('{name}') must be constant")
+        return item
+
+    def array(self, position: int, default: Any = None) -> np.ndarray:
+        if default is not None and not self.has(position):
+            return np.asarray(default)
+        return self.known(position).array
+
+    def integers(self, position: int, name: str = "") -> list[int] | None:
+        """A list that is a constant input, or in older opsets the attribute `name`."""
+        if self.has(position):
+            return [int(number) for number in self.array(position).reshape(-1)]
+        return self.attribute(name)
+
+    def tensor(self, position: int) -> Tensor:
+        item = self.item(position)
+        require(item.dtype in C_TYPES, f"the type {item.dtype} is not supported")
+        return item.as_tensor() if isinstance(item, Known) else item
+
+    def value(self, position: int) -> Value:
+        """An input in the model's own type and order."""
+        return self.tensor(position).read(self.graph)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return self.operation.attributes.get(name, default)
+
+    def axis(self, axis: int, rank: int | None = None) -> int:
+        rank = len(self.shape(0)) if rank is None else rank
+        require(-rank <= axis < rank, f"the axis {axis} is outside its {rank} dimensions")
+        return axis % rank
+
+    def absorb(self, followers: Sequence[Operation]) -> None:
+        """Do the work of a chain of later operators too, and give the last one's result."""
+        self.followers = list(followers)
+        self.outputs = followers[-1].outputs if followers else self.outputs
+        # A batch normalisation only changes constants.
+        coded = [item.source for item in followers if item.type != "BatchNormalization"]
+        self.graph.sources = (*self.graph.sources, *coded)
+
+    def explain(self, reason: str) -> None:
+        """Say why the operator leaves no code, should that be so."""
+        self.scope.reasons.setdefault(self.operation.source, reason)
+
+
+# A converter returns an item or a Relax value, or a list with one for each output. It returns
+# None to leave the operator to TVM.
+Convert = Callable[[Node], Any]
+CONVERTERS: dict[str, Convert] = {}
+
+
+def converts(*types: str | Iterable[str]) -> Callable[[Convert], Convert]:
+    def register(convert: Convert) -> Convert:
+        for names in types:
+            CONVERTERS.update(dict.fromkeys([names] if isinstance(names, str) else names, convert))
+        return convert
+
+    return register

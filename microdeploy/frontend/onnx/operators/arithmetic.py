@@ -1,0 +1,221 @@
+"""Operators that work on each element alone."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tvm import te, tirx
+
+from microdeploy.frontend.onnx.alignment import aligned
+from microdeploy.frontend.onnx.node import Node, converts
+from microdeploy.frontend.onnx.specification import dtype_name, evaluate
+from microdeploy.frontend.onnx.tails import Tail, batch_norm_terms, find_tail, limits_of
+from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, elementwise
+from microdeploy.frontend.onnx.tvm_converters import through_tvm
+from microdeploy.ops.add import Add
+from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
+from microdeploy.ops.graph import Value, dtype_of
+
+_THROUGH_TVM = """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
+    Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsNaN
+    LeakyRelu Less LessOrEqual Log Mish Mul Neg Not Or Reciprocal Round Selu Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Where Xor
+"""
+# Gets the node and one TE element of each input that is present.
+Formula = Callable[..., Any]
+_FORMULAS: dict[str, Formula] = {}
+
+
+def _formula(*types: str) -> Callable[[Formula], Formula]:
+    def register(formula: Formula) -> Formula:
+        _FORMULAS.update(dict.fromkeys(types, formula))
+        converts(*types)(each_element)
+        return formula
+
+    return register
+
+
+@converts(_THROUGH_TVM.split())
+def each_element(node: Node) -> Tensor:
+    tensors = [node.tensor(at) for at in range(node.count) if node.has(at)]
+    if (result := _on_levels(node)) is not None:
+        return result
+    tensors, restore = aligned(tensors)
+    if node.type in ("Add", "Sub", "Mul") and all(tensor.is_quantized for tensor in tensors):
+        tail = find_tail(node, quantizes=True)
+        if (result := _on_integers(node, tensors, tail)) is not None:
+            return restore(result)
+    values = [tensor.read(node.graph) for tensor in tensors]
+    if node.type in _FORMULAS:
+        formula = functools.partial(_FORMULAS[node.type], node)
+        return restore(Tensor.of(elementwise(node.graph, node.type.lower(), formula, *values)))
+    return restore(Tensor.of(through_tvm(node, values)[0]))
+
+
+@converts("BatchNormalization")
+def batch_normalization(node: Node) -> Tensor | None:
+    if len(node.outputs) > 1 or node.attribute("training_mode") or not node.is_known(1, 2, 3, 4):
+        return None
+    shape = (-1, *[1] * (len(node.shape(0)) - 2))
+    terms = [Known(a.astype(node.dtype(0)).reshape(shape)) for a in batch_norm_terms(node)]
+    tensors, restore = aligned([node.tensor(0), *(term.as_tensor() for term in terms)])
+    values = [tensor.read(node.graph) for tensor in tensors]
+    return restore(Tensor.of(elementwise(node.graph, "scale", lambda x, a, b: x * a + b, *values)))
+
+
+@converts("Cast", "CastLike")
+def cast(node: Node) -> Any:
+    dtype = dtype_name(node.attribute("to")) if node.type == "Cast" else node.dtype(1)
+    if node.is_known(0):
+        return node.array(0).astype(dtype)
+    if node.dtype(0) == dtype:
+        node.explain("its input has that type already")
+        return node.item(0)
+    data = node.tensor(0).decoded(node.graph)
+
+    def convert(element: Any) -> Any:
+        # C leaves a float undefined where it does not fit, and other runtimes wrap it.
+        is_narrow = dtype in ("int8", "uint8", "int16", "uint16")
+        return (element.astype("int32") if is_narrow else element).astype(dtype)
+
+    return data.holding(elementwise(node.graph, "cast", convert, data.value))
+
+
+def _on_levels(node: Node) -> Tensor | None:
+    """A function of one tensor of bytes only changes what the 256 of them stand for."""
+    varying = [item for item in node.items if isinstance(item, Tensor)]
+    scalars = [item for item in node.items if isinstance(item, Known)]
+    first = varying[0]
+    if not all(t.is_8_bit and t.value is first.value and t.layout is first.layout for t in varying):
+        return None
+    if any(item.array.size > 1 or item.array.ndim > len(first.shape) for item in scalars):
+        return None
+    arrays: list[Any] = [
+        item and (item.levels if isinstance(item, Tensor) else item.array.reshape(()))
+        for item in node.items
+    ]
+    levels = evaluate(node, arrays)[0]
+    if levels.dtype.kind != "f":
+        return None
+    earlier = [source for t in varying if t.coding for source in t.coding.sources]
+    coding = Coding(
+        "float32", levels=levels.astype(np.float32), sources=(*earlier, *node.graph.sources)
+    )
+    return replace(first, coding=coding)
+
+
+def _on_integers(node: Node, tensors: Sequence[Tensor], tail: Tail) -> Tensor | None:
+    target, graph = tail.target, node.graph
+    if target is None:
+        return None
+    scales = tensors[0].scale, tensors[1].scale
+    ratio = (math.prod(scales) if node.type == "Mul" else max(scales) / 2**5) / target.scale
+    # Beyond this, the integers below would overflow.
+    if ratio >= 2**13:
+        return None
+    node.absorb(tail.operations)
+    first, second = (tensor.signed(graph) for tensor in tensors)
+    values = first.stored(graph), second.stored(graph)
+    if node.type != "Mul":
+        layer = Add(
+            input_shape=first.shape,
+            second_shape=second.shape,
+            dtype="int8",
+            scales=(*scales, target.scale),
+            zero_points=(first.zero_point, second.zero_point, target.zero_point),
+            clamp=tail.clamp,
+            subtracts=node.type == "Sub",
+        )
+        return Tensor.of(layer.emit(graph, *values), target.coding)
+
+    def multiply(a: Any, b: Any) -> Any:
+        product = (a.astype("int32") - first.zero_point) * (b.astype("int32") - second.zero_point)
+        value = requantize(product, *quantize_multiplier(ratio)) + target.zero_point
+        return clamp(value, tail.clamp, "int8")
+
+    return Tensor.of(elementwise(graph, "mul", multiply, *values), target.coding)
+
+
+def _like(element: Value, number: float) -> Any:
+    return tirx.const(number, dtype_of(element))
+
+
+@_formula("Relu", "Clip")
+def _clip(node: Node, x: Any, *bounds: Any) -> Any:
+    if node.is_known(1, 2):
+        return clamp(x, limits_of(node) or Tail.limits, dtype_of(x))
+    x = te.max(bounds[0], x) if node.has(1) else x
+    return te.min(bounds[-1], x) if node.has(2) else x
+
+
+@_formula("PRelu")
+def _parametric_relu(_: Node, x: Any, slope: Any) -> Any:
+    return tirx.Select(x < _like(x, 0), x * slope, x)
+
+
+@_formula("Celu")
+def _celu(node: Node, x: Any) -> Any:
+    alpha = _like(x, node.attribute("alpha", 1.0))
+    return tirx.Select(x > _like(x, 0), x, alpha * (te.exp(x / alpha) - _like(x, 1)))
+
+
+@_formula("Swish")
+def _swish(node: Node, x: Any) -> Any:
+    return x * te.sigmoid(x * _like(x, node.attribute("alpha", 1.0)))
+
+
+@_formula("Sum", "Mean")
+def _total(node: Node, *terms: Any) -> Any:
+    total = functools.reduce(tirx.Add, terms)
+    return total / _like(total, len(terms)) if node.type == "Mean" else total
+
+
+@_formula("Max", "Min")
+def _extreme(node: Node, *terms: Any) -> Any:
+    def pick(a: Any, b: Any) -> Any:
+        best = te.max(a, b) if node.type == "Max" else te.min(a, b)
+        return tirx.Select(te.isnan(a), a, best) if "float" in dtype_of(a) else best
+
+    return functools.reduce(pick, terms)
+
+
+@_formula("Pow")
+def _power(node: Node, base: Any, exponent: Any) -> Any:
+    if node.is_known(1) and node.array(1).size == 1 and node.array(1).item() in (1, 2, 3, 4):
+        return functools.reduce(tirx.Mul, [base] * int(node.array(1).item()))
+    real = "float32" if dtype_of(base) == "float32" else "float64"
+    return te.power(base.astype(real), exponent.astype(real)).astype(dtype_of(base))
+
+
+@_formula("Mod")
+def _modulo(node: Node, a: Any, b: Any) -> Any:
+    if "float" not in dtype_of(a):
+        return te.truncmod(a, b) if node.attribute("fmod") else te.floormod(a, b)
+    rest, zero = te.fmod(a, b), _like(a, 0)
+    if node.attribute("fmod"):
+        return rest
+    return tirx.Select(tirx.all(rest != zero, (rest < zero) != (b < zero)), rest + b, rest)
+
+
+@_formula("BitShift")
+def _shift(node: Node, x: Any, bits: Any) -> Any:
+    """C leaves a shift by the whole width or more undefined, and a negative number's too."""
+    dtype, width = dtype_of(x), np.dtype(dtype_of(x)).itemsize * 8
+    fits = tirx.all(bits >= _like(x, 0), bits < _like(x, width))
+    if node.attribute("direction") == "RIGHT":
+        return tirx.if_then_else(
+            fits, x >> bits, tirx.Select(x < _like(x, 0), ~_like(x, 0), _like(x, 0))
+        )
+    wide = "uint64" if width == 64 else "uint32"
+    return tirx.if_then_else(fits, (x.astype(wide) << bits.astype(wide)).astype(dtype), _like(x, 0))
+
+
+@_formula("IsInf")
+def _is_infinite(node: Node, x: Any) -> Any:
+    signs = {"detect_negative": -math.inf, "detect_positive": math.inf}
+    tests = [tirx.EQ(x, _like(x, end)) for name, end in signs.items() if node.attribute(name, 1)]
+    return functools.reduce(tirx.Or, tests, tirx.const(False, "bool"))

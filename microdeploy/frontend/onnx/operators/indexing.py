@@ -1,0 +1,207 @@
+"""Operators that select, join and pad. They move stored numbers, so bytes stay bytes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tvm import relax, te, tirx, topi
+
+from microdeploy.frontend.onnx.alignment import leader
+from microdeploy.frontend.onnx.node import Node, converts
+from microdeploy.frontend.onnx.operation import require
+from microdeploy.frontend.onnx.operators.quantization import quantized
+from microdeploy.frontend.onnx.tails import Target, find_tail
+from microdeploy.frontend.onnx.tensors import Tensor, elementwise
+from microdeploy.frontend.onnx.tvm_converters import through_tvm
+from microdeploy.ops.graph import Value, constant, dtype_of
+
+
+def selected(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
+    """Along each axis of `picks`, only the listed positions."""
+    picks = {a: p for a, p in picks.items() if not np.array_equal(p, np.arange(data.shape[a]))}
+    if not picks:
+        node.explain("a view of the same bytes")
+        return data
+    order = data.order
+    rules = {order.index(axis): _index_rule(positions) for axis, positions in picks.items()}
+    tables = {at: picks[order[at]] for at, rule in rules.items() if rule is None}
+    shape = [len(picks[axis]) if axis in picks else data.shape[axis] for axis in order]
+
+    def definition(source: Any, *lists: Any) -> Any:
+        find: dict[int, Any] = rules | dict(zip(tables, lists, strict=True))
+
+        def element(*index: Any) -> Any:
+            return source(*(find[a](at) if a in find else at for a, at in enumerate(index)))
+
+        return te.compute(shape, element, "selected")
+
+    lists = [constant(positions.astype(np.int32)) for positions in tables.values()]
+    stored = data.transposed(order).stored(node.graph)
+    result = node.graph.compute(node.type.lower(), definition, stored, *lists)
+    return Tensor.of(result, data.coding).restored(order)
+
+
+def _index_rule(positions: np.ndarray) -> Callable[[Any], Any] | None:
+    """A formula for evenly spaced or evenly repeated positions, which spares their table."""
+    first, index = int(positions[0]), np.arange(len(positions))
+    repeats = int(np.argmax(positions != first)) or len(positions)
+    step = int(positions[repeats]) - first if repeats < len(positions) else 0
+    if np.array_equal(positions, first + index // repeats * step):
+        return lambda at: at // repeats * step + first
+    return None
+
+
+@converts("Slice")
+def slice_(node: Node) -> Tensor:
+    starts, ends = node.array(1).tolist(), node.array(2).tolist()
+    axes, steps = node.integers(3) or range(len(starts)), node.integers(4) or [1] * len(starts)
+    picks = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        length = node.shape(0)[node.axis(axis)]
+        picks[node.axis(axis)] = np.arange(length)[max(start, -length) : end : step]
+    return selected(node, node.tensor(0), picks)
+
+
+@converts("Split")
+def split(node: Node) -> list[Any]:
+    axis, data = node.axis(node.attribute("axis", 0)), node.tensor(0)
+    sizes = node.integers(1, "split") or [-(-data.shape[axis] // len(node.outputs))] * len(
+        node.outputs
+    )
+    parts = np.split(np.arange(data.shape[axis]), np.cumsum(sizes[:-1], dtype=int))
+    empty = np.zeros((*data.shape[:axis], 0, *data.shape[axis + 1 :]), data.dtype)
+    return [selected(node, data, {axis: part}) if part.size else empty for part in parts]
+
+
+@converts("Tile")
+def tile(node: Node) -> Tensor:
+    repeats = zip(node.shape(0), node.array(1).tolist(), strict=True)
+    return selected(
+        node, node.tensor(0), dict(enumerate(np.tile(np.arange(n), r) for n, r in repeats))
+    )
+
+
+@converts("Expand")
+def expand(node: Node) -> Tensor:
+    shape = np.broadcast_shapes(node.shape(0), tuple(node.array(1).tolist()))
+    data = node.tensor(0).reshaped((1,) * (len(shape) - len(node.shape(0))) + node.shape(0))
+    return selected(node, data, {a: np.arange(n) % data.shape[a] for a, n in enumerate(shape)})
+
+
+@converts("Gather")
+def gather(node: Node) -> Tensor:
+    return taken(node, node.axis(node.attribute("axis", 0)))
+
+
+def taken(node: Node, axis: int) -> Tensor:
+    data, length = node.tensor(0), node.shape(0)[axis]
+    shape = (*data.shape[:axis], *node.shape(1), *data.shape[axis + 1 :])
+    if node.is_known(1):
+        positions = node.array(1).reshape(-1)
+        require(np.all((positions >= -length) & (positions < length)), "an index is out of bounds")
+        return selected(node, data, {axis: positions % length}).reshaped(shape)
+    values = data.stored(node.graph), _within_bounds(node, [length])
+    return Tensor.of(node.graph.emit(relax.op.take(*values, axis, "clip")), data.coding)
+
+
+@converts("GatherElements", "ScatterElements", "Scatter", "GatherND", "ScatterND")
+def with_computed_indices(node: Node) -> Value:
+    if node.type.endswith("ND"):
+        lengths = node.shape(0)[node.attribute("batch_dims", 0) :][: node.shape(1)[-1]]
+    else:
+        lengths = (node.shape(0)[node.axis(node.attribute("axis", 0))],)
+    values = [node.value(0), _within_bounds(node, lengths), *map(node.value, range(2, node.count))]
+    return through_tvm(node, values)[0]
+
+
+def _within_bounds(node: Node, lengths: Sequence[int]) -> Value:
+    """Input 1, counted from the start. A bad index must not reach outside the tensor."""
+    dtype = node.dtype(1)
+
+    def bounded(index: Any, length: Any) -> Any:
+        zero = tirx.const(0, dtype)
+        return te.max(te.min(tirx.Select(index < zero, index + length, index), length - 1), zero)
+
+    limits = np.array(lengths[0] if len(lengths) == 1 else lengths, dtype)
+    return elementwise(node.graph, "index", bounded, node.value(1), constant(limits))
+
+
+@converts("Concat")
+def concatenate(node: Node) -> Tensor:
+    graph, axis = node.graph, node.axis(node.attribute("axis"))
+    tensors = [node.tensor(at) for at in range(node.count) if 0 not in node.shape(at)]
+    tail, lead = find_tail(node, quantizes=True), leader(tensors)
+    if tail.target and len(tail.operations) == 1 and any(t.is_8_bit for t in tensors):
+        node.absorb(tail.operations)
+        tensors = [quantized(graph, tensor, tail.target).signed(graph) for tensor in tensors]
+    elif len({_storage(tensor) for tensor in tensors}) > 1:
+        tensors = [tensor.decoded(graph) for tensor in tensors]
+    values = [tensor.transposed(lead.order).stored(graph) for tensor in tensors]
+    joined = graph.emit(relax.op.concat(values, lead.order.index(axis)))
+    return Tensor.of(joined, tensors[0].coding).restored(lead.order)
+
+
+def _storage(tensor: Tensor) -> Any:
+    coding = tensor.coding
+    return dtype_of(tensor.value), coding and (coding.scale, coding.zero_point, id(coding.levels))
+
+
+@converts("Pad")
+def pad(node: Node) -> Tensor:
+    data, mode, pads = node.tensor(0), node.attribute("mode", "constant"), node.array(1).tolist()
+    axes = [node.axis(axis) for axis in node.integers(3) or range(len(data.shape))]
+    widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    kept = {
+        a: np.arange(max(-low, 0), data.shape[a] + min(high, 0))
+        for a, (low, high) in widths.items()
+    }
+    added = [np.maximum(widths.get(axis, (0, 0)), 0).tolist() for axis in range(len(data.shape))]
+    if mode != "constant":
+        return selected(node, data, {a: np.pad(kept[a], added[a], mode) for a in axes})
+    graph, data = node.graph, selected(node, data, kept)
+    if (
+        data.is_quantized
+        and node.is_known(2)
+        and (not node.array(2, 0) or _keeps_scale(node, data))
+    ):
+        data = data.signed(graph)
+        fill = constant(
+            Target(data.scale, data.zero_point, "int8").quantize(node.array(2, 0).reshape(()))
+        )
+    elif data.dtype == "uint8" and node.is_known(2):
+        fill = constant(
+            np.array(int(node.array(2, 0).item()) + data.zero_point, dtype_of(data.value))
+        )
+    else:
+        data = data.decoded(graph)
+        zero = constant(np.zeros((), data.dtype))
+        fill = node.tensor(2).reshaped(()).read(graph) if node.has(2) else zero
+    order = data.order
+    before, after = ([added[axis][end] for axis in order] for end in (0, 1))
+    stored = data.transposed(order).stored(graph)
+    padded = graph.compute(
+        "pad", lambda x, value: topi.nn.pad(x, before, after, value()), stored, fill
+    )
+    return Tensor.of(padded, data.coding).restored(order)
+
+
+def _keeps_scale(node: Node, data: Tensor) -> bool:
+    target = find_tail(node, quantizes=True).target
+    return target is not None and target.scale == data.scale
+
+
+@converts("Trilu")
+def triangle(node: Node) -> Value:
+    def definition(data: Any, diagonal: Any) -> Any:
+        def element(*index: Any) -> Any:
+            distance = (index[-1] - index[-2]).astype("int64")
+            is_kept = (
+                distance >= diagonal() if node.attribute("upper", 1) else distance <= diagonal()
+            )
+            return tirx.Select(is_kept, data(*index), tirx.const(0, node.dtype(0)))
+
+        return te.compute(data.shape, element, "triangle")
+
+    main = constant(np.zeros((), np.int64))
+    diagonal = node.tensor(1).reshaped(()).read(node.graph) if node.has(1) else main
+    return node.graph.compute("triangle", definition, node.value(0), diagonal)

@@ -1,0 +1,121 @@
+"""Operators that gather whole axes into one number: sums, means, extremes and softmax."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from tvm import relax, te, tirx
+
+from microdeploy.frontend.onnx.node import Item, Node, converts
+from microdeploy.frontend.onnx.operators.pooling import average, whole_axes
+from microdeploy.frontend.onnx.tails import find_tail
+from microdeploy.frontend.onnx.tensors import Tensor, elementwise
+from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
+from microdeploy.ops.graph import Value
+from microdeploy.ops.reduction import product
+from microdeploy.ops.softmax import Softmax
+
+_REDUCTIONS = {
+    "ReduceMax": relax.op.max,
+    "ReduceMean": relax.op.mean,
+    "ReduceMin": relax.op.min,
+    "ReduceProd": relax.op.prod,
+    "ReduceSum": relax.op.sum,
+}
+# The integer softmax has room for the sum of this many exponentials, by the type of its result.
+_LONGEST_SOFTMAX = {"int8": 511, "int16": 4095}
+
+
+@converts(_REDUCTIONS)
+def reduce(node: Node) -> Item:
+    data, graph, listed = node.tensor(0), node.graph, node.integers(1, "axes")
+    if not data.shape or (not listed and node.attribute("noop_with_empty_axes")):
+        return data
+    axes = {node.axis(axis) for axis in listed or range(len(data.shape))}
+    shape = [1 if axis in axes else n for axis, n in enumerate(data.shape)]
+    if not node.attribute("keepdims", 1):
+        shape = [n for axis, n in enumerate(shape) if axis not in axes]
+    order = data.order
+    places = sorted(order.index(axis) for axis in axes)
+    stored = data.transposed(order)
+    kept = [1 if at in places else n for at, n in enumerate(stored.shape)]
+    if (
+        node.type == "ReduceMean"
+        and data.dtype == "float32"
+        and places[-1] - places[0] < len(places)
+    ):
+        return _mean(node, stored, places).reshaped(kept).restored(order).reshaped(shape)
+    if not (stored.is_quantized and node.type in ("ReduceMax", "ReduceMin")):
+        stored = stored.decoded(graph)
+    result = graph.emit(_REDUCTIONS[node.type](stored.stored(graph), places, keepdims=True))
+    return Tensor.of(result, stored.coding).restored(order).reshaped(shape)
+
+
+def _mean(node: Node, data: Tensor, axes: list[int]) -> Tensor:
+    """Over neighbouring axes, that is a global average pool."""
+    outer, inner = math.prod(data.shape[: axes[0]]), math.prod(data.shape[axes[-1] + 1 :])
+    lengths = [data.shape[axis] for axis in axes]
+    lengths = lengths if len(lengths) <= 2 else [math.prod(lengths)]
+    rank = len(lengths) + 2
+    image = data.reshaped((outer, *lengths, inner)).transposed((0, rank - 1, *range(1, rank - 1)))
+    return average(node, image, whole_axes(lengths))
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax(node: Node) -> Tensor:
+    data, is_flat = node.tensor(0), node.opset < 13
+    axis = node.axis(node.attribute("axis", 1 if is_flat else -1))
+    if is_flat:
+        data = data.reshaped((*data.shape[:axis], -1))
+    order = (*(other for other in data.order if other != axis), axis)
+    rows = data.transposed(order)
+    result = _integer_softmax(node, rows) if node.type == "Softmax" else None
+    if result is None:
+        function = relax.op.nn.softmax if node.type == "Softmax" else relax.op.nn.log_softmax
+        result = Tensor.of(node.graph.emit(function(rows.read(node.graph))))
+    return result.restored(order).reshaped(node.shape(0))
+
+
+def _integer_softmax(node: Node, rows: Tensor) -> Tensor | None:
+    graph, tail, length = node.graph, find_tail(node, quantizes=True), rows.shape[-1]
+    target = tail.target
+    if target is None or not rows.is_quantized or length > _LONGEST_SOFTMAX["int16"]:
+        return None
+    # The layer needs its input's step within these bounds, and gives 16 bits at most.
+    if not 2**-26 < rows.scale < 16 or target.scale < 2**-16:
+        return None
+    node.absorb(tail.operations)
+    layer = Softmax(input_shape=rows.shape, dtype="int8", scale=rows.scale, result_dtype="int8")
+    stored = rows.signed(graph).stored(graph)
+    is_native = (target.scale, target.zero_point, tail.clamp) == (1 / 256, -128, (-128, 127))
+    if is_native and length <= _LONGEST_SOFTMAX["int8"]:
+        return Tensor.of(layer.emit(graph, stored), target.coding)
+
+    def rescale(share: Any) -> Any:
+        value = requantize(
+            share.astype("int32") + 2**15, *quantize_multiplier(2**-16 / target.scale)
+        )
+        return clamp(value + target.zero_point, tail.clamp, "int8")
+
+    shares = replace(layer, result_dtype="int16").emit(graph, stored)
+    return Tensor.of(elementwise(graph, "requantize", rescale, shares), target.coding)
+
+
+@converts("CumSum", "CumProd")
+def accumulate(node: Node) -> Value:
+    axis, is_sum = node.axis(int(node.array(1).item())), node.type == "CumSum"
+    skipped, length = int(node.attribute("exclusive", 0)), node.shape(0)[axis]
+
+    def definition(data: Any) -> Any:
+        k = te.reduce_axis((0, length), "k")
+        neutral = tirx.const(0 if is_sum else 1, node.dtype(0))
+
+        def element(*index: Any) -> Any:
+            at = index[axis]
+            counts = k >= at + skipped if node.attribute("reverse") else k <= at - skipped
+            term = tirx.Select(counts, data(*index[:axis], k, *index[axis + 1 :]), neutral)
+            return (te.sum if is_sum else product)(term, axis=k)
+
+        return te.compute(data.shape, element, "running")
+
+    return node.graph.compute(node.type.lower(), definition, node.value(0))

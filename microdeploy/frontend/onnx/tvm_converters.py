@@ -1,0 +1,158 @@
+"""Runs one of TVM's ONNX converters on one operator, and checks what it made."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from onnx import helper
+from tvm import relax, tirx
+from tvm.relax.frontend.onnx import onnx_frontend
+
+from microdeploy.frontend.onnx.node import Node
+from microdeploy.frontend.onnx.operation import UnsupportedError, require
+from microdeploy.frontend.onnx.specification import schema_of
+from microdeploy.ops.graph import GraphBuilder, Value
+from microdeploy.ops.layer import is_call_to
+
+_CONVERTERS = onnx_frontend._get_convert_map()
+# TVM keeps ONNX Runtime's own operators under bare names, which ONNX has partly taken since.
+_MICROSOFT = """
+    Attention BiasGelu EmbedLayerNormalization FastGelu MatMulInteger16 SkipLayerNormalization
+"""
+_BY_TYPE = {
+    f"com.microsoft.{name}" if name in _MICROSOFT.split() else name: converter
+    for name, converter in _CONVERTERS.items()
+} | {"com.microsoft.Gelu": _CONVERTERS["Gelu"]}
+TVM_TYPES = frozenset(_BY_TYPE)
+
+_DYNAMIC = "the shape of its result depends on data, and memory is planned ahead of time"
+
+
+class _WatchedAttributes(dict[str, Any]):
+    """An attribute that a converter never looks at would change nothing, silently."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.seen: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.seen.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.seen.add(name)
+        return super().get(name, default)
+
+
+def through_tvm(node: Node, values: Sequence[Value | None]) -> list[Value]:
+    proto = node.operation.proto
+    attributes = _WatchedAttributes(
+        {item.name: _as_tvm_expects(helper.get_attribute_value(item)) for item in proto.attribute}
+    )
+    attributes["tvm_custom"] = {"name": proto.name, "num_outputs": len(node.outputs)}
+
+    def convert(blocks: relax.BlockBuilder, inputs: list[Value]) -> Any:
+        converter = _BY_TYPE[node.type].get_converter(node.opset)
+        with warnings.catch_warnings(action="ignore"):
+            result = converter(blocks, onnx_frontend.onnx_input(inputs), attributes, [{}, {}])
+        _require_all_seen(node, attributes)
+        return result
+
+    return emit_checked(node.graph, convert, values)
+
+
+def emit_checked(
+    graph: GraphBuilder,
+    convert: Callable[[relax.BlockBuilder, list[Value]], Any],
+    values: Sequence[Value | None],
+) -> list[Value]:
+    """Let `convert` work in a function of its own, and copy that over if it can be compiled."""
+    inputs = [relax.Var("input", v.ty) if isinstance(v, relax.Var) else v for v in values]
+    arguments = {a: b for a, b in zip(inputs, values, strict=True) if isinstance(a, relax.Var)}
+    blocks = relax.BlockBuilder()
+    failure = None
+    with blocks.function("main", list(arguments)):
+        with blocks.dataflow():
+            try:
+                fields = _fields(blocks, convert(blocks, inputs))
+            except Exception as error:
+                # TVM's builder has one current function a process, which must be closed.
+                failure, fields = error, []
+            result = blocks.emit_output(relax.Tuple(fields))
+        blocks.emit_func_output(result)
+    if failure is not None:
+        raise failure
+    module = relax.transform.DeadCodeElimination()(blocks.get())
+    _require_static_loops(module)
+    return list(_copy(graph, module, arguments))
+
+
+def _fields(blocks: relax.BlockBuilder, result: Any) -> list[Value]:
+    result = blocks.normalize(relax.Tuple(result) if isinstance(result, list | tuple) else result)
+    if isinstance(result, tvm.ir.Tuple):
+        return list(result.fields)
+    if isinstance(result.ty, tvm.ir.TupleType):
+        result = blocks.emit(result)
+        return [blocks.emit(relax.TupleGetItem(result, at)) for at in range(len(result.ty.fields))]
+    return [result]
+
+
+def _bindings(module: tvm.IRModule) -> list[Any]:
+    return [binding for block in module["main"].body.blocks for binding in block.bindings]
+
+
+def _require_static_loops(module: tvm.IRModule) -> None:
+    def is_static(ty: Any) -> bool:
+        if isinstance(ty, tvm.ir.TupleType):
+            return all(map(is_static, ty.fields))
+        shape = ty.shape if isinstance(ty, relax.TensorType) else None
+        return isinstance(shape, relax.ShapeExpr) and all(isinstance(n, tirx.IntImm) for n in shape)
+
+    require(all(is_static(binding.var.ty) for binding in _bindings(module)), _DYNAMIC)
+    lowered = relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(module))
+    for binding in _bindings(lowered):
+        if isinstance(binding.value, tvm.ir.Call):
+            require(is_call_to(binding.value, "relax.call_tir"), "it needs TVM's runtime")
+    for _, function in lowered.functions_items():
+        if isinstance(function, tirx.PrimFunc):
+            require("call_packed" not in function.script(), "it needs TVM's runtime")
+
+
+def _copy(graph: GraphBuilder, module: tvm.IRModule, known: dict[Any, Any]) -> Any:
+    def copied(value: Value) -> Any:
+        if isinstance(value, tvm.ir.GlobalVar):
+            return graph.blocks.add_func(module[value], value.name_hint)
+        if isinstance(value, relax.Var):
+            return known[value]
+        if isinstance(value, tvm.ir.Tuple):
+            return [copied(field) for field in value.fields]
+        if isinstance(value, tvm.ir.TupleGetItem):
+            whole = copied(value.tuple_value)
+            if isinstance(whole, list):
+                return whole[value.index]
+            return graph.emit(relax.TupleGetItem(whole, value.index))
+        if isinstance(value, tvm.ir.Call):
+            items = [relax.Tuple(a) if isinstance(a, list) else a for a in map(copied, value.args)]
+            return graph.emit(tvm.ir.Call(value.op, items, value.attrs, value.ty_args))
+        return value
+
+    for binding in _bindings(module):
+        known[binding.var] = copied(binding.value)
+    return copied(module["main"].body.body)
+
+
+def _require_all_seen(node: Node, attributes: _WatchedAttributes) -> None:
+    schema = schema_of(node)
+    for item in node.operation.proto.attribute:
+        declared: Any = schema.attributes.get(item.name) if schema else None
+        is_given = declared is not None and declared.default_value.type
+        default: Any = helper.get_attribute_value(declared.default_value) if is_given else None
+        value = helper.get_attribute_value(item)
+        if item.name not in attributes.seen and not np.array_equal(value, default):
+            raise UnsupportedError(f"{item.name}={node.attribute(item.name)} is not supported")
+
+
+def _as_tvm_expects(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

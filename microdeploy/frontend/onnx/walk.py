@@ -1,0 +1,175 @@
+"""Walks operators in order, and converts each in the first way that works."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import numpy_helper
+
+from microdeploy.frontend.onnx import operators  # noqa: F401  (registers the converters)
+from microdeploy.frontend.onnx.node import CONVERTERS, Item, Node, Scope
+from microdeploy.frontend.onnx.operation import (
+    Operation,
+    UnsupportedError,
+    from_proto,
+    make_operation,
+    require,
+)
+from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_out
+from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of
+from microdeploy.frontend.onnx.tensors import Known, Tensor
+from microdeploy.frontend.onnx.tvm_converters import TVM_TYPES, through_tvm
+from microdeploy.ops.graph import constant_data
+from microdeploy.program import C_TYPES
+
+_log = logging.getLogger(__name__)
+
+_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
+# Their converters take constants too, and keep them quantised.
+_NOT_EVALUATED = """
+    DequantizeLinear Dropout Flatten Identity Reshape Squeeze Transpose Unsqueeze Constant
+"""
+
+
+class Walk:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        # Why each source operator that failed did so.
+        self.refusals: dict[int, str] = {}
+        self._lost: set[str] = set()
+
+    def run(self, operations: Sequence[Operation], outputs: Sequence[str]) -> None:
+        """A refusal does not end the walk, so that one message can list them all."""
+        for name in outputs:
+            self.scope.readers[name].append(None)
+        for operation in self._prepared(operations):
+            try:
+                if self._lost.isdisjoint(operation.reads):
+                    self._convert(operation)
+                    continue
+                require(self._is_recognised(operation), "not supported")
+            except Exception as error:
+                # Converters, TVM's most of all, raise anything for a node that they cannot take.
+                _log.debug("Converting %s failed", operation.type, exc_info=True)
+                self.refusals.setdefault(operation.source, _reason(error))
+            self._lost.update(operation.outputs)
+
+    def _prepared(self, operations: Sequence[Operation]) -> Iterator[Operation]:
+        """Those that are needed. Constants come first, so that a layer sees its followers' own."""
+        readers, needed = self.scope.readers, []
+        for operation in reversed([part for whole in operations for part in spelled_out(whole)]):
+            if any(readers.get(name) for name in operation.outputs):
+                needed.append(operation)
+                for name in operation.reads:
+                    readers[name].append(operation)
+        later = []
+        for operation in reversed(needed):
+            items = map(self.scope.items.get, operation.reads)
+            if all(isinstance(item, Known) for item in items):
+                yield operation
+            else:
+                later.append(operation)
+        yield from later
+
+    def _is_recognised(self, operation: Operation) -> bool:
+        schema = schema_of(Node(operation, self.scope))
+        is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
+        has_converter = operation.type in {*CONVERTERS, *TVM_TYPES, *SPELLED_OUT, "If"}
+        return bool(operation.convert or has_converter or is_defined)
+
+    def _convert(self, operation: Operation) -> None:
+        if operation in self.scope.absorbed:
+            return
+        for name in filter(None, operation.inputs):
+            require(name in self.scope.items, f"nothing writes its input '{name}'")
+        require(not operation.type.startswith(_RANDOM), "random numbers are not supported")
+        node = Node(operation, self.scope)
+        if operation.type == "If":
+            return self._inline(_taken_branch(node))
+        expected = inferred_types(node) if schema_of(node) and not operation.convert else []
+        results = _without_code(node, expected)
+        if results is None and (convert := operation.convert or CONVERTERS.get(operation.type)):
+            results = convert(node)
+        if results is None:
+            try:
+                results = _converted_by_tvm(node, expected)
+            except Exception:
+                if body := definition(node):
+                    return self._inline(body)
+                raise
+        self._record(node, results if isinstance(results, list) else [results])
+
+    def _inline(self, body: Sequence[Operation]) -> None:
+        for operation in self._prepared(body):
+            self._convert(operation)
+
+    def _record(self, node: Node, results: list[Any]) -> None:
+        items = [_as_item(result) for result in results if result is not None]
+        names = [name for name, r in zip(node.outputs, results, strict=False) if r is not None]
+        for position, name in enumerate(node.outputs):
+            is_given = name in names or not node.is_read(position)
+            require(is_given, f"its output {position} ('{name}') is not supported")
+        tensors = [item for item in items if isinstance(item, Tensor)]
+        for tensor in tensors:
+            require(tensor.dtype in C_TYPES, f"the type {tensor.dtype} is not supported")
+        self.scope.items.update(zip(names, items, strict=False))
+        self.scope.absorbed.update(node.followers)
+        for follower in node.followers:
+            self.scope.reasons.setdefault(follower.source, "folded into the layer before it")
+        reads_bytes = any(isinstance(item, Tensor) and item.is_8_bit for item in node.items)
+        if reads_bytes and any(t.dtype == "float32" and not t.is_8_bit for t in tensors):
+            self.scope.float_fallbacks.add(node.operation.source)
+
+
+def _without_code(node: Node, expected: Sequence[Any]) -> list[Any] | None:
+    """The results, where they are empty or follow from constants."""
+    if expected and all(shape is not None and 0 in shape for _, shape in expected):
+        return [np.zeros(shape, dtype) for dtype, shape in expected]
+    if expected and node.is_known(*range(node.count)) and node.type not in _NOT_EVALUATED.split():
+        results = evaluate(
+            node, [item.array if isinstance(item, Known) else None for item in node.items]
+        )
+        return [
+            r.astype(dtype or r.dtype) for r, (dtype, _) in zip(results, expected, strict=False)
+        ]
+    return None
+
+
+def _converted_by_tvm(node: Node, expected: Sequence[Any]) -> list[Any]:
+    require(node.type in TVM_TYPES, "not supported")
+    values = [node.value(at) if node.has(at) else None for at in range(node.count)]
+    results = [_as_item(result) for result in through_tvm(node, values)]
+    for position, (item, (dtype, shape)) in enumerate(zip(results, expected, strict=False)):
+        if node.is_read(position):
+            agrees = dtype in (None, item.dtype) and shape in (None, item.shape)
+            require(agrees, "TVM's importer gives it another shape or type than ONNX defines")
+    return results
+
+
+def _taken_branch(node: Node) -> list[Operation]:
+    graph = node.attribute("then_branch" if node.array(0).item() else "else_branch")
+    source = node.operation.source
+    for tensor in graph.initializer:
+        node.scope.items[tensor.name] = Known(numpy_helper.to_array(tensor))
+    results = zip(graph.output, node.outputs, strict=True)
+    return [
+        *(from_proto(inner, source) for inner in graph.node),
+        *(make_operation("Identity", [own.name], [name], source) for own, name in results),
+    ]
+
+
+def _as_item(result: Any) -> Item:
+    if isinstance(result, Known | Tensor):
+        return result
+    if isinstance(result, np.ndarray | np.generic):
+        return Known(np.asarray(result))
+    array = constant_data(result)
+    return Tensor.of(result) if array is None else Known(array)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnsupportedError):
+        return str(error)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[0][:200].rstrip(".") if lines else "this form of it is not supported"

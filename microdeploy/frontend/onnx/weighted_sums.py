@@ -1,0 +1,146 @@
+"""Emits a convolution or dense layer in the narrowest arithmetic that its tensors allow."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from microdeploy.frontend.onnx.node import Node
+from microdeploy.frontend.onnx.tails import Tail, find_tail
+from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.conv_ranges import accumulator_bound
+from microdeploy.ops.fixed_point import clamp, quantize_multipliers, requantize
+from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of
+from microdeploy.ops.wide_conv import wide_sums
+from microdeploy.program import Shape
+
+_NO_LIMITS = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class ByteFilters:
+    """`(weights - zero_points) * scales`, with a scale and zero point for each filter."""
+
+    weights: np.ndarray
+    zero_points: np.ndarray
+    scales: np.ndarray
+
+    @staticmethod
+    def of(filters: Known) -> "ByteFilters | None":
+        if filters.parts is None or filters.parts[0].dtype not in (np.int8, np.uint8):
+            return None
+        weights, scales, zero_points = filters.parts
+        if np.ptp(scales, axis=(1, 2, 3)).any() or np.ptp(zero_points, axis=(1, 2, 3)).any():
+            return None
+        zeros = zero_points[:, 0, 0, 0].astype(weights.dtype)
+        centred = weights.astype(np.int32) - zero_points
+        if np.array_equal(centred, centred.astype(np.int8)):
+            weights, zeros = centred.astype(np.int8), np.zeros(len(weights), np.int8)
+        return ByteFilters(weights, zeros, scales[:, 0, 0, 0].astype(np.float64))
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.weights.dtype == np.int8 and not self.zero_points.any()
+
+
+def weighted_sum(
+    node: Node,
+    data: Tensor,
+    filters: Known,
+    bias: np.ndarray,
+    window: dict[str, Any],
+    channels: tuple[Shape, int],
+    gain: float = 1,
+) -> Tensor:
+    """`data` and the result are NHWC, and `filters` OHWI. `channels` is as for `find_tail`."""
+    narrow = ByteFilters.of(filters)
+    tail = find_tail(node, quantizes=bool(narrow and data.is_quantized), channels=channels)
+    gains = np.broadcast_to(tail.gain * gain, len(bias))
+    bias = bias.astype(np.float64) * tail.gain + tail.offset
+    if narrow is None:
+        node.absorb(tail.operations)
+        weights = filters.array * gains[:, None, None, None]
+        layer = float_conv(data.shape, weights, bias, tail.limits, **window)
+        return Tensor.of(layer.emit(node.graph, data.read(node.graph)))
+    data = data.signed(node.graph) if data.is_quantized else data.decoded(node.graph)
+    conv = Conv(
+        input_shape=data.shape,
+        dtype=dtype_of(data.value),
+        weights=narrow.weights,
+        bias=np.zeros(len(bias), np.int32),
+        input_zero_point=data.zero_point,
+        clamp=_NO_LIMITS,
+        **window,
+    )
+    units = narrow.scales * gains * (data.scale if data.is_quantized else 1)
+    if tail.target and (scaled := _with_scaling(conv, narrow, units, bias, tail)):
+        node.absorb(tail.operations)
+        result = _emit_integer(node.graph, data.stored(node.graph), scaled, narrow)
+        return Tensor.of(result, tail.target.coding)
+    node.absorb(tail.operations[:-1] if tail.target else tail.operations)
+    sums = wide_sums(node.graph, data.stored(node.graph), conv, narrow.zero_points)
+
+    def finish(total: Any, unit: Any, offset: Any) -> Any:
+        return clamp(total.astype("float32") * unit + offset, tail.limits, "float32")
+
+    terms = (constant(array.astype(np.float32)) for array in (units, bias))
+    return Tensor.of(elementwise(node.graph, "scale", finish, sums, *terms))
+
+
+def float_conv(
+    input_shape: Shape,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    limits: tuple[float, float] = _NO_LIMITS,
+    **window: Any,
+) -> Conv:
+    return Conv(
+        input_shape=input_shape,
+        dtype="float32",
+        weights=weights.astype(np.float32),
+        bias=bias.astype(np.float32),
+        clamp=limits,
+        **window,
+    )
+
+
+def _with_scaling(
+    conv: Conv, filters: ByteFilters, units: np.ndarray, bias: np.ndarray, tail: Tail
+) -> Conv | None:
+    """The whole integer layer, unless it would overflow. `units` are one step of each sum."""
+    assert tail.target is not None
+    ratios = units / tail.target.scale
+    if not (np.isfinite(bias).all() and np.all(ratios > 0) and np.all(ratios < 2**20)):
+        return None
+    multipliers, shifts = quantize_multipliers(ratios)
+    steps = np.rint(bias / units)
+    centred = conv.weights.astype(np.int16) - filters.zero_points[:, None, None, None]
+    wide = replace(
+        conv,
+        weights=centred,
+        bias=np.clip(steps, -(2**40), 2**40).astype(np.int64),
+        multipliers=multipliers,
+        shifts=shifts,
+        output_zero_point=tail.target.zero_point,
+        clamp=tail.clamp,
+    )
+    if np.any(accumulator_bound(wide) * 2.0 ** np.maximum(shifts, 0) >= 2**31):
+        return None
+    layer = replace(wide, weights=conv.weights, bias=steps.astype(np.int32))
+    return layer
+
+
+def _emit_integer(graph: GraphBuilder, data: Value, conv: Conv, filters: ByteFilters) -> Value:
+    if filters.is_symmetric:
+        return conv.emit(graph, data)
+
+    def finish(total: Any, bias: Any, multiplier: Any, shift: Any) -> Any:
+        value = requantize(total + bias, multiplier, shift) + conv.output_zero_point
+        return clamp(value, conv.clamp, "int8")
+
+    sums = wide_sums(graph, data, conv, filters.zero_points)
+    tables = [array[:1] if np.ptp(array) == 0 else array for array in conv.requantization]
+    arrays = [conv.bias, tables[0].astype(np.int32), tables[1].astype(np.int8)]
+    return elementwise(graph, "requantize", finish, sums, *map(constant, arrays))

@@ -1,0 +1,78 @@
+"""The geometry of a convolution's or a pool's window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from microdeploy.frontend.onnx.node import Node
+from microdeploy.frontend.onnx.operation import require
+from microdeploy.frontend.onnx.tensors import Tensor, channels_last
+from microdeploy.program import Shape
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis."""
+
+    length: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches past the end. `ceil_mode` can make it exceed `after`."""
+        reach = (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        return max(reach - self.before - self.length, 0)
+
+
+def slides_of(node: Node, taps: Sequence[int]) -> list[Slide]:
+    lengths, mode = node.shape(0)[2:], node.attribute("auto_pad", "NOTSET")
+    rank = len(lengths)
+    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = (mode != "VALID" and node.attribute("pads")) or [0] * 2 * rank
+    require(min(pads) >= 0 and min(*strides, *dilations, *taps) > 0, "its window is malformed")
+    slides = []
+    for axis, length in enumerate(lengths):
+        stride, extent = strides[axis], (taps[axis] - 1) * dilations[axis] + 1
+        before, after = pads[axis], pads[rank + axis]
+        if mode.startswith("SAME"):
+            total = max((-(-length // stride) - 1) * stride + extent - length, 0)
+            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            after = total - before
+        room = length + before + after - extent
+        count = room // stride + 1
+        # A last window that would start in the padding is left out.
+        if node.attribute("ceil_mode") and room % stride and count * stride < before + length:
+            count += 1
+        require(count > 0, "its window is larger than its input")
+        slides.append(Slide(length, taps[axis], stride, dilations[axis], before, after, count))
+    return slides
+
+
+def layer_window(slides: Sequence[Slide]) -> dict[str, Any]:
+    """Fields of a `SlidingLayer`. A signal is one row."""
+    rows, columns = [Slide(1, 1, 1, 1, 0, 0, 1), *slides][-2:]
+    return {
+        "stride": (rows.stride, columns.stride),
+        "dilation": (rows.dilation, columns.dilation),
+        "padding": (rows.before, columns.before, rows.overhang, columns.overhang),
+    }
+
+
+def as_nhwc(tensor: Tensor) -> Tensor:
+    moved = tensor.transposed(channels_last(len(tensor.shape)))
+    return moved.reshaped(nhwc_shape(moved.shape))
+
+
+def nhwc_shape(shape: Shape) -> Shape:
+    """Of channels-last data with one or two spatial axes."""
+    return shape if len(shape) == 4 else (shape[0], 1, *shape[1:])
+
+
+def from_nhwc(tensor: Tensor, rank: int) -> Tensor:
+    shape = tensor.shape if rank == 4 else (tensor.shape[0], *tensor.shape[2:])
+    return tensor.reshaped(shape).restored(channels_last(rank))

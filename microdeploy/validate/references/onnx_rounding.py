@@ -1,0 +1,104 @@
+"""Finds where a quantised ONNX model rounds, from which its tolerance follows.
+
+Fixed-point kernels and ONNX Runtime round a near tie differently. At an output that is one step.
+Further inside, later layers may amplify it, by an amount that only running the model shows.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from microdeploy.onnx_file import runtime_inputs
+
+# These hand on the values of their first input unchanged.
+_MOVES = ("Flatten", "Identity", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+# Where the scale of the result is among the inputs. Other QLinear operators have it at 3.
+_SCALE_POSITIONS = {
+    "QGemm": 7,
+    "QLinearAdd": 6,
+    "QLinearConcat": 0,
+    "QLinearConv": 6,
+    "QLinearMatMul": 6,
+    "QLinearMul": 6,
+    "QLinearWhere": 7,
+    "QuantizeLinear": 1,
+}
+
+
+def output_steps(graph: onnx.GraphProto) -> list[float]:
+    """For each output, one step of its last rounding, or 0 if more is computed after that."""
+    return [_last_rounding(graph, value.name)[1] for value in graph.output]
+
+
+def nudged(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
+    """A copy with new scalar inputs, each a relative change to one rounding inside the model."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    graph = copy.graph
+    nudges: list[str] = []
+    inputs = {value.name for value in runtime_inputs(graph)}
+    varying = set(inputs)
+    # Those of the outputs are exempt, unless other operators read them too.
+    read = [name for node in graph.node for name in node.input]
+    chains = [_last_rounding(graph, value.name)[0] for value in graph.output]
+    last = {
+        c[-1] for c in chains if c and c[0] not in read and all(read.count(n) == 1 for n in c[1:])
+    }
+    nodes: list[onnx.NodeProto] = []
+
+    def add(type: str, *names: str) -> str:
+        nodes.append(helper.make_node(type, names, [f"nudge/{len(nodes)}"]))
+        return nodes[-1].output[0]
+
+    for node in model.graph.node:
+        original, node = node, onnx.NodeProto()
+        node.CopyFrom(original)
+        position, is_dynamic = _scale_position(node), node.op_type == "DynamicQuantizeLinear"
+        if not varying.isdisjoint(node.input):
+            varying.update(node.output)
+            # An input is quantised by the same float operations everywhere.
+            is_exact = node.op_type.endswith("QuantizeLinear") and node.input[0] in inputs
+            if (position is not None or is_dynamic) and not is_exact and node.output[0] not in last:
+                nudges.append(f"nudge/by{len(nudges)}")
+                name, amount = node.input[position or 0], nudges[-1]
+                if is_dynamic:
+                    # It would undo a change of scale, so each element moves on its own.
+                    amount = add("Mul", amount, add("Cos", add("Div", name, amount)))
+                node.input[position or 0] = add("Add", name, add("Mul", name, amount))
+        nodes.append(node)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    graph.input.extend(helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ()) for n in nudges)
+    return copy, nudges
+
+
+def _scale_position(node: onnx.NodeProto) -> int | None:
+    position = _SCALE_POSITIONS.get(node.op_type, 3 if node.op_type.startswith("QLinear") else None)
+    return position if position is not None and any(node.input[position : position + 1]) else None
+
+
+def _last_rounding(graph: onnx.GraphProto, name: str) -> tuple[list[str], float]:
+    """The tensors from an output back to the result of its last rounding, and a step of that."""
+    writers: dict[str, Any] = {output: node for node in graph.node for output in node.output}
+    chain, step = [name], 1.0
+    while node := writers.get(chain[-1]):
+        if _scale_position(node) is not None:
+            return chain, step
+        if node.op_type == "DequantizeLinear":
+            step = _largest(graph, writers, node.input[1])
+        elif node.op_type not in _MOVES:
+            break
+        chain.append(node.input[0])
+    return [], 0
+
+
+def _largest(graph: onnx.GraphProto, writers: dict[str, Any], name: str) -> float:
+    """Of a constant, or 0 for anything else."""
+    while name in writers and writers[name].op_type in ("Identity", "Cast"):
+        name = writers[name].input[0]
+    tensors = [tensor for tensor in graph.initializer if tensor.name == name]
+    if name in writers and writers[name].op_type == "Constant":
+        tensors = [item.t for item in writers[name].attribute if item.name == "value"]
+    return float(np.max(numpy_helper.to_array(tensors[0]))) if tensors else 0

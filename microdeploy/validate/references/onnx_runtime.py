@@ -1,0 +1,74 @@
+"""ONNX Runtime, running each operator as the file has it."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from microdeploy.onnx_file import load_onnx, runtime_inputs
+from microdeploy.validate.comparison import Tolerance
+from microdeploy.validate.references.onnx_rounding import nudged, output_steps
+from microdeploy.validate.references.runtime import Expected, Job
+from microdeploy.validate.samples import Sample
+
+_TRIALS = 8
+# At 128 steps from zero, this moves a value by a quarter of a step at most.
+_LARGEST_NUDGE = 2**-9
+
+
+def run(job: Job) -> Expected:
+    model = load_onnx(job.model, job.model.read_bytes())
+    names = [value.name for value in runtime_inputs(model.graph)]
+    feeds = [dict(zip(names, sample, strict=True)) for sample in job.samples]
+    session = open_session(model)
+    outputs = [run_session(session, feed) for feed in feeds]
+    steps, drifts = output_steps(model.graph), _drifts(model, feeds, outputs)
+    margins = tuple(step + 2 * drift for step, drift in zip(steps, drifts, strict=True))
+    return Expected(f"ONNX Runtime {onnxruntime.__version__}", Tolerance(margins=margins), outputs)
+
+
+def open_session(model: onnx.ModelProto) -> Any:
+    """Frees the batch of `model`, which `--input-shape` may have changed."""
+    for value in runtime_inputs(model.graph):
+        for extent in value.type.tensor_type.shape.dim[:1]:
+            extent.ClearField("dim_value")
+    model.graph.ClearField("value_info")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    # Without this, products of uint8 and int8 saturate on x86 CPUs that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+
+
+def run_session(session: Any, feed: dict[str, np.ndarray]) -> Sample:
+    """A classifier's list of maps from label to score comes back as an array."""
+    return [
+        np.array([list(row.values()) for row in result], np.float32)
+        if isinstance(result, list)
+        else result
+        for result in session.run(None, feed)
+    ]
+
+
+def _drifts(model: onnx.ModelProto, feeds: list[Any], outputs: list[Sample]) -> list[float]:
+    """How far each output moves when values inside that are nearly ties round the other way."""
+    drifts = [0.0] * len(model.graph.output)
+    variant, nudges = nudged(model)
+    if not nudges:
+        return drifts
+    session, random = open_session(variant), np.random.default_rng(0)
+    # Few samples get more trials each, so that the estimate is as good.
+    trials = max(_TRIALS * 8 // len(feeds), 2)
+    for feed, expected in list(zip(feeds, outputs, strict=True)) * trials:
+        sizes = random.uniform(-_LARGEST_NUDGE, _LARGEST_NUDGE, len(nudges))
+        moved = run_session(
+            session, feed | {n: np.array(s, np.float32) for n, s in zip(nudges, sizes, strict=True)}
+        )
+        for index, (a, b) in enumerate(zip(moved, expected, strict=True)):
+            distance = np.abs(a.astype(np.float64) - b)
+            drifts[index] = float(distance[np.isfinite(distance)].max(initial=drifts[index]))
+    return drifts
