@@ -77,10 +77,7 @@ def in_pieces(generator):
 def check(case, tmp_path, *options):
     model = case(tmp_path / "case.tflite")
     names = kernels_of(assert_matches_reference(model, BOARD, *options, samples=2))
-    # The exception is the shared cases' batch of two.
-    assert sum(not name.startswith("helium") for name in names) <= (
-        case is layer_cases.convolutions
-    )
+    assert all(name.startswith("helium") for name in names)
 
 
 @pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, *OWN_CASES])

@@ -33,12 +33,16 @@ DEPTHWISE = [
     ((1, 5, 7, 24), 5, {"stride": 2}),
     ((1, 1, 130, 8), (1, 110), {"padding": "VALID"}),
     ((1, 4, 9, 40), 3, {"multiplier": 2}),
+    ((1, 5, 6, 8), 2, {"multiplier": 3, "padding": "VALID"}),
+    ((1, 4, 5, 7), 3, {"multiplier": 5}),
+    ((3, 4, 3, 8), 3, {}),
 ]
 POOLS = [
     ((1, 5, 9, 150), "MAX", (2, 3), {"stride": 2, "padding": "SAME"}),
     ((1, 5, 9, 131), "AVERAGE", (4, 2), {"stride": 1, "padding": "SAME"}),
     ((1, 3, 3, 9), "AVERAGE", 2, {"padding": "SAME", "activation": "RELU_N1_TO_1"}),
     ((1, 2, 2, 3), "MAX", 5, {"stride": 1, "padding": "SAME"}),
+    ((2, 4, 4, 5), "MAX", 2, {}),
     ((1, 16, 16, 9), "AVERAGE", 16, {}),
     ((1, 17, 18, 6), "AVERAGE", 17, {"activation": "RELU"}),
 ]

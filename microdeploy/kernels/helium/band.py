@@ -27,7 +27,7 @@ class Copy:
 @dataclass(frozen=True)
 class Band:
     conv: Conv
-    # The channels that it holds of each pixel.
+    # The channels that it holds of each pixel. If the input has fewer, each is repeated.
     depth: int
     # Column by column, a window is one stretch of bytes. Otherwise it is laid out as the input.
     is_by_column: bool
@@ -62,6 +62,8 @@ class Band:
 
     def copy(self) -> Copy:
         source_pitch = self.conv.input_shape[3]
+        if source_pitch < self.depth:
+            return _repeat_channels(source_pitch, self.depth // source_pitch)
         if source_pitch == self.column_pitch == self.depth:
             return _copy_adjacent(self.depth)
         if self.depth <= 4:
@@ -115,23 +117,42 @@ def _copy_apart(depth: int, source_pitch: int, target_pitch: int) -> Copy:
 
 def _scatter(depth: int, source_pitch: int, target_pitch: int, bits: int) -> Copy | None:
     """Several shallow pixels a turn, unless their offsets outgrow lanes of that many bits."""
-    lanes = 8 * VECTOR_BYTES // bits
-    pixel, channel = np.divmod(np.arange(lanes), depth)
-    offsets = np.concatenate([pixel * pitch + channel for pitch in (target_pitch, source_pitch)])
+    pixel, channel = np.divmod(np.arange(8 * VECTOR_BYTES // bits), depth)
+    offsets = np.stack([pixel * pitch + channel for pitch in (source_pitch, target_pitch)])
     if offsets.max() >= 2**bits:
         return None
-    pixels, load = lanes // depth, "vldrb.u8" if bits == 8 else "vldrh.u16"
+    pixels = len(pixel) // depth
+    return _move_lanes(depth, offsets, pixels * depth, pixels * source_pitch, pixels * target_pitch)
+
+
+def _repeat_channels(channels: int, times: int) -> Copy:
+    lanes, taken = np.arange(VECTOR_BYTES), VECTOR_BYTES // times
+    offsets = np.stack([lanes // times, lanes])
+    return _move_lanes(channels * times, offsets, taken * times, taken, taken * times)
+
+
+def _move_lanes(
+    depth: int, offsets: np.ndarray, moved: int, source_step: int, target_step: int
+) -> Copy:
+    """`offsets` are each lane's in the source and in the target. A turn counts `moved` bytes."""
+    lanes = offsets.shape[1]
+    bits = 8 * VECTOR_BYTES // lanes
+    source, target = (
+        f"[{base}]" if (own == np.arange(lanes)).all() else f"[{base}, {q}]"
+        for base, q, own in zip(("r1", "r0"), ("q1", "q2"), offsets, strict=True)
+    )
     code = Assembly()
-    code(f"{load} q1, [r3]", f"{load} q2, [r3, #16]", f"movs r3, #{depth}", "mul r2, r2, r3")
+    code("vldrw.u32 q1, [r3]", "vldrw.u32 q2, [r3, #16]")
+    code.set("r3", depth)
+    code("mul r2, r2, r3")
     code.place(1)
     before = code.executed
-    code(f"vctp.{bits} r2", "vpstt")
-    code(f"vldrbt.u{bits} q0, {'[r1]' if source_pitch == depth else '[r1, q2]'}")
-    code(f"vstrbt.{bits} q0, [r0, q1]")
-    code.add("r1", pixels * source_pitch)
-    code.add("r0", pixels * target_pitch)
-    code(f"subs r2, r2, #{pixels * depth}", "bgt 1b")
-    cost = (code.executed - before + lanes) / pixels
+    code(f"vctp.{bits} r2", "vpstt", f"vldrbt.u{bits} q0, {source}", f"vstrbt.{bits} q0, {target}")
+    code.add("r1", source_step)
+    code.add("r0", target_step)
+    code(f"subs r2, r2, #{moved}", "bgt 1b")
+    # A gather or a scatter takes about a cycle a lane.
+    cost = (code.executed - before + lanes) * depth / moved
     code("bx lr")
-    support = code.routine(f"scatter_{depth}", f"{_COPY_PARAMETERS}, const void *offsets")
+    support = code.routine(f"spread_{depth}", f"{_COPY_PARAMETERS}, const void *offsets")
     return Copy(support, cost, Constant("offsets", offsets.astype(f"uint{bits}")))

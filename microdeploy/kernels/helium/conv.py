@@ -18,16 +18,19 @@ from microdeploy.options import CompileOptions
 from microdeploy.program import Constant, Kernel
 from microdeploy.resources import render
 
+# A depthwise layer with a larger multiplier is faster as a convolution with a group an input.
+_LARGEST_MULTIPLIER = 3
+_LONGEST_UNROLLED_LINE = 32
 
-def is_int8_image(conv: Conv, options: CompileOptions) -> bool:
-    is_int8 = conv.is_int8 and conv.output_dtype == "int8" and conv.bias.dtype == np.int32
-    return is_int8 and conv.input_shape[0] == 1 and conv.macs > 0
+
+def is_int8(conv: Conv, options: CompileOptions) -> bool:
+    is_narrow = conv.is_int8 and conv.output_dtype == "int8" and conv.bias.dtype == np.int32
+    return is_narrow and conv.macs > 0
 
 
-def is_plain_depthwise(conv: Conv, options: CompileOptions) -> bool:
-    """With a multiplier, each input channel is a group of an ordinary convolution."""
-    keeps_channels = conv.output_channels == conv.input_shape[3]
-    return is_int8_image(conv, options) and conv.is_depthwise and keeps_channels
+def suits_depthwise(conv: Conv, options: CompileOptions) -> bool:
+    multiplier = conv.output_channels // conv.input_shape[3]
+    return is_int8(conv, options) and conv.is_depthwise and multiplier <= _LARGEST_MULTIPLIER
 
 
 def convolution(conv: Conv, options: CompileOptions) -> Kernel:
@@ -41,7 +44,9 @@ def convolution(conv: Conv, options: CompileOptions) -> Kernel:
         if conv.dilation[1] > 1:
             pitch = conv.dilation[1] * band.column_pitch
             window = Window(band.column_pitch, columns, pitch, has_slack=True)
-    products = DotProducts(window, _run(conv, band, options), channels, Requantizer.of(conv))
+    products = DotProducts(
+        window, _run(conv, band, options), channels, Requantizer.of(conv, options)
+    )
     packed = [
         products.pack(weights[first : first + channels], first)
         for first in range(0, conv.output_channels, channels)
@@ -51,15 +56,18 @@ def convolution(conv: Conv, options: CompileOptions) -> Kernel:
 
 
 def depthwise(conv: Conv, options: CompileOptions) -> Kernel:
-    width, channels = conv.input_shape[2:]
-    needs_band = any(conv.padding) or channels % GROUP
+    width, channels = conv.input_shape[2], conv.output_channels
+    needs_band = any(conv.padding) or channels % GROUP or channels > conv.input_shape[3]
     band = Band.of(conv, channels, False, options) if needs_band else None
     down = band.row_pitch if band else conv.dilation[0] * width * channels
-    rows, columns = conv.taps
-    taps = Taps(columns, conv.dilation[1] * channels, rows, down)
-    if columns == 1 and options.optimize != "flash":
-        taps = Taps(rows, down, 1, 0)
-    lanes = Depthwise(taps, _run(conv, band, options), channels, Requantizer.of(conv))
+    (rows, columns), across = conv.taps, conv.dilation[1] * channels
+    taps = Taps(columns, across, rows, down)
+    if 1 in conv.taps:
+        # Lines are unrolled, so a long window is rolled up by making each tap a line.
+        count, pitch = rows * columns, across if rows == 1 else down
+        is_rolled = options.optimize == "flash" or count > _LONGEST_UNROLLED_LINE
+        taps = Taps(1, 0, count, pitch) if is_rolled else Taps(count, pitch, 1, 0)
+    lanes = Depthwise(taps, _run(conv, band, options), channels, Requantizer.of(conv, options))
     return _kernel("helium_depthwise", conv, band, lanes.routine(), [lanes.pack(conv.weights)])
 
 

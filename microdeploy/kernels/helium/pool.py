@@ -19,7 +19,6 @@ _LARGEST_16_BIT_SUM = 256
 def applies(pool: Pool, options: CompileOptions) -> bool:
     return (
         pool.dtype == pool.output_dtype == "int8"
-        and pool.input_shape[0] == 1
         and pool.dilation == (1, 1)
         and math.prod(pool.output_shape) > 0
         # Every window holds some of the input.

@@ -7,6 +7,7 @@ import numpy as np
 
 from microdeploy.kernels.helium.assembly import REACH, Assembly
 from microdeploy.ops.conv import Conv
+from microdeploy.options import CompileOptions
 
 # The words at the head of a layer's parameters. A routine keeps them at the top of its stack.
 HEADER = ("zero_point", "lowest", "highest", "multiplier", "shift", "border")
@@ -47,18 +48,20 @@ class Requantizer:
     clamps: bool
 
     @classmethod
-    def of(cls, conv: Conv) -> "Requantizer":
+    def of(cls, conv: Conv, options: CompileOptions) -> "Requantizer":
         multipliers, shifts = conv.requantization
         shifts = np.where(multipliers == 0, -1, shifts)
         amplifies = bool(shifts.max() >= 0)
+        # With every step left in, one routine serves a shape whatever its activation.
+        is_shared = options.optimize == "flash"
         return cls(
             conv,
             multipliers,
             shifts,
             amplifies,
             is_uniform=not (amplifies or np.ptp(multipliers) or np.ptp(shifts)),
-            rounds_negatives=conv.clamp[0] < conv.output_zero_point,
-            clamps=tuple(conv.clamp) != (-128, 127),
+            rounds_negatives=is_shared or conv.clamp[0] < conv.output_zero_point,
+            clamps=is_shared or tuple(conv.clamp) != (-128, 127),
         )
 
     def header(self) -> bytes:
