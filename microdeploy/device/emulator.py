@@ -25,6 +25,8 @@ class Emulation:
     port: serial.Serial
     # Raises once the process has ended.
     check_alive: Callable[[], None]
+    # Whether it has ended without an error.
+    has_finished: Callable[[], bool]
 
 
 def emulator_command(board: Board, image: Path) -> list[str]:
@@ -45,6 +47,8 @@ def emulator_command(board: Board, image: Path) -> list[str]:
 @contextmanager
 def emulate(command: Sequence[str]) -> Iterator[Emulation]:
     """The process talks to one end of a pseudo-terminal, and pyserial opens the other."""
+    if sys.platform == "win32":
+        raise ToolError("Emulated boards need pseudo-terminals, which Windows lacks.", "Use WSL.")
     with ExitStack() as cleanup:
         far_end, near_end = os.openpty()
         cleanup.callback(os.close, far_end)
@@ -72,7 +76,7 @@ def emulate(command: Sequence[str]) -> Iterator[Emulation]:
                 name = Path(command[0]).name
                 raise DeviceError(f"{name} ended with status {process.returncode}.", said)
 
-        yield Emulation(port, check_alive)
+        yield Emulation(port, check_alive, lambda: process.poll() == 0)
 
 
 def _die_with_parent() -> Callable[[], None] | None:

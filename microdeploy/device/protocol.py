@@ -27,6 +27,8 @@ class Kind(IntEnum):
     DAMAGED = 0x81
     REFUSED = 0x82
     FAULT = 0x83
+    # The answer to all but HELLO, from a device that has had no HELLO since it started.
+    RESTARTED = 0x84
 
 
 @dataclass(frozen=True)

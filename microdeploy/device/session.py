@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from microdeploy.device import protocol
+from microdeploy.device.line_errors import StaleFirmwareError
 from microdeploy.device.link import Link
 from microdeploy.device.protocol import Kind
 from microdeploy.errors import DeviceError
 
 DEFAULT_TIMEOUT = 120.0
-_CHUNK_BYTES = 1024
 _REQUEST_SECONDS = 20.0
 
 
@@ -57,31 +57,19 @@ class Session:
         hint = "Build and flash its firmware again."
         if version != protocol.VERSION:
             message = f"The device speaks protocol {version}, and this host {protocol.VERSION}."
-            raise DeviceError(message, hint)
+            raise StaleFirmwareError(message, hint)
         if f"{model_hash:08x}" != self._metadata["model_hash"]:
-            raise DeviceError(
+            raise StaleFirmwareError(
                 f"The device has stale firmware: its model's hash is {model_hash:08x}, and that "
                 f"of {self._metadata['name']} is {self._metadata['model_hash']}.",
                 hint,
             )
 
     def write(self, region: int, data: bytes) -> None:
-        for offset in range(0, len(data), _CHUNK_BYTES):
-            chunk = data[offset : offset + _CHUNK_BYTES]
-            self._link.request(
-                Kind.WRITE, self._request_seconds, region=region, offset=offset, payload=chunk
-            )
+        self._link.write(region, data, self._request_seconds)
 
     def read(self, region: int, size: int) -> bytes:
-        chunks = []
-        for offset in range(0, size, _CHUNK_BYTES):
-            length = min(_CHUNK_BYTES, size - offset)
-            chunks.append(
-                self._link.request(
-                    Kind.READ, self._request_seconds, region=region, offset=offset, length=length
-                )
-            )
-        return b"".join(chunks)
+        return self._link.read(region, size, self._request_seconds)
 
 
 def _check_status(function: str, status: int) -> None:

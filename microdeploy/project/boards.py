@@ -100,6 +100,7 @@ class Flashing(Table):
     probe: Literal["ST-Link", "J-Link", "CMSIS-DAP", "FTDI"] | None = None
     pyocd_target: str | None = None
     openocd_scripts: tuple[str, ...] = ()
+    openocd_commands: tuple[str, ...] = ("program {image} verify reset exit",)
     # HOST:PORT of a GDB server.
     gdb_server: str | None = None
     # The label of a bootloader's USB drive, and what it takes.
@@ -186,6 +187,12 @@ class Board(Table):
 
 def board_names() -> list[str]:
     return sorted(path.stem for path in BOARDS.glob("*.toml"))
+
+
+def all_boards(folder: Path) -> list[Board]:
+    """Ours, and the user's own in `folder/boards`."""
+    paths = {path.stem: path for top in (BOARDS, folder / "boards") for path in top.glob("*.toml")}
+    return [read_board(paths[name]) for name in sorted(paths)]
 
 
 def find_board(name: str, folders: Sequence[Path] = ()) -> Board:

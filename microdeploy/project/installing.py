@@ -39,6 +39,7 @@ _ANY_SYSTEM = {
     "zig": f"To install it: {_ZIG}",
     "west": "To install it: pip install west",
     "pyocd": "To install it: pip install pyocd",
+    "nrfutil": "Get it from Nordic Semiconductor, then run: nrfutil install device",
     "arduino-cli": "Get it from https://arduino.github.io/arduino-cli/latest/installation/",
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import util
 
+from microdeploy.device.flashers import choose_flasher
 from microdeploy.errors import ToolError
 from microdeploy.project.arduino import find_builder
 from microdeploy.project.baremetal import toolchain_for
@@ -47,7 +48,8 @@ def examine(
                 findings[check.tool] = Finding(check.tool, _problem(check.run))
             finding = findings[check.tool]
             finding.required |= (bool(board_name) or board.is_native) and not check.is_optional
-            finding.needed_for.append(board.name)
+            if board.name not in finding.needed_for:
+                finding.needed_for.append(board.name)
     for package in ("tflite-micro", "ai-edge-litert"):
         is_installed = util.find_spec(package.replace("-", "_")) is not None
         problem = "" if is_installed else f"{package} is not installed.\npip install {package}"
@@ -72,11 +74,12 @@ def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator
         yield _Check(f"arduino-cli with {core}", partial(find_builder, board))
     if board.emulator:
         yield program(board.emulator.command[0], f"emulates {board.name}", board.is_hardware)
-    if board.flashing:
-        runner = board.zephyr.runner if platform == "zephyr" and board.zephyr else None
-        runner = runner if board.flashing.runner == "west" else board.flashing.runner
-        if runner not in (None, "copy", "arduino-cli", "gdb", "jlink"):
-            yield program(str(runner), f"flashes {board.name}")
+    flasher = choose_flasher(board, platform, None, None, None)
+    if flasher and flasher.program not in ("copy", "arduino-cli"):
+        yield _Check(flasher.program, flasher.check_tools)
+        runner = board.zephyr.runner if board.zephyr and flasher.program == "west" else None
+        if runner in ("openocd", "pyocd", "nrfutil"):
+            yield program(runner, "west flashes with")
 
 
 def _problem(check: Callable[[], object]) -> str:

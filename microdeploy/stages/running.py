@@ -1,15 +1,20 @@
 """Firmware to a running device."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
+from microdeploy.device.connecting import connect
 from microdeploy.device.emulator import emulate, emulator_command
+from microdeploy.device.line_errors import BaudError, NoPortError, SilenceError, StaleFirmwareError
 from microdeploy.device.link import FaultError, Link
+from microdeploy.device.ports import find_port
 from microdeploy.device.session import DEFAULT_TIMEOUT, Session
 from microdeploy.device.symbols import function_at
-from microdeploy.errors import InputError
+from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.progress import working_on
 from microdeploy.stages.firmware import Firmware
+from microdeploy.stages.flashing import changed_since_flashing, flasher_for, put_on_board
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.samples import Sample
 
@@ -25,15 +30,48 @@ def open_session(
         )
     timeout = settings.choices.timeout or DEFAULT_TIMEOUT
     try:
-        with emulate(
-            [*emulator_command(project.board, firmware.image), *emulator_arguments]
-        ) as emulation:
-            yield Session(Link(emulation.port, emulation.check_alive), project.metadata, timeout)
+        with ExitStack() as cleanup:
+            if settings.is_emulated:
+                command = [*emulator_command(project.board, firmware.image), *emulator_arguments]
+                emulation = cleanup.enter_context(emulate(command))
+                link = Link(emulation.port, emulation.check_alive)
+                yield Session(link, project.metadata, timeout)
+            else:
+                yield _reach_board(firmware, settings, timeout, cleanup)
     except FaultError as fault:
         function = function_at(firmware.image, fault.address)
         raise FaultError(
             fault.cause, fault.address, f", in {function}" if function else ""
         ) from fault
+
+
+def _reach_board(
+    firmware: Firmware, settings: Settings, timeout: float, cleanup: ExitStack
+) -> Session:
+    """Flashes the board only if it does not already answer with this firmware."""
+    board, choices = firmware.project.board, settings.choices
+
+    def locate() -> str:
+        return choices.port or find_port(board, choices.probe)
+
+    reach = partial(connect, locate, board.serial.baud, firmware.project.metadata, timeout, cleanup)
+    flasher = None if choices.flash is False else flasher_for(board, settings.platform, choices)
+    if flasher is None:
+        return reach()
+    try:
+        if not changed_since_flashing(firmware.image):
+            return reach()
+        reason = DeviceError("The firmware has changed since it was flashed.", "Or use --no-flash.")
+    except (NoPortError, SilenceError, BaudError, StaleFirmwareError, FaultError) as error:
+        reason = error
+    try:
+        flasher.check_tools()
+        flasher.locate()
+        put_on_board(flasher, firmware.image)
+    except (DeviceError, ToolError) as error:
+        hints = "\n".join(dict.fromkeys(filter(None, (error.hint, reason.hint))))
+        raise DeviceError(f"{reason.message}\nFlashing failed: {error.message}", hints) from error
+    return reach(was_flashed=True)
 
 
 def run_samples(firmware: Firmware, settings: Settings, samples: list[Sample]) -> list[Sample]:

@@ -11,7 +11,7 @@
 
 enum { PROTOCOL_VERSION = 1, SYNC_0 = 0xA5, SYNC_1 = 0x5A, HEADER_BYTES = 16, CHECKED_BYTES = 12 };
 enum { HELLO = 1, WRITE, READ, INIT, RUN };
-enum { DONE = 0x80, DAMAGED, REFUSED, FAULT };
+enum { DONE = 0x80, DAMAGED, REFUSED, FAULT, RESTARTED };
 /* The status of a RUN that has stopped on its way. The next RUN takes it further. */
 #define PAUSED 0x7FFFFFFFu
 
@@ -21,6 +21,8 @@ static uint8_t sequence;
 /* The result of the last request, if that was a RUN: a retry must not run the model twice. */
 static uint8_t run_result[12];
 static uint8_t has_run_result, is_paused, last_kind;
+/* A restart clears this, so that a retried RUN cannot pass off a result of lost inputs. */
+static uint8_t is_greeted;
 
 static uint32_t crc_step(uint32_t crc, uint8_t byte)
 {
@@ -139,6 +141,11 @@ static void serve(uint8_t kind)
     }
     sequence = window[3];
     last_kind = kind;
+    is_greeted |= kind == HELLO;
+    if (!is_greeted) {
+        reply(RESTARTED, 0, 0);
+        return;
+    }
     switch (kind) {
     case HELLO:
         store(answer, 4, PROTOCOL_VERSION);

@@ -1,0 +1,315 @@
+"""The programs that put an image on a board."""
+
+import json
+import re
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from microdeploy.device import image_files
+from microdeploy.device.line_errors import NoPortError
+from microdeploy.device.ports import find_port
+from microdeploy.device.probes import (
+    Probe,
+    attached_probes,
+    can_list_every_probe,
+    mounted_drives,
+    refuse_several,
+)
+from microdeploy.errors import DeviceError, InputError, ToolError
+from microdeploy.project.arduino import find_builder
+from microdeploy.project.boards import Board, Flashing
+from microdeploy.project.tools import last_lines, require_tool, run_tool
+from microdeploy.project.zephyr import find_workspace
+
+_LOOKING_SECONDS = 8
+
+
+class Flasher(ABC):
+    program: str
+
+    def __init__(self, board: Board, probe: str | None, port: str | None) -> None:
+        self.board, self.probe, self.port = board, probe, port
+        self.settings = board.flashing or Flashing()
+
+    def check_tools(self) -> None:
+        require_tool(self.program, f"flashes {self.board.name}")
+
+    @abstractmethod
+    def locate(self) -> None:
+        """Makes sure of exactly one target. It is quick, so it comes before the build."""
+
+    @abstractmethod
+    def command(self, image: Path) -> list[str]: ...
+
+    def flash(self, image: Path, timeout: float) -> None:
+        self._run(self.command(image), timeout)
+
+    def _run(self, command: Sequence[str], timeout: float, folder: Path | None = None) -> str:
+        done = run_tool(command, folder, timeout=timeout)
+        if done.returncode:
+            raise self._failure(done.stdout)
+        return done.stdout
+
+    def _failure(self, output: str) -> DeviceError:
+        message = f"{self.program} could not flash {self.board.name}:\n{last_lines(output, 6)}"
+        return DeviceError(message, "Check the board's cable and power. -v shows all the output.")
+
+    def _no_probe(self, details: str = "") -> DeviceError:
+        kind = f"{self.settings.probe} " if self.settings.probe else ""
+        return DeviceError(
+            f"No {kind}debug probe was found for {self.board.name}.{details}",
+            "Plug the board in with a data cable, and check that you may use USB devices (udev "
+            "rules, on Linux).",
+        )
+
+    def _lacking(self, key: str) -> InputError:
+        return InputError(
+            f"{self.program} needs `{key}` under [flashing], and {self.board.name} has none.",
+            "Choose another --runner, or extend the board in a file of your own.",
+        )
+
+
+class PyOcd(Flasher):
+    program = "pyocd"
+
+    def locate(self) -> None:
+        if self.probe:
+            return
+        output = self._run(["pyocd", "json", "--probes"], _LOOKING_SECONDS + 4)
+        try:
+            listed = json.JSONDecoder().raw_decode(output, output.index("{"))[0]["boards"]
+            probes = [Probe(entry["unique_id"], entry["info"]) for entry in listed]
+        except (ValueError, KeyError) as error:
+            raise self._failure(output) from error
+        refuse_several(probes)
+        if not probes:
+            raise self._no_probe()
+        self.probe = probes[0].serial
+
+    def command(self, image: Path) -> list[str]:
+        if not self.settings.pyocd_target:
+            raise self._lacking("pyocd_target")
+        command = ["pyocd", "flash", "--no-wait", "--target", self.settings.pyocd_target]
+        command += ["--uid", self.probe] if self.probe else []
+        return [*command, "--format", "elf", str(image)]
+
+
+class OpenOcd(Flasher):
+    program = "openocd"
+
+    def locate(self) -> None:
+        if self.probe:
+            return
+        probes = attached_probes(self.settings.probe)
+        refuse_several(probes)
+        if not probes:
+            # Not every adapter is a USB device that is known here, so OpenOCD has the last word.
+            done = run_tool(self._with("init", "shutdown"), timeout=_LOOKING_SECONDS)
+            if done.returncode:
+                raise self._no_probe(f" OpenOCD says:\n{last_lines(done.stdout, 2)}")
+
+    def command(self, image: Path) -> list[str]:
+        word = _tcl_word(image.as_posix())
+        return self._with(*(c.replace("{image}", word) for c in self.settings.openocd_commands))
+
+    def _with(self, *commands: str) -> list[str]:
+        if not self.settings.openocd_scripts:
+            raise self._lacking("openocd_scripts")
+        # These come first, since a board's script may end the configuration with `init`.
+        first = [f"{server}_port disabled" for server in ("gdb", "tcl", "telnet")]
+        first += [f"adapter serial {_tcl_word(self.probe)}"] if self.probe else []
+        pairs = [("-c", text) for text in first]
+        pairs += [("-f", script) for script in self.settings.openocd_scripts]
+        pairs += [("-c", text) for text in commands]
+        return ["openocd", *(word for pair in pairs for word in pair)]
+
+
+class West(Flasher):
+    program = "west"
+    # The runners that need a debug probe. Some would wait for one for ever.
+    _WITH_PROBE = ("pyocd", "openocd", "jlink", "nrfutil", "nrfjprog", "stm32cubeprogrammer")
+
+    def locate(self) -> None:
+        if self.settings.probe:
+            self._find_probe()
+
+    def command(self, image: Path) -> list[str]:
+        command = ["west", "flash", "--build-dir", str(image.parents[1])]
+        runner = self._runner(image)
+        command += ["--runner", runner] if runner else []
+        option = "--serial" if runner == "openocd" else "--dev-id"
+        return [*command, option, self.probe] if self.probe else command
+
+    def flash(self, image: Path, timeout: float) -> None:
+        if self._runner(image) in self._WITH_PROBE:
+            self._find_probe()
+        self._run(self.command(image), timeout, find_workspace(image))
+
+    def _runner(self, image: Path) -> str | None:
+        if self.board.zephyr and self.board.zephyr.runner:
+            return self.board.zephyr.runner
+        runners = image.with_name("runners.yaml")
+        text = runners.read_text() if runners.is_file() else ""
+        return next(iter(re.findall(r"^flash-runner: (\S+)", text, re.MULTILINE)), None)
+
+    def _find_probe(self) -> None:
+        probes = attached_probes(self.settings.probe)
+        if not self.probe:
+            refuse_several(probes)
+        if not probes and can_list_every_probe() and (self.settings.probe or not self.probe):
+            raise self._no_probe()
+
+
+class ArduinoCli(Flasher):
+    program = "arduino-cli"
+
+    def check_tools(self) -> None:
+        super().check_tools()
+        find_builder(self.board)
+
+    def locate(self) -> None:
+        try:
+            self.port = self.port or find_port(self.board, self.probe)
+        except NoPortError as error:
+            if not self.settings.drive:
+                raise
+            hint = f"{error.hint} In its boot loader, it takes --runner copy."
+            raise NoPortError(error.message, hint) from error
+
+    def command(self, image: Path) -> list[str]:
+        assert self.board.arduino is not None
+        command = ["arduino-cli", "upload", "--fqbn", self.board.arduino.fqbn]
+        return [*command, "--port", self.port or "PORT", "--input-dir", str(image.parent)]
+
+
+class Gdb(Flasher):
+    program = "gdb"
+
+    def __init__(self, board: Board, probe: str | None, port: str | None) -> None:
+        super().__init__(board, probe, port)
+        own = "riscv64-unknown-elf-gdb" if board.cpu.startswith("rv") else "arm-none-eabi-gdb"
+        self.program = next(filter(shutil.which, ("gdb-multiarch", own)), "gdb")
+
+    def locate(self) -> None:
+        self._server()
+
+    def command(self, image: Path) -> list[str]:
+        steps = ["set tcp connect-timeout 3", f"target extended-remote {self._server()}"]
+        steps += ["load", "compare-sections"]
+        # A server refuses the word for a reset that it does not know. The second is QEMU's.
+        steps += ["monitor reset", "monitor system_reset", "detach"]
+        words = (word for step in steps for word in ("-ex", step))
+        return [self.program, "-batch", "-nx", *words, str(image)]
+
+    def flash(self, image: Path, timeout: float) -> None:
+        # Its status is only that of its last command.
+        output = run_tool(self.command(image), timeout=timeout).stdout
+        if "Loading section" not in output:
+            raise DeviceError(
+                f"No GDB server answers at {self._server()}:\n{output.strip().splitlines()[0]}",
+                "Start the probe's GDB server, and check the address.",
+            )
+        if "Transfer rate" not in output or "MIS-MATCHED" in output:
+            raise self._failure(re.sub(r"(?m)^.*: matched\.\n", "", output))
+
+    def _server(self) -> str:
+        server = self.probe or self.settings.gdb_server
+        if not server or not re.fullmatch(r"[\w.\[\]:-]*:\d+|/[\w./-]+|COM\d+", server):
+            hint = "Give it with --probe HOST:PORT, or as `gdb_server` under [flashing]."
+            raise InputError("The gdb runner needs the address of a GDB server.", hint)
+        return server
+
+
+class Copy(Flasher):
+    program = "copy"
+
+    def check_tools(self) -> None:
+        """It needs none."""
+
+    def locate(self) -> None:
+        label = self.settings.drive
+        if not (self.probe or label):
+            raise self._lacking("drive")
+        drives = [Path(self.probe)] if self.probe else mounted_drives(str(label))
+        if len(drives) > 1:
+            listing = "\n".join(f"  {drive}" for drive in drives)
+            message = f"Several drives could be {self.board.name}:\n{listing}"
+            raise DeviceError(message, "Choose one with --probe.")
+        if not drives or not drives[0].is_dir():
+            raise DeviceError(
+                f"The USB drive {self.probe or label} of {self.board.name} was not found.",
+                "Plug the board in, in its boot loader if it has a button for that. If the drive "
+                "is mounted elsewhere, name its folder with --probe.",
+            )
+        self.probe = str(drives[0])
+
+    def command(self, image: Path) -> list[str]:
+        drive = self.probe or self.settings.drive
+        if not drive:
+            raise self._lacking("drive")
+        return ["cp", str(self.convert(image)), drive]
+
+    def convert(self, image: Path) -> Path:
+        kind = self.settings.drive_format
+        converted = image.with_name(f"microdeploy.{kind}")
+        if image.is_file():
+            if kind == "uf2":
+                data = image_files.to_uf2(image, self.settings.uf2_family)
+            else:
+                data = (image_files.to_hex if kind == "hex" else image_files.to_binary)(image)
+            try:
+                converted.write_bytes(data)
+            except OSError as error:
+                raise ToolError(f"Cannot write {converted}: {error.strerror}.") from error
+        return converted
+
+    def flash(self, image: Path, timeout: float) -> None:
+        _, source, drive = self.command(image)
+        # In a process of its own, since a write to a drive that has gone may never return.
+        self._run([sys.executable, "-c", _COPY, source, f"{drive}/{Path(source).name}"], timeout)
+
+
+# A boot loader detaches as soon as it has the last block, so only the write itself must succeed.
+_COPY = """
+import contextlib, os, sys
+try:
+    with open(sys.argv[1], "rb") as source, open(sys.argv[2], "wb") as target:
+        target.write(source.read())
+        target.flush()
+        with contextlib.suppress(OSError):
+            os.fsync(target.fileno())
+except OSError as error:
+    sys.exit(str(error))
+"""
+
+_FLASHERS: dict[str, type[Flasher]] = {
+    flasher.program: flasher for flasher in (PyOcd, OpenOcd, West, ArduinoCli, Gdb, Copy)
+}
+_SDK_RUNNERS = {"west": "zephyr", "arduino-cli": "arduino"}
+
+
+def choose_flasher(
+    board: Board, platform: str, runner: str | None, probe: str | None, port: str | None
+) -> Flasher | None:
+    """`runner`, or the board's own, or else any that the board file has the settings for."""
+    if runner and _SDK_RUNNERS.get(runner, platform) != platform:
+        raise InputError(f"--runner {runner} needs --platform {_SDK_RUNNERS[runner]}.")
+    settings = board.flashing or Flashing()
+    configured = {
+        "openocd": settings.openocd_scripts,
+        "pyocd": settings.pyocd_target,
+        "copy": settings.drive,
+        "gdb": settings.gdb_server,
+    }
+    names = [runner, settings.runner, *(_SDK_RUNNERS if board.is_hardware else ())]
+    names += [name for name, value in configured.items() if value]
+    usable = (name for name in names if name and _SDK_RUNNERS.get(name, platform) == platform)
+    name = next(usable, None)
+    return _FLASHERS[name](board, probe, port) if name else None
+
+
+def _tcl_word(text: str) -> str:
+    return re.sub(r"([^\w./:-])", r"\\\1", text)

@@ -1,0 +1,103 @@
+"""Firmware to a board's flash memory."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from microdeploy.device.flashers import Flasher, choose_flasher
+from microdeploy.device.image_files import check_built_for
+from microdeploy.errors import DeviceError, InputError, ToolError
+from microdeploy.progress import working_on
+from microdeploy.project.boards import Board
+from microdeploy.project.platforms import PLATFORMS
+from microdeploy.stages.config import Choices
+from microdeploy.stages.firmware import build_firmware, generate_project
+from microdeploy.stages.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Flashed:
+    board: str
+    image: Path
+    # None for an emulated board, whose emulator loads the image when it starts.
+    runner: str | None
+    command: list[str]
+
+
+def flasher_for(board: Board, platform: str | None, choices: Choices) -> Flasher | None:
+    platform = platform or next(iter(board.platforms))
+    return choose_flasher(board, platform, choices.runner, choices.probe, choices.port)
+
+
+def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None = None) -> Flashed:
+    assert settings.board is not None
+    flasher = _ready_flasher(settings.board, settings.platform, settings.choices, dry_run)
+    try:
+        image = build_firmware(settings).image
+    except ToolError as error:
+        if not dry_run:
+            raise
+        _log.warning("The image is not built: %s", error.message)
+        image = PLATFORMS[settings.platform].image(generate_project(settings))
+    return _finish(settings.board, flasher, image, dry_run, timeout)
+
+
+def flash_file(
+    image: Path, board: Board, choices: Choices, dry_run: bool = False, timeout: float | None = None
+) -> Flashed:
+    check_built_for(image, board)
+    flasher = _ready_flasher(board, choices.platform, choices, dry_run)
+    return _finish(board, flasher, image, dry_run, timeout)
+
+
+def put_on_board(flasher: Flasher, image: Path, timeout: float | None = None) -> None:
+    check_built_for(image, flasher.board)
+    with working_on(f"Flashing {flasher.board.name} with {flasher.program}"):
+        flasher.flash(image.resolve(), timeout or flasher.settings.timeout)
+    with suppress(OSError):
+        _record(image).write_text(_digest(image))
+
+
+def changed_since_flashing(image: Path) -> bool:
+    """The model's hash would not show an edit to the rest of the firmware."""
+    return _record(image).is_file() and _record(image).read_text() != _digest(image)
+
+
+def _ready_flasher(
+    board: Board, platform: str | None, choices: Choices, dry_run: bool
+) -> Flasher | None:
+    flasher = flasher_for(board, platform, choices)
+    if flasher is None and board.is_hardware:
+        hint = "Add a [flashing] table to its board file, or pass --runner."
+        raise InputError(f"Nothing says how to flash {board.name}.", hint)
+    if flasher and not dry_run:
+        flasher.check_tools()
+        flasher.locate()
+    elif flasher and flasher.program in ("copy", "arduino-cli"):
+        # These only look, and their command names what they find.
+        with suppress(DeviceError):
+            flasher.locate()
+    return flasher
+
+
+def _finish(
+    board: Board, flasher: Flasher | None, image: Path, dry_run: bool, timeout: float | None
+) -> Flashed:
+    if flasher is None:
+        return Flashed(board.name, image, None, [])
+    command = flasher.command(image.resolve())
+    if not dry_run:
+        put_on_board(flasher, image, timeout)
+    return Flashed(board.name, image, flasher.program, command)
+
+
+def _record(image: Path) -> Path:
+    return image.with_name(f".{image.name}.flashed")
+
+
+def _digest(image: Path) -> str:
+    return hashlib.sha256(image.read_bytes()).hexdigest()
