@@ -58,7 +58,7 @@ class SilenceError(DeviceError):
             cause = " The port echoes what it is sent."
             hint = "Check that TX is not joined to RX, and that no shell runs on the board."
         elif printable > 0.9 * len(heard):
-            cause = f" It prints text: {heard.decode(errors='replace').strip()[-80:]!r}."
+            cause = f" It prints text: {heard.decode(errors='replace').strip()[:80]!r}."
             hint = "It runs other firmware. Flash the host-driven application."
         else:
             cause = f" It sends garbage, as at a baud rate other than {baud}."

@@ -50,7 +50,7 @@ class Link:
         # The sequence numbers that timed out since a request last succeeded.
         self._given_up: set[int] = set()
         self._parser = ReplyParser()
-        # The end of what arrived during this request, for the message if it fails.
+        # The start of what arrived during this request, for the message if it fails.
         self._heard = b""
         with self._watching_port():
             port.timeout = _POLL_SECONDS
@@ -186,7 +186,7 @@ class Link:
         data = self._port.read(max(self._port.in_waiting, 1))
         if not data:
             self._check_alive()
-        self._heard = (self._heard + data)[-_HEARD_BYTES:]
+        self._heard = (self._heard + data)[:_HEARD_BYTES]
         for reply in self._parser.feed(data):
             if reply.kind == Kind.FAULT:
                 raise FaultError(*struct.unpack("<IQ", reply.payload))

@@ -127,5 +127,12 @@ def run_build(
             f"{excess:,} more bytes of {region}.",
             describe_peak(metadata) if "RAM" in region.upper() else "",
         )
-    message = f"The firmware in {project.path} did not build:\n{last_lines(done.stdout)}"
+    message = f"The firmware in {project.path} did not build:\n{_first_error(done.stdout)}"
     raise ToolError(message, "-v shows it all.")
+
+
+def _first_error(output: str) -> str:
+    """With what leads up to it. The last lines of a build system only say that it stopped."""
+    lines = [line[:300] for line in output.splitlines() if line.strip()]
+    first = next((n for n, line in enumerate(lines) if re.search(r"error:|Error at", line)), None)
+    return last_lines("\n".join(lines if first is None else lines[: first + 6]))
