@@ -8,9 +8,12 @@ from microdeploy.aot.executor import build_program
 from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
 from microdeploy.frontend import load_model
+from microdeploy.kernels import kernels_for
 from microdeploy.memory.planner import plan_memory
+from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline, run_passes
+from microdeploy.program import Kernel
 from microdeploy.resources import render
 
 
@@ -18,6 +21,21 @@ def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     model = load_model(path, options)
     program = build_program(model, run_passes(model.module, options), options)
     return emit_library(plan_memory(program, options), options)
+
+
+def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, int]]:
+    """For each workload, the estimated cycles of each distinct kernel, the default first."""
+    model = load_model(path, options)
+    origins: dict[str, Any] = {}
+    build_program(model, run_passes(model.module, options), options, origins)
+    layers = {item.workload: item for item in origins.values() if isinstance(item, Layer)}
+    variants = {}
+    for workload, layer in layers.items():
+        by_code: dict[str, Kernel] = {}
+        for kernel in kernels_for(layer, options):
+            by_code.setdefault(kernel.body, kernel)
+        variants[workload] = {kernel.name: kernel.cycles for kernel in by_code.values()}
+    return variants
 
 
 def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:

@@ -26,6 +26,8 @@ class CompileOptions:
     separate_io: bool = False
     # Whether operators that TVM lowers may share a function.
     fuse: bool = True
+    # The name of a kernel for each workload that tuning measured.
+    kernel_choices: tuple[tuple[str, str], ...] = ()
     max_ram: int | None = None
     max_flash: int | None = None
     # A board's RAM less the firmware's own, which is a budget like `max_ram`.

@@ -171,6 +171,8 @@ class Call:
     parameters: tuple[tuple[str, Shape], ...] = ()
     # Which of the source operator's output channels remain. Empty if all do.
     channel_mask: tuple[bool, ...] = ()
+    # The key of a layer in a tuning log. Empty for what TVM lowered.
+    workload: str = ""
 
     @property
     def operands(self) -> tuple[Operand, ...]:

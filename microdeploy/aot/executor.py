@@ -10,7 +10,7 @@ from tvm import relax
 from microdeploy.aot.control_flow import ControlFlow
 from microdeploy.aot.loop_kernel import loop_kernel
 from microdeploy.errors import InputError
-from microdeploy.kernels import find_generator
+from microdeploy.kernels import chosen_kernel
 from microdeploy.kernels.copying import copy_kernel
 from microdeploy.kernels.streaming import with_streaming
 from microdeploy.names import identifier, unique
@@ -133,9 +133,7 @@ class _Executor:
         if isinstance(layer, View):
             self.reasons.update(dict.fromkeys(sources, "a view of the same bytes"))
             return replace(inputs[0], shape=layer.shape)
-        generator = find_generator(layer, self.options)
-        assert generator is not None, "the passes define every layer that has no kernel"
-        kernel = with_streaming(generator.generate(layer, self.options), layer)
+        kernel = with_streaming(chosen_kernel(layer, self.options), layer)
         results = [(layer.output_shape, layer.output_dtype)]
         return self.call(layer.label, kernel, inputs, results, sources, layer)[0]
 
@@ -167,7 +165,10 @@ class _Executor:
         self.origins[name] = origin
         parameters = origin.parameters if isinstance(origin, Layer) else ()
         call = Call(name, kernel, tuple(inputs), tuple(outputs), source_ops, parameters)
-        self.steps.append(replace(call, channel_mask=getattr(origin, "channel_mask", ())))
+        if isinstance(origin, Layer):
+            mask = getattr(origin, "channel_mask", ())
+            call = replace(call, channel_mask=mask, workload=origin.workload)
+        self.steps.append(call)
         return outputs
 
     def source_ops(self, sources: Sources) -> tuple[Any, ...]:

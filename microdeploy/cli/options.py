@@ -65,6 +65,7 @@ library_options = combine(
         default=None,
         help="Give each input and output its own bytes.",
     ),
+    click.option("--tuning-log", type=PATH, metavar="FILE", help="Kernels that `tune` measured."),
     click.option("--max-ram", type=parse_size, metavar="SIZE", help="A budget, such as 64k."),
     click.option("--max-flash", type=parse_size, metavar="SIZE", help="A budget, such as 256k."),
     output_options,

@@ -117,6 +117,7 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
         "parameters": {name: list(values) for name, values in call.parameters},
         **_pruning(call),
         "kernel": kernel.name,
+        **({"workload": call.workload} if call.workload else {}),
         "macs": kernel.macs,
         "estimated_cycles": kernel.cycles,
         "uses_float": kernel.uses_float,

@@ -53,6 +53,13 @@ class Layer(ABC):
         values = ((name, getattr(self, name)) for name in names if hasattr(self, name))
         return tuple((name, tuple(np.ravel(value).tolist())) for name, value in values)
 
+    @property
+    def workload(self) -> str:
+        """What decides the fastest kernel. Tuning logs store this text, so it must not change."""
+        parts = [("in", self.input_shape), ("out", self.output_shape), *sorted(self.parameters)]
+        sizes = (f"{name}={'x'.join(map(str, values))}" for name, values in parts)
+        return " ".join([self.label, self.dtype, *sizes])
+
     @abstractmethod
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         """Emit the plain definition."""

@@ -30,6 +30,7 @@ class Choices(Table):
     out: Path | None = None
     input_shape: dict[str, tuple[PositiveInt, ...]] | None = None
     separate_io: bool | None = None
+    tuning_log: Path | None = None
     max_ram: Size | None = None
     max_flash: Size | None = None
     toolchain: Annotated[ToolchainName, _lowercase] | None = None

@@ -13,12 +13,14 @@ from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest
 from microdeploy.stages.budgets import check_limits, warn_if_squeezed, with_board_budget
 from microdeploy.stages.settings import Settings
+from microdeploy.stages.tuning_log import announce_choices, with_tuning_log
 
 _log = logging.getLogger(__name__)
 
 
 def compile_library(settings: Settings, path: Path) -> Library:
     settings = replace(settings, options=with_board_budget(settings))
+    settings = replace(settings, options=with_tuning_log(settings))
     options, folder = settings.options, OutputFolder(path)
     fingerprint = _fingerprint(settings)
     if not folder.is_current(fingerprint):
@@ -34,6 +36,7 @@ def compile_library(settings: Settings, path: Path) -> Library:
     metadata = json.loads((path / "metadata.json").read_text())
     check_limits(metadata, settings)
     warn_if_squeezed(metadata, settings)
+    announce_choices(metadata, settings)
     sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
     return Library(path, metadata, tuple(sorted(sources)))
 

@@ -1,0 +1,103 @@
+"""Tuning logs: one JSON object a line, each a measurement of one kernel on one workload."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from microdeploy.errors import InputError
+from microdeploy.options import CompileOptions
+from microdeploy.stages.settings import Settings
+from microdeploy.text_files import read_text
+
+FORMAT_VERSION = 1
+# No emulator models a flash cache, so a kernel must win clearly to displace one measured before it.
+_LEAST_GAIN = 0.01
+
+_log = logging.getLogger(__name__)
+
+
+class Measurement(pydantic.BaseModel):
+    format_version: int = FORMAT_VERSION
+    cpu: str
+    workload: str
+    kernel: str
+    board: str
+    unit: str
+    # For one layer. Absent if the kernel gave a wrong result or did not fit.
+    count: int | None = None
+    rejected: str | None = None
+
+
+def read_log(path: Path) -> list[Measurement]:
+    measurements = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        text = line.strip()
+        # An interrupted run can leave a line without its end.
+        if not text or text.startswith("#") or (text.startswith("{") and not text.endswith("}")):
+            continue
+        try:
+            measurements.append(Measurement.model_validate_json(text))
+        except pydantic.ValidationError as error:
+            hint = "A tuning log is what `microdeploy tune` writes."
+            raise InputError(f"{path}, line {number}, is not a measurement.", hint) from error
+        if measurements[-1].format_version > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer microdeploy.", "Upgrade microdeploy.")
+    return measurements
+
+
+def append_to_log(path: Path, measurements: list[Measurement]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        before = read_text(path) if path.exists() else ""
+        is_wide = bool(before) and b"\0" in path.read_bytes()
+        lines = [""] * (before[-1:] not in ("", "\n"))
+        lines += [item.model_dump_json(exclude_none=True) for item in measurements]
+        with path.open("a", encoding="utf-16" if is_wide else "utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def best_kernels(measurements: list[Measurement], cpu: str) -> dict[str, Measurement]:
+    """By workload. Counts compare only on one board, so the last board measured decides."""
+    own = [item for item in measurements if item.cpu == cpu]
+    wrong = {(item.workload, item.kernel) for item in own if item.rejected}
+    scales = {item.workload: (item.board, item.unit) for item in own}
+    best: dict[str, Measurement] = {}
+    for item in own:
+        is_comparable = (item.board, item.unit) == scales[item.workload]
+        if item.count is None or not is_comparable or (item.workload, item.kernel) in wrong:
+            continue
+        rival = best.setdefault(item.workload, item).count or 0
+        if item.count < rival * (1 - _LEAST_GAIN):
+            best[item.workload] = item
+    return best
+
+
+def with_tuning_log(settings: Settings) -> CompileOptions:
+    options, path = settings.options, settings.choices.tuning_log
+    if path is None:
+        return options
+    best = best_kernels(read_log(path), options.cpu.name)
+    choices = sorted((workload, item.kernel) for workload, item in best.items())
+    return replace(options, kernel_choices=tuple(choices))
+
+
+def announce_choices(metadata: dict[str, Any], settings: Settings) -> None:
+    if (path := settings.choices.tuning_log) is None:
+        return
+    choices = dict(settings.options.kernel_choices)
+    tuned = [entry for entry in metadata["functions"] if entry.get("workload") in choices]
+    for entry in tuned:
+        wanted = choices[entry["workload"]]
+        if entry["kernel"] == wanted:
+            _log.info("Tuned: %s uses %s", entry["name"], wanted)
+        else:
+            _log.warning(
+                "%s keeps %s: %s cannot be used here.", entry["name"], entry["kernel"], wanted
+            )
+    if not tuned:
+        _log.warning("%s has no measurement of this model's layers on %s.", path, metadata["cpu"])
