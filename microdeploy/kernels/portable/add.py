@@ -49,6 +49,8 @@ def generate(layer: Add, options: CompileOptions) -> Kernel:
     is_fast = is_int8 and -31 <= shift < 0
     stored |= {"multiplier": multiplier, "shift": -shift if is_fast else shift}
     cycles += core.rescale * (1.25 if is_fast else 2.5)
+    rectifies = layer.clamp[0] == layer.zero_points[2] and not is_rolled
+    rescale = rescale_support(core, rectifies) if is_fast else None
     kernel = Kernel(
         "portable_add",
         source.template(
@@ -57,10 +59,10 @@ def generate(layer: Add, options: CompileOptions) -> Kernel:
             type=C_TYPES[layer.dtype],
             terms=terms,
             has_rows=has_rows,
-            is_fast=is_fast,
+            rescale=rescale,
         ),
         constants=tuple(tables),
-        support=(rescale_support(core),) if is_fast else (),
+        support=(rescale,) if rescale else (),
         cycles=round(elements * cycles),
         call_cycles=round(10 * core.loop),
         window=RowWindow() if has_rows else None,

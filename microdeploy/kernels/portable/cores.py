@@ -8,7 +8,7 @@ from microdeploy.cpus import Cpu
 InstructionSet = Literal["armv6m", "thumb2", "riscv"]
 
 # Cycles of one operation in the compiler's floating-point library.
-_SOFT_FLOAT = {"armv6m": 105.0, "thumb2": 45.0, "riscv": 70.0}
+_SOFT_FLOAT = {"armv6m": 115.0, "thumb2": 45.0, "riscv": 83.0}
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Core:
     isa: InstructionSet | None
     # The pixels and channels of integer sums that a C compiler keeps in registers.
     tile: tuple[int, int]
+    # The taps in one turn of that tile's loop. With more, GCC hoists loads until they spill.
+    steps: int
     load: float
     multiply_add: float
     # The count, comparison and branch of a loop.
@@ -32,10 +34,10 @@ class Core:
         return 2 * _SOFT_FLOAT[self.isa or "riscv"]
 
 
-_ARMV6M = Core("armv6m", (1, 2), load=3.0, multiply_add=3.0, loop=6, rescale=36)
-_THUMB2 = Core("thumb2", (2, 2), load=1.5, multiply_add=2.0, loop=4, rescale=14)
-_RISCV = Core("riscv", (3, 4), load=1.0, multiply_add=2.0, loop=2, rescale=11)
-_UNKNOWN = Core(None, (2, 2), load=1.0, multiply_add=2.0, loop=3, rescale=14)
+_ARMV6M = Core("armv6m", (1, 4), steps=2, load=3.0, multiply_add=3.0, loop=6, rescale=36)
+_THUMB2 = Core("thumb2", (2, 4), steps=4, load=1.5, multiply_add=2.0, loop=4, rescale=10)
+_RISCV = Core("riscv", (3, 4), steps=1, load=1.0, multiply_add=2.0, loop=2, rescale=11)
+_UNKNOWN = Core(None, (2, 4), steps=1, load=1.0, multiply_add=2.0, loop=3, rescale=14)
 
 
 def core_of(cpu: Cpu) -> Core:

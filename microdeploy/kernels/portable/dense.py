@@ -1,4 +1,4 @@
-"""int8 dense layers on Cortex-M, where each weight is used once and so its load counts."""
+"""int8 dense layers, where each weight is used once and so its load counts."""
 
 import math
 
@@ -14,7 +14,7 @@ from microdeploy.program import Constant, Kernel
 
 _PARAMETERS = "const int8_t *input, const int8_t *end, const int8_t *weights, uint32_t *sums"
 # Cycles: to fetch an input, for a word of four weights, for the loop, and for a call.
-_COSTS = {"armv6m": (3, 12, 4, 85), "thumb2": (2, 12, 4, 50)}
+_COSTS = {"armv6m": (3, 12, 4, 85), "thumb2": (2, 12, 4, 50), "riscv": (1, 12, 3, 40)}
 
 
 def _words(conv: Conv) -> int:
@@ -44,7 +44,7 @@ def generate(conv: Conv, options: CompileOptions) -> Kernel:
     scaling = Scaling(conv, options)
     conv, core, words, depth = scaling.conv, scaling.core, _words(conv), conv.input_shape[3]
     channels = source.round_up(conv.output_channels, 4 * words)
-    steps = 1 if options.optimize == "flash" else math.gcd(depth, 4)
+    steps = 1 if options.optimize == "flash" else math.gcd(depth, 4 if core.isa == "armv6m" else 8)
     routine = source.assembly(
         "dense", f"{4 * words}x{steps}", _PARAMETERS, options.cpu, words=words, steps=steps
     )

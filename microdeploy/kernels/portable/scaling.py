@@ -23,8 +23,9 @@ def has_known_arithmetic(conv: Conv) -> bool:
     return conv.dtype in ("int8", "int16") and conv.weights.dtype == np.int8
 
 
-def rescale_support(core: Core) -> Support:
-    return Support("md_rescale", template("rescale.c", isa=core.isa))
+def rescale_support(core: Core, rectifies: bool) -> Support:
+    symbol = "md_rescale_relu" if rectifies else "md_rescale"
+    return Support(symbol, template("rescale.c", symbol=symbol, isa=core.isa, rectifies=rectifies))
 
 
 def float_clamp(value: str, limits: tuple[float, float]) -> str:
@@ -41,14 +42,16 @@ class Scaling:
         self.options, self.core = options, core_of(options.cpu)
         self.conv = conv = with_tame_constant_channels(conv) if conv.is_int8 else conv
         self.is_float = conv.dtype == "float32"
-        self.is_fast = self.is_uniform = self.rectifies = False
+        self.is_fast = self.is_uniform = self.rectifies = self.rounds_once = False
         if self.is_float:
             return
         multipliers, shifts = conv.requantization
+        # With a 64-bit bias, the reference cuts the multiplier to 16 bits and rounds only once.
+        self.rounds_once = conv.bias.dtype == np.int64
+        least_shift, limit = (2, 2**31) if self.rounds_once else (1, RESCALE_LIMIT)
         self.is_fast = bool(
-            conv.is_int8
-            and -31 <= shifts.min() <= shifts.max() < 0
-            and accumulator_bound(conv).max() < RESCALE_LIMIT
+            least_shift <= -shifts.max() <= -shifts.min() <= 31
+            and accumulator_bound(conv).max() < limit
         )
         if options.optimize != "flash":
             self.is_uniform = bool(np.ptp(multipliers) == np.ptp(shifts) == 0)
@@ -60,7 +63,7 @@ class Scaling:
 
     @property
     def bias_type(self) -> str:
-        return C_TYPES[str(self.conv.bias.dtype)]
+        return "int32_t" if self.is_fast else C_TYPES[str(self.conv.bias.dtype)]
 
     @property
     def sum_type(self) -> str:
@@ -72,10 +75,18 @@ class Scaling:
         return "int32_t" if is_narrow else "int64_t"
 
     @property
+    def support(self) -> tuple[Support, ...]:
+        if self.is_fast and self.rounds_once:
+            return (Support("md_rescale_int16", template("rescale_int16.c")),)
+        return (rescale_support(self.core, self.rectifies),) if self.is_fast else ()
+
+    @property
     def cycles(self) -> float:
         """For each output, given its channel's parameters."""
         if self.is_float:
             return 2 + 2 * self.core.float_multiply_add(self.options.cpu)
+        if self.is_fast and self.rounds_once:
+            return 10 + 2 * self.core.loop
         return self.core.rescale * (1.0 if self.rectifies else 1.25 if self.is_fast else 2.5)
 
     @property
@@ -90,29 +101,27 @@ class Scaling:
         return f"const int32_t multiplier = multipliers[{index}], shift = shifts[{index}];"
 
     def output(self, total: str) -> str:
-        """The output for `total`, a sum with its bias. It must be cheap to evaluate twice."""
+        """The output for `total`, a sum with its bias."""
         if self.is_float:
             return float_clamp(total, self.conv.clamp)
-        if not self.is_fast:
-            name = "md_requantize_wide" if self.bias_type == "int64_t" else "md_requantize"
-            value = f"{name}({total}, multiplier, shift) + output_zero"
-        else:
-            sign = "1" if self.rectifies else f"md_unit_sign({total})"
-            value = f"md_rescale({total}, {sign}, multiplier, shift, output_zero)"
-        if self.rectifies and self.core.isa in ("armv6m", "riscv"):
-            # These cores clamp by a branch anyway, and this one skips the multiplication too.
-            return f"({self.type})({total} <= 0 ? lowest : md_min_i32({value}, highest))"
+        if self.is_fast:
+            arguments = f"{total}, multiplier, shift, output_zero, lowest, highest"
+            return f"({self.type}){self.support[0].symbol}({arguments})"
+        name = "md_requantize_wide" if self.rounds_once else "md_requantize"
+        value = f"{name}({total}, multiplier, shift) + output_zero"
         return f"({self.type})md_min_i32(md_max_i32({value}, lowest), highest)"
 
     def complete(self, kernel: Kernel, bias: np.ndarray, lead: int, **numbers: int) -> Kernel:
         """Give `kernel` its tables, the numbers that it names, and its rows."""
         conv = self.conv
-        tables = [Constant("bias", bias)]
+        tables = [Constant("bias", bias.astype(np.int32) if self.is_fast else bias)]
         literal = geometry(conv) | numbers
         stored: dict[str, int] = {}
         if not self.is_float:
             count = 1 if self.is_uniform else None
             multipliers, shifts = (table[:count] for table in conv.requantization)
+            if self.is_fast and self.rounds_once:
+                multipliers = np.minimum((multipliers + 0x8000) >> 16, 0x7FFF)
             tables += [
                 Constant("multipliers", multipliers.astype(np.int32)),
                 Constant("shifts", (-shifts if self.is_fast else shifts).astype(np.int8)),
@@ -129,7 +138,7 @@ class Scaling:
         kernel = replace(
             kernel,
             constants=(*kernel.constants, *tables),
-            support=(*kernel.support, *([rescale_support(self.core)] if self.is_fast else [])),
+            support=(*kernel.support, *self.support),
             macs=conv.macs,
             uses_float=self.is_float,
         )

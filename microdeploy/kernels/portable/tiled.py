@@ -33,13 +33,13 @@ def _tile(scaling: Scaling) -> tuple[int, int]:
     elif scaling.is_float and cpu.architecture != "x86":
         pixels, channels = 4, 4
     elif scaling.sum_type == "int64_t":
-        pixels = 1
+        pixels, channels = 1, 4
     available = math.prod(conv.output_shape[1:3])
     outputs = conv.output_channels // conv.groups
     if scaling.options.optimize == "flash":
         return min(pixels, available, 2), math.gcd(outputs, channels)
     if available == 1:
-        return 1, min(outputs, pixels * channels, 8)
+        return 1, min(outputs, 8 if pixels > 2 else channels)
     # As many tiles as the largest would take, with the fewest idle pixels in the last.
     return math.ceil(available / math.ceil(available / pixels)), min(outputs, channels)
 
@@ -56,9 +56,9 @@ def generate(conv: Conv, options: CompileOptions) -> Kernel:
     conv, core, (pixels, channels) = scaling.conv, scaling.core, _tile(scaling)
     is_rolled = options.optimize == "flash"
     span, outputs = conv.weights.shape[3], conv.output_channels // conv.groups
-    # A tile of one pixel does so little in each step that the loop's own cost shows.
-    is_unrolled = pixels == 1 and not is_rolled and scaling.multiply_add_cycles < 10
-    steps = math.gcd(span, 4) if is_unrolled else 1
+    # A float tile of several pixels is large already. Without an FPU, the time goes in calls.
+    is_unrolled = not scaling.is_float or (pixels == 1 and options.cpu.has("fpu"))
+    steps = math.gcd(span, core.steps) if is_unrolled and not is_rolled else 1
     is_pointwise = conv.is_pointwise and not is_rolled
     body = source.template(
         "tiled.c",
