@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from microdeploy.cli.console import verbose_option
+from microdeploy.project.pools import parse_pool
 from microdeploy.sizes import parse_frequency, parse_size
 
 Decorator = Callable[[Any], Any]
@@ -68,6 +69,15 @@ library_options = combine(
     click.option("--tuning-log", type=PATH, metavar="FILE", help="Kernels that `tune` measured."),
     click.option("--max-ram", type=parse_size, metavar="SIZE", help="A budget, such as 64k."),
     click.option("--max-flash", type=parse_size, metavar="SIZE", help="A budget, such as 256k."),
+    click.option(
+        "--pool",
+        "pools",
+        multiple=True,
+        callback=lambda _, __, texts: dict(map(parse_pool, texts)) or None,
+        metavar="NAME[=SIZE][@SECTION]",
+        help="Working memory that the firmware provides. Give the fastest first.",
+    ),
+    click.option("--constants-section", metavar="SECTION", help="A linker section for weights."),
     output_options,
 )
 

@@ -1,6 +1,7 @@
 """The policy: how much time a saving may cost, and what to do about a budget."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,7 @@ _ALLOWANCES = {"speed": 0.03, "ram": 0.25, "flash": 0.0}
 _EXCHANGE_RATE = 4
 # A saving below this does not pay for the stack that the code to make it takes.
 _NEGLIGIBLE_BYTES = 32
+_NEGLIGIBLE_TIME = 0.002
 _BUDGET_STEPS = 6
 
 
@@ -46,12 +48,25 @@ class _Planner:
         if options.pools:
             widest = max(pointer_bytes, self.alignment if members else 1)
             self.instance_bytes = align_up(self.instance_bytes, widest)
-        self.cycles = max(sum(call.kernel.cycles for call in program.calls), 1)
         # Views and a new order lower the peak of whole tensors, but can stand in a chain's way.
         variants = [*filter(None, [with_views(program, apart)]), program]
         variants += filter(None, [reordered(variant) for variant in variants])
         self.searches = [Search(Segments(item, self.alignment, apart)) for item in variants]
-        self.unlimited = [Pool(ARENA)]
+        self.cycles = min(map(_own_cycles, variants))
+        self.pools = self._pools_within_board()
+
+    def _pools_within_board(self) -> list[Pool]:
+        """Pools without a section are ordinary variables, so they share the board's RAM."""
+        left = self.options.board_ram
+        pools = []
+        for pool in self.options.pools:
+            size = pool.size
+            if left is not None and pool.section is None:
+                size = max(min(size or left, left - self.instance_bytes), 0)
+                left -= size
+            # `NAME_POOL` declares whole words of eight bytes.
+            pools.append(replace(pool, size=size and size - size % 8))
+        return pools
 
     def plan(self) -> Plan:
         options = self.options
@@ -62,7 +77,7 @@ class _Planner:
         room = budget - self.instance_bytes
         fitted: Arrangement | None = usual
         if options.pools:
-            fitted = arrange(usual.source, usual.segments, options.pools, allowance)
+            fitted = arrange(usual.source, usual.segments, self.pools, allowance)
         if fitted and fitted.bytes <= room:
             plan = self._written_out(fitted)
             if fitted.cycles <= max(allowance, usual.cycles):
@@ -79,8 +94,9 @@ class _Planner:
             rate, shares = 0, [0.0, 1.0]
 
         def price(item: Arrangement) -> tuple[float, int]:
-            size = item.bytes + (_NEGLIGIBLE_BYTES if item.cycles else 0)
-            return size * (1 + rate * item.cycles / self.cycles), self._total_cycles(item)
+            added = self._added_cycles(item)
+            size = item.bytes + (_NEGLIGIBLE_BYTES if added else 0)
+            return size * (1 + rate * added / self.cycles), added
 
         allowances = dict.fromkeys(allowance * share for share in shares)
         return min((item for limit in allowances for item in self._smallest(limit)), key=price)
@@ -88,10 +104,11 @@ class _Planner:
     def _smallest(self, allowance: float) -> list[Arrangement]:
         found = []
         for search in self.searches:
+            left = allowance - (_own_cycles(search.segments.program) - self.cycles)
             # Chains that spend all of the allowance leave nothing for moves.
-            for share in (1.0, 0.75):
-                segments = search.smallest(allowance * share)
-                item = arrange(search.segments, segments, self.unlimited, allowance)
+            for share in (1.0, 0.75) if left >= 0 else ():
+                segments = search.smallest(left * share)
+                item = arrange(search.segments, segments, [Pool(ARENA)], left)
                 assert item is not None, "a pool without a size holds anything"
                 found.append(item)
                 if item.bytes <= _peak(segments) or not any(s.cycles for s in segments):
@@ -101,23 +118,14 @@ class _Planner:
     def _squeezed(self, room: float) -> Arrangement:
         """The fastest that fits, or failing that the smallest there is."""
         least = min(self._smallest(math.inf), key=lambda item: (item.bytes, item.cycles))
-        pools = self.options.pools or (Pool(ARENA, int(room)),)
+        pools = self.pools or [Pool(ARENA, int(room))]
         room = min(room, sum(math.inf if pool.size is None else pool.size for pool in pools))
-        if least.bytes > room and not self.options.pools:
-            return least
+        # A plan that fits the sum of the pools may still not fit the pools.
         for step in range(_BUDGET_STEPS if least.bytes <= room else 0):
             target = int(room + (least.bytes - room) * (step / _BUDGET_STEPS) ** 2)
-            fitting = [
-                item
-                for search in self.searches
-                if (segments := search.fastest(target)) is not None
-                # Whatever is left over is the user's, if taking it costs next to nothing.
-                for spare in [sum(segment.cycles for segment in segments) + self.cycles / 500]
-                if (item := arrange(search.segments, segments, pools, spare)) and item.bytes <= room
-            ]
-            if fitting:
-                return min(fitting, key=self._total_cycles)
-        if not self.options.pools:
+            if fitting := [item for item in self._fastest(target, pools) if item.bytes <= room]:
+                return min(fitting, key=self._added_cycles)
+        if not self.pools:
             return least
         if item := arrange(least.source, least.segments, pools, math.inf):
             return item
@@ -128,8 +136,17 @@ class _Planner:
             "A tensor cannot span two pools. Make a pool larger, or add one.",
         )
 
-    def _total_cycles(self, item: Arrangement) -> int:
-        return item.cycles + sum(call.kernel.cycles for call in item.source.program.calls)
+    def _fastest(self, target: int, pools: list[Pool]) -> Iterator[Arrangement]:
+        for search in self.searches:
+            if (segments := search.fastest(target)) is not None:
+                # Bytes under the budget are of use too, if they cost next to nothing.
+                cheap = sum(segment.cycles for segment in segments) + self.cycles * _NEGLIGIBLE_TIME
+                for allowance in (cheap, math.inf):
+                    if item := arrange(search.segments, segments, pools, allowance):
+                        yield item
+
+    def _added_cycles(self, item: Arrangement) -> int:
+        return item.cycles + _own_cycles(item.source.program) - self.cycles
 
     def _place_for_good(self, apart: frozenset[str]) -> tuple[dict[str, Placement], dict[str, int]]:
         """State and separate inputs and outputs belong to the instance, and are never reused."""
@@ -160,6 +177,10 @@ class _Planner:
             whole_tensor_peak_bytes=int(whole_tensor_loads(self.program).max()),
             extra_cycles=arrangement.cycles,
         )
+
+
+def _own_cycles(program: Program) -> int:
+    return 1 + sum(call.kernel.cycles for call in program.calls)
 
 
 def _peak(segments: list[Segment]) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import accumulate
 
 from microdeploy.memory.lifetimes import lifetimes, uses_of, whole_tensor_loads
 from microdeploy.program import COPY, Call, Control, Operand, Program, Step
@@ -34,20 +35,22 @@ class _Views:
 
     def consider(self, at: int, copy: Call) -> None:
         """A lone part's copy may lie in the part. Otherwise each part may lie in the whole."""
-        whole = copy.outputs[0]
-        if len(copy.inputs) == 1 and self._is_value(whole):
-            source = self.resolved(copy.inputs[0])
-            if self._holds_still(source, at, whole.storage) and self._merge(whole.storage, source):
+        whole, parts = copy.outputs[0], [self.resolved(part) for part in copy.inputs]
+        if not parts or not self._is_value(whole):
+            return
+        if len(parts) == 1:
+            host, guests = parts[0].storage, {whole.storage: parts[0].offset}
+            if self._holds_still(parts[0], at, whole.storage) and self._merge(host, guests):
                 self.dropped.add(at)
             return
-        offset, in_place = whole.offset, 0
-        parts = [self.resolved(part) for part in copy.inputs]
         counts = Counter(part.storage for part in parts)
-        for part in parts:
-            if self._is_value(whole) and self._is_value(part) and counts[part.storage] == 1:
-                in_place += self._merge(part.storage, replace(whole, offset=offset))
-            offset += part.bytes
-        if in_place == len(copy.inputs):
+        starts = accumulate((part.bytes for part in parts), initial=0)
+        guests = {
+            part.storage: start
+            for part, start in zip(parts, starts, strict=False)
+            if self._is_value(part) and counts[part.storage] == 1
+        }
+        if self._merge(whole.storage, guests) and len(guests) == len(parts):
             self.dropped.add(at)
 
     def resolved(self, operand: Operand) -> Operand:
@@ -71,21 +74,21 @@ class _Views:
         last = self.spans[view][1]
         return not any(at < step <= last for step, _ in self.uses.writes[source.storage])
 
-    def _merge(self, guest: str, host: Operand) -> bool:
-        """The host then lives as long as either, which must not raise the peak."""
-        first, last = self.spans[guest]
+    def _merge(self, host: str, guests: dict[str, int]) -> bool:
+        """The host then lives as long as any of them, which must not raise the peak."""
         loads = self.loads.copy()
-        loads[first + 1 : last + 2] -= self.sizes[guest]
-        if host.storage in self.spans:
-            size, (start, end) = self.sizes[host.storage], self.spans[host.storage]
-            first, last = min(first, start), max(last, end)
-            loads[start + 1 : end + 2] -= size
-            loads[first + 1 : last + 2] += size
+        members = [name for name in (host, *guests) if name in self.spans]
+        for name in members:
+            loads[self.spans[name][0] + 1 : self.spans[name][1] + 2] -= self.sizes[name]
+        if host in self.spans:
+            first = min(self.spans[name][0] for name in members)
+            last = max(self.spans[name][1] for name in members)
+            loads[first + 1 : last + 2] += self.sizes[host]
             if loads.max() > self.peak:
                 return False
-            self.spans[host.storage] = (first, last)
+            self.spans[host] = (first, last)
         self.loads = loads
-        self.hosts[guest] = (host.storage, host.offset)
+        self.hosts |= {guest: (host, offset) for guest, offset in guests.items()}
         return True
 
     def result(self) -> Program:

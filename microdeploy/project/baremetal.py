@@ -9,6 +9,7 @@ from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.project.boards import Board
 from microdeploy.project.footprint import check_flash, object_flash_bytes
 from microdeploy.project.platform import Platform, Project, run_build
+from microdeploy.project.pools import linker_values
 from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
 from microdeploy.resources import TEMPLATES, render
 from microdeploy.text_files import read_text
@@ -30,7 +31,8 @@ class Baremetal(Platform):
         files = _code(project, recipe.toolchain)
         files["Makefile"] = render("baremetal/Makefile.j2", board=board, recipe=recipe)
         if not board.is_native:
-            files["board/link.ld"] = render("baremetal/link.ld.j2", board=board)
+            sections = linker_values(board.memory, project.metadata)
+            files["board/link.ld"] = render("baremetal/link.ld.j2", board=board, **sections)
         return files
 
     def image(self, project: Project) -> Path:

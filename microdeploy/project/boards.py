@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_vali
 
 from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError, suggestion
+from microdeploy.project.pools import PoolTables, Section
 from microdeploy.resources import BOARDS
 from microdeploy.text_files import Size, Table, check_table, read_toml
 
@@ -117,6 +118,8 @@ class Board(Table):
     aliases: tuple[str, ...] = ()
     cpu: Annotated[str, AfterValidator(_known_cpu)]
     memory: dict[str, Region] = {}
+    pools: PoolTables = {}
+    constants_section: Section | None = None
     baremetal: Baremetal = Baremetal()
     zephyr: Zephyr | None = None
     arduino: Arduino | None = None

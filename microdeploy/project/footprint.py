@@ -58,19 +58,21 @@ def describe_peak(metadata: dict[str, Any]) -> str:
 
 def check_fit(board: Board, metadata: dict[str, Any]) -> None:
     """What can be refused before anything is built."""
-    needed = metadata["memory"]["ram_bytes"]
+    elsewhere = sum(pool["bytes"] for pool in metadata["memory"]["pools"] if pool.get("section"))
+    needed = metadata["memory"]["ram_bytes"] - elsewhere
     if board.ram and needed > (available := board.ram.size - firmware_ram_bytes(board)):
         raise CheckError(
             f"{metadata['name']} does not fit {board.name}: it needs {needed:,} bytes of RAM, and "
             f"{available:,} are available ({board.ram.size:,} less the firmware's own).\n"
             + describe_peak(metadata),
-            "Make that layer's tensors smaller, or take a board with more RAM.",
+            "No plan is smaller. Make that layer's tensors smaller, or take a board with more RAM.",
         )
     check_flash(board, metadata, metadata["memory"]["constants_bytes"])
 
 
 def check_flash(board: Board, metadata: dict[str, Any], needed: int) -> None:
-    if board.flash and needed > board.flash.size:
+    # Only the linker knows where a section of the user's own goes.
+    if board.flash and needed > board.flash.size and "constants_section" not in metadata["memory"]:
         largest = max(metadata["functions"], key=lambda entry: entry["constants_bytes"])
         raise CheckError(
             f"{metadata['name']} does not fit {board.name}: it needs at least {needed:,} bytes of "

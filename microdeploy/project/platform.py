@@ -104,7 +104,10 @@ class Platform(ABC):
 
 def template_names(metadata: dict[str, Any]) -> dict[str, Any]:
     name = metadata["name"]
-    return {"name": name, "NAME": name.upper(), "metadata": metadata, "c_types": C_TYPES}
+    pools = [f"{pool['name']}_pool" for pool in metadata["memory"]["pools"] if pool.get("external")]
+    init_call = f"{name}_init{'_pools' if pools else ''}({', '.join(['&model', *pools])})"
+    names = {"name": name, "NAME": name.upper(), "init_call": init_call}
+    return {**names, "metadata": metadata, "c_types": C_TYPES}
 
 
 def run_build(

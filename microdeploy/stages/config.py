@@ -9,6 +9,7 @@ from microdeploy.options import Optimize
 from microdeploy.project.boards import RunnerName
 from microdeploy.project.mlperf_tiny import BenchmarkName
 from microdeploy.project.platform import ToolchainName
+from microdeploy.project.pools import PoolTables, Section
 from microdeploy.text_files import Frequency, Size, Table, check_table, read_toml
 
 FILE_NAME = "microdeploy.toml"
@@ -33,6 +34,8 @@ class Choices(Table):
     tuning_log: Path | None = None
     max_ram: Size | None = None
     max_flash: Size | None = None
+    pools: PoolTables | None = None
+    constants_section: Section | None = None
     toolchain: Annotated[ToolchainName, _lowercase] | None = None
     benchmark: Annotated[BenchmarkName, _lowercase] | None = None
     energy: bool | None = None

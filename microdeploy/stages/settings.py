@@ -13,6 +13,7 @@ from microdeploy.project.boards import Board, Emulator, find_board, locate_board
 from microdeploy.project.mlperf_tiny import ENERGY_BAUD, check_energy_mode
 from microdeploy.project.platform import APPS, FirmwareOptions
 from microdeploy.project.platforms import PLATFORMS
+from microdeploy.project.pools import resolve_pools
 from microdeploy.stages.config import FILE_NAME, Choices, Config, find_config, read_config
 from microdeploy.text_files import check_table
 
@@ -72,6 +73,7 @@ def resolve_settings(
     app = _one_of("app", choices.app or "host-driven", APPS)
     folders = [Path(), root] if "board" in from_flags else [root]
     board, platform = _target(board_name, folders, choices, app, needs_board)
+    pools = board.pools if board and choices.pools is None else choices.pools or {}
     options = CompileOptions(
         name=library_name(name or table_name or model_path.stem),
         cpu=_cpu(choices.cpu, board),
@@ -81,6 +83,8 @@ def resolve_settings(
         separate_io=bool(choices.separate_io) or app == "mlperf-tiny",
         max_ram=choices.max_ram,
         max_flash=choices.max_flash,
+        pools=resolve_pools(pools, board.memory if board else {}),
+        constants_section=choices.constants_section or (board.constants_section if board else None),
     )
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     default_out = (root if table_name else Path()) / "build" / options.name / target
