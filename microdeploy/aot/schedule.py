@@ -29,12 +29,18 @@ _LOWERING = tvm.transform.Sequential(
 def lower_to_loops(function: Any) -> Any:
     """The scheduled function as plain loops over flat buffers."""
     schedule = s_tir.Schedule(tvm.IRModule({"main": function}), error_render_level="none")
-    if isinstance(function.body, s_tir.SBlockRealize):
+    # The body of a `te.extern` is one block of finished loops, with no root around it.
+    if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
         _inline_intermediates(schedule)
         _accumulate_outside_outputs(schedule)
         _sink_producers(schedule)
         _hoist_initial_values(schedule)
-    return _LOWERING(schedule.mod)["main"]
+    lowered = _LOWERING(schedule.mod)
+    # TVM widens an index that comes from data to int64, and narrows only those that it can bound.
+    # This pass narrows them all, and refuses a function that holds int64 tensors.
+    with suppress(RuntimeError):
+        lowered = tirx.transform.ForceNarrowIndexToInt32()(lowered)
+    return lowered["main"]
 
 
 def _blocks(schedule: Any) -> list[Any]:

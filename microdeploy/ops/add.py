@@ -41,8 +41,7 @@ class Add(Layer):
         first, second, output = self.scales
         common = 2 * max(first, second)
         ratios = (first / common, second / common, common / (2**self.headroom * output))
-        # The reference divides in float32 for a difference, and in float64 for a sum.
-        return [quantize_multiplier(float(np.float32(r)) if self.subtracts else r) for r in ratios]
+        return [quantize_multiplier(ratio) for ratio in ratios]
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         return graph.compute(self.label, self._compute, *inputs)

@@ -145,10 +145,16 @@ def rescale(value: Element, factor: Any) -> Element:
     return value if factor == 1 else requantize(value, *quantize_multiplier(float(factor)))
 
 
-def high_multiply(a: Element, b: Element) -> Element:
-    if is_known(a, b):
-        return cast(fixed_point.high_multiply(a, b), "int32")
-    return helper("high_multiply", "int32", a, b)
+def shift_left(value: Element, bits: Element) -> Element:
+    """Negative amounts count as 0. TVM derives false bounds from a shift that has no limit."""
+    return value << clip(bits, 0, 30)
+
+
+def rounding_shift(value: Element, bits: int) -> Element:
+    """`value / 2**bits`, with ties rounded away from zero."""
+    if type_of(value) == "int32" and not is_known(value):
+        return helper("rounding_shift", "int32", value, bits)
+    return (value + 2 ** (bits - 1) - cast(value < 0, type_of(value))) >> bits
 
 
 def leading_zeros(value: Element) -> Element:
@@ -173,3 +179,22 @@ def newton_reciprocal(value: np.ndarray) -> np.ndarray:
     for _ in range(3):
         estimate = estimate + 4 * multiply(estimate, 2**29 - multiply(value, estimate))
     return estimate
+
+
+def inverse_sqrt(value: Element) -> tuple[Element, Element]:
+    """One over the root of an int32, as a multiplier and a shift. Zero counts as one."""
+    pairs = ((leading_zeros(maximum(value, 2)) - 1) >> 1) - 1
+    scaled = where(pairs < 0, value >> 2, shift_left(maximum(value, 2), 2 * pairs))
+    multiplier = shift_left(_newton_inverse_sqrt(scaled), pairs - 11)
+    return where(value > 1, multiplier, 2**31 - 1), minimum(pairs - 11, 0)
+
+
+def _newton_inverse_sqrt(value: Element) -> Element:
+    """The same steps as `md_inverse_sqrt`."""
+    if not is_known(value):
+        return helper("inverse_sqrt", "int32", value)
+    multiply, half, estimate = fixed_point.high_multiply, ((value >> 1) + 1) >> 1, np.array(2**28)
+    for _ in range(5):
+        cube = saturate(multiply(multiply(estimate, estimate), estimate) * 64, "int32")
+        estimate = (multiply(3 * 2**27, estimate) - multiply(half, cube)) * 8
+    return cast(multiply(estimate, round(2**30.5)), "int32")

@@ -21,7 +21,8 @@ def test_integer_activations(dtype, scales):
             x = bench.sweep(dtype, scale, bench.quantization(dtype)[1])
 
             def rescaled(x=x):
-                return bench.tensor(x.shape, dtype, x.scale * 0.61, bench.quantization(dtype)[1])
+                scale = x.scale * bench.random.uniform(0.5, 1.1)
+                return bench.tensor(x.shape, dtype, scale, bench.quantization(dtype)[1])
 
             for name, quantization in SATURATING[dtype].items():
                 bench.apply(name, [x], bench.tensor(x.shape, dtype, *quantization))

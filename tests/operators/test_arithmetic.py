@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.operator_bench import LITERT, Bench, check_operators
 
-BROADCASTS = [((2, 9, 4, 7), (2, 9, 4, 7)), ((2, 1, 5, 6), (7, 1, 6)), ((300,), ())]
+BROADCASTS = [((2, 9, 4, 7), (2, 9, 4, 7)), ((2, 1, 5, 6), (7, 1, 6)), ((9000,), ())]
 
 
 def pair(bench, dtype, shapes, **second):
@@ -164,3 +164,29 @@ def test_conversions_that_only_litert_runs():
         bench.apply("DEQUANTIZE", [bench.ints([0.1, -7], "float16")], bench.like(x, (2,)))
 
     check_operators(build, LITERT)
+
+
+def test_scales_combine_in_float64():
+    """For these scales, a product or quotient in float32 would move a few results by a step."""
+
+    def build(bench):
+        steps = np.arange(-128, 128)
+        rows = np.c_[steps, np.ones(256)]
+        weights = np.int8(np.c_[np.full(256, 127), np.maximum(steps, -127)])
+        x, output = (
+            bench.source((256, 2), "int8", 0.031765, values=rows),
+            ((256, 256), "int8", 0.033621),
+        )
+        inputs = [x, bench.constant(weights, 0.024515)]
+        bench.apply("FULLY_CONNECTED", inputs, bench.tensor(*output), "FullyConnectedOptions")
+        bench.apply("BATCH_MATMUL", inputs, bench.tensor(*output), "BatchMatMulOptions", adjY=True)
+        x = bench.source((256, 1), "int8", 0.03983, values=steps[:, None])
+        y = bench.source((127,), "int8", 0.029259, values=steps[-127:])
+        bench.apply("DIV", [x, y], bench.tensor((256, 127), "int8", 0.021684), "DivOptions")
+        x = bench.sweep("int8", 0.029874, -128)
+        bench.apply("RSQRT", [x], bench.tensor(x.shape, "int8", 0.027291, -128))
+        x = bench.sweep("int8", 0.038473)
+        # The exception: a table is sampled in float32.
+        bench.apply("ELU", [x], bench.tensor(x.shape, "int8", 0.035064))
+
+    check_operators(build, folds=False)

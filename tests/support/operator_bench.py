@@ -49,6 +49,11 @@ class Bench(Network):
         self.samples.append(data)
         return self.input(shape, dtype, scale, zero_point)
 
+    def given(self, data, scale=None, zero_point=0, axis=0):
+        """As `constant`, but an input."""
+        self.samples.append(np.stack([data] * SAMPLES))
+        return self.input(data.shape, str(data.dtype), scale, zero_point, axis=axis)
+
     def real(self, shape, dtype, reach=4.0, **choices):
         """A source whose values, quantised or not, run to about `reach`."""
         return self.source(shape, dtype, *self.quantization(dtype, reach), **choices)

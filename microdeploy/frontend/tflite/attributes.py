@@ -29,6 +29,16 @@ def require_quantized(*tensors: Tensor) -> None:
         require(usable, f"'{tensor.name}' has a scale that is not a positive number")
 
 
+def require_output_scale(node: Node, steps: int, zero_point: int) -> None:
+    """For operators whose range is fixed, with `steps` in each unit."""
+    output = node.output
+    require_quantized(output)
+    require(
+        math.isclose(output.scale * steps, 1, rel_tol=1e-2) and output.zero_point == zero_point,
+        f"its output must have the scale 1/{steps} and the zero point {zero_point}",
+    )
+
+
 def activation_limits(node: Node) -> tuple[Any, ...]:
     """The range that the fused activation leaves, in the output's own type."""
     activation = node.option("fused_activation_function")
@@ -101,7 +111,12 @@ def map_elements(node: Node, formula: Callable[..., Element], *tables: np.ndarra
     """Apply `formula` to the broadcast elements of all the node's inputs."""
     inputs = operands(node)
     common_shape(*map(operand_shape, inputs))
-    return elementwise(node.graph, node.operator.type.lower(), formula, *inputs, tables=tables)
+
+    def element(*values: Element) -> Element:
+        # In TE, a Python integer widens a narrow operand.
+        return cast(formula(*values), node.output.dtype)
+
+    return elementwise(node.graph, node.operator.type.lower(), element, *inputs, tables=tables)
 
 
 def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:
@@ -110,21 +125,26 @@ def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:
     require(len(shape) == 4, "its input must have four dimensions")
     stride = (node.option("stride_h"), node.option("stride_w"))
     dilation = (node.option("dilation_h_factor", 1), node.option("dilation_w_factor", 1))
-    require(min(*stride, *dilation, *taps) > 0, "a stride, dilation or window size is not positive")
-    # What a folded PAD or SPACE_TO_BATCH_ND adds before and after each axis.
-    border = node.option("border", ((0, 0), (0, 0)))
-    totals = [sum(sides) for sides in border]
-    for axis, size in enumerate(shape[1:3]):
-        extent = (taps[axis] - 1) * dilation[axis] + 1
-        if node.option("padding") == tflite.Padding.SAME:
-            totals[axis] = max((size - 1) // stride[axis] * stride[axis] + extent - size, 0)
-        require(size + totals[axis] >= extent, "its window is larger than its unpadded input")
-    before = [sides[0] if any(sides) else n // 2 for sides, n in zip(border, totals, strict=True)]
     return {
         "input_shape": shape,
         "dtype": node.tensor(0).dtype,
         "stride": stride,
         "dilation": dilation,
-        "padding": (*before, totals[0] - before[0], totals[1] - before[1]),
+        "padding": window_padding(node, taps, stride, dilation),
         "clamp": activation_limits(node),
     }
+
+
+def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
+    """What goes before each axis after the batch, and then what goes after each."""
+    require(min(*stride, *dilation, *taps) > 0, "a stride, dilation or window size is not positive")
+    # What a folded PAD or SPACE_TO_BATCH_ND adds before and after each axis.
+    border = node.option("border", [(0, 0)] * len(taps))
+    totals = [sum(sides) for sides in border]
+    for axis, size in enumerate(node.shape(0)[1:-1]):
+        extent = (taps[axis] - 1) * dilation[axis] + 1
+        if node.option("padding") == tflite.Padding.SAME:
+            totals[axis] = max((size - 1) // stride[axis] * stride[axis] + extent - size, 0)
+        require(size + totals[axis] >= extent, "its window is larger than its unpadded input")
+    before = [sides[0] if any(sides) else n // 2 for sides, n in zip(border, totals, strict=True)]
+    return (*before, *(total - first for total, first in zip(totals, before, strict=True)))

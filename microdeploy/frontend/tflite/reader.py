@@ -1,5 +1,6 @@
 """Reads a TensorFlow Lite flatbuffer into plain data."""
 
+import math
 import re
 import struct
 from collections.abc import Callable
@@ -134,6 +135,8 @@ def _tensor(data: bytes, model: Any, index: int, tensor: Any) -> Tensor:
     raw = _vector(buffer, "Data", np.uint8).tobytes()
     if buffer.Offset() > 1:
         raw = data[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    if dtype == "int4" and raw:
+        dtype, raw = "int8", _unpacked_int4(raw)[: math.prod(shape)]
     is_sparse = tensor.Sparsity() is not None
     readable = raw and dtype in np.sctypeDict and not is_sparse
     return Tensor(
@@ -149,6 +152,12 @@ def _tensor(data: bytes, model: Any, index: int, tensor: Any) -> Tensor:
         is_variable=bool(tensor.IsVariable()),
         is_sparse=is_sparse,
     )
+
+
+def _unpacked_int4(raw: bytes) -> bytes:
+    """Each byte holds two values, the first in its low half."""
+    packed = np.frombuffer(raw, np.int8)
+    return np.stack([packed << 4 >> 4, packed >> 4], axis=1).tobytes()
 
 
 def _options(operator: Any) -> dict[str, Any]:

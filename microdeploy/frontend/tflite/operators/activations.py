@@ -8,6 +8,7 @@ from microdeploy.frontend.tflite.attributes import (
     centered,
     map_elements,
     require_one_type,
+    require_output_scale,
     require_quantized,
     stored,
 )
@@ -27,7 +28,7 @@ _RANGES = {
 }
 
 
-def ends(node: Node) -> tuple[Tensor, Tensor]:
+def _ends(node: Node) -> tuple[Tensor, Tensor]:
     """The input and the output, which have one type, and scales unless it is float."""
     tensors = node.tensor(0), node.output
     require_one_type(*tensors)
@@ -38,14 +39,14 @@ def ends(node: Node) -> tuple[Tensor, Tensor]:
 
 @converts(*_RANGES, dtypes=_DTYPES)
 def relu(node: Node) -> Operand:
-    (data, output), limits = ends(node), _RANGES[node.operator.type]
+    (data, output), limits = _ends(node), _RANGES[node.operator.type]
     if data.dtype == "float32":
         return map_elements(node, lambda x: clip(x, *limits))
     steps = round_half_away(np.array(limits, np.float32) / output.scales[0]) + output.zero_point
     low, high = map(int, np.clip(steps, *limits_of(output.dtype)))
 
     def element(value: Element) -> Element:
-        result = rescale(centered(value, data), data.scales[0] / output.scales[0])
+        result = rescale(centered(value, data), data.scale / output.scale)
         return cast(clip(result + output.zero_point, low, high), output.dtype)
 
     return map_elements(node, element)
@@ -53,14 +54,14 @@ def relu(node: Node) -> Operand:
 
 @converts("LEAKY_RELU", dtypes=_DTYPES)
 def leaky_relu(node: Node) -> Operand:
-    (data, output), slope = ends(node), node.option("alpha", 0.0)
+    (data, output), slope = _ends(node), node.option("alpha", 0.0)
     if data.dtype == "float32":
         return map_elements(node, lambda x: where(x > 0, x, x * slope))
 
     def element(value: Element) -> Element:
         x = centered(value, data)
-        below = rescale(x, data.scales[0] * np.float32(abs(slope)) / output.scales[0])
-        above = rescale(x, data.scales[0] / output.scales[0])
+        below = rescale(x, data.scale * abs(slope) / output.scale)
+        above = rescale(x, data.scale / output.scale)
         return stored(where(x >= 0, above, 0 - below if slope < 0 else below), output)
 
     return map_elements(node, element)
@@ -68,24 +69,17 @@ def leaky_relu(node: Node) -> Operand:
 
 @converts("LOGISTIC", "TANH", dtypes=_DTYPES)
 def logistic_or_tanh(node: Node) -> Operand:
-    (data, output), is_tanh = ends(node), node.operator.type == "TANH"
+    (data, output), is_tanh = _ends(node), node.operator.type == "TANH"
     if data.dtype == "float32":
         return map_elements(node, _tanh if is_tanh else logistic)
     if data.dtype == "int16":
-        require(data.zero_point == output.zero_point == 0, "its zero points must be 0")
-        require(
-            math.isclose(output.scale, 2**-15, rel_tol=1e-3), "its output scale must be 1/32768"
-        )
+        require(data.zero_point == 0, "its input must have the zero point 0")
+        require_output_scale(node, 32768, 0)
         wide = sigmoid.tanh_16 if is_tanh else sigmoid.logistic_16
         return map_elements(
             node, lambda x, read: wide(x, data.scale, read), sigmoid.sigmoid_table()
         )
-    steps, zero_point = (128, 0) if is_tanh else (256, -128)
-    is_standard = math.isclose(output.scale * steps, 1, rel_tol=1e-2)
-    require(
-        is_standard and output.zero_point == zero_point,
-        f"its output must have the scale 1/{steps} and the zero point {zero_point}",
-    )
+    require_output_scale(node, *((128, 0) if is_tanh else (256, -128)))
     narrow = sigmoid.tanh_8 if is_tanh else sigmoid.logistic_8
     return map_elements(node, lambda x: stored(narrow(centered(x, data), data.scale), output))
 
@@ -100,7 +94,7 @@ def logistic(x: Element) -> Element:
 
 @converts("HARD_SWISH", dtypes=("int8", "float32"))
 def hard_swish(node: Node) -> Operand:
-    data, output = ends(node)
+    data, output = _ends(node)
     if data.dtype == "float32":
         return map_elements(node, lambda x: x * clip(x + 3.0, 0.0, 6.0) / 6.0)
     return map_elements(

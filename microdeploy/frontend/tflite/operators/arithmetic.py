@@ -102,8 +102,8 @@ def multiply(node: Node) -> Operand:
 def divide(node: Node) -> Operand:
     if not _is_quantized(node):
         return _plain(node, elements.divide)
-    first, second, output = map(np.float32, _scales(node))
-    multiplier, shift = quantize_multiplier(float(first / (second * output)))
+    first, second, output = _scales(node)
+    multiplier, shift = quantize_multiplier(first / (second * output))
 
     def quotient(a: Element, b: Element) -> Element:
         # The references stop at a divisor of zero. Here it counts as one step.

@@ -41,16 +41,13 @@ def quantize(node: Node) -> Operand:
 def dequantize(node: Node) -> Operand:
     if node.tensor(0).dtype == "float16":
         return node.array(0).astype(np.float32)
-    return dequantized(node, operand(node, 0), node.tensor(0), node.shape(0))
+    require_quantized(node.tensor(0))
 
+    def element(value: Element, scale: Element, zero_point: Element) -> Element:
+        return cast(cast(value, "int32") - zero_point, "float32") * scale
 
-def dequantized(node: Node, value: Operand, tensor: Tensor, shape: Shape) -> Operand:
-    require_quantized(tensor)
-
-    def element(stored: Element, scale: Element, zero_point: Element) -> Element:
-        return cast(cast(stored, "int32") - zero_point, "float32") * scale
-
-    return elementwise(node.graph, "dequantize", element, value, *_quantization(tensor, shape))
+    parameters = _quantization(node.tensor(0), node.shape(0))
+    return elementwise(node.graph, "dequantize", element, operand(node, 0), *parameters)
 
 
 def _quantization(tensor: Tensor, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

@@ -4,79 +4,168 @@ import math
 from typing import Any
 
 import numpy as np
+import tflite
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
+    integers,
+    operand,
     require_quantized,
     window_options,
 )
+from microdeploy.frontend.tflite.operators.rearranging import transposed
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.elements import cast
 from microdeploy.ops.fixed_point import quantize_multipliers
+from microdeploy.ops.formulas import (
+    Operand,
+    are_known,
+    as_value,
+    elementwise,
+    generate,
+    operand_dtype,
+    operand_shape,
+    reshaped,
+)
 from microdeploy.ops.graph import Value
+from microdeploy.ops.runtime_conv import RuntimeConv
+from microdeploy.ops.transposed_conv import Axis, transposed_conv
 
 _DTYPES = ("int8", "int16", "float32")
 
 
-@converts("CONV_2D", dtypes=_DTYPES)
+@converts("CONV_2D", "DEPTHWISE_CONV_2D", dtypes=_DTYPES)
 def conv_2d(node: Node) -> Value:
-    return _convolve(node, node.array(1))
-
-
-@converts("DEPTHWISE_CONV_2D", dtypes=_DTYPES)
-def depthwise_conv_2d(node: Node) -> Value:
-    require(node.array(1).ndim == 4, "its weights must have four dimensions")
-    return _convolve(node, node.array(1).transpose(3, 1, 2, 0))
+    require(len(node.shape(1)) == 4, "its weights must have four dimensions")
+    is_depthwise = node.operator.type == "DEPTHWISE_CONV_2D"
+    weights = transposed(node.graph, operand(node, 1), (3, 1, 2, 0) if is_depthwise else range(4))
+    channels, rows, columns, depth = operand_shape(weights)
+    window = window_options(node, (rows, columns))
+    groups, rest = divmod(node.shape(0)[3], depth)
+    require(rest == 0 and channels % groups == 0, "its weights do not match its channels")
+    return _convolve(node, node.value(0), _without_zero_point(node, weights), window)
 
 
 @converts("FULLY_CONNECTED", dtypes=_DTYPES)
 def fully_connected(node: Node) -> Value:
-    weights, shape = node.array(1), node.shape(0)
-    require(weights.ndim == 2 and not node.option("weights_format"), "its weights are not a matrix")
-    units, depth = weights.shape
+    shape, is_shuffled = node.shape(0), node.option("weights_format")
+    require(len(node.shape(1)) == 2 and not is_shuffled, "its weights are not a matrix")
+    units, depth = node.shape(1)
     rows, rest = divmod(math.prod(shape), depth)
     require(rest == 0, f"its input {shape} does not split into rows of {depth}")
-    layer = Conv(
-        input_shape=(1, rows, 1, depth),
-        dtype=node.tensor(0).dtype,
-        clamp=activation_limits(node),
-        **_parameters(node, weights.reshape(units, 1, 1, depth)),
+    weights = _without_zero_point(
+        node, reshaped(node.graph, operand(node, 1), (units, 1, 1, depth))
     )
-    result = layer.emit(node.graph, node.graph.reshape(node.value(0), layer.input_shape))
-    leading = shape[:-1] if node.option("keep_num_dims") else (rows,)
-    return node.graph.reshape(result, (*leading, units))
+    pixels = (1, rows, 1, depth)
+    window = {
+        "input_shape": pixels,
+        "dtype": node.tensor(0).dtype,
+        "clamp": activation_limits(node),
+    }
+    result = _convolve(node, node.graph.reshape(node.value(0), pixels), weights, window)
+    keeps_axes = node.option("keep_num_dims")
+    require(not keeps_axes or shape[-1:] == (depth,), "its weights do not match its input")
+    return node.graph.reshape(result, (*(shape[:-1] if keeps_axes else (rows,)), units))
 
 
-def _convolve(node: Node, weights: np.ndarray) -> Value:
-    require(weights.ndim == 4, "its weights must have four dimensions")
-    window = window_options(node, (weights.shape[1], weights.shape[2]))
-    groups, rest = divmod(node.shape(0)[3], weights.shape[3])
-    require(rest == 0 and weights.shape[0] % groups == 0, "its weights do not match its channels")
-    return Conv(**window, **_parameters(node, weights)).emit(node.graph, node.value(0))
+@converts("TRANSPOSE_CONV")
+def transpose_conv(node: Node) -> Value:
+    """Its inputs are the output's shape, the weights, the data and the bias."""
+    shape, filters, dtype = node.shape(2), node.shape(1), node.tensor(2).dtype
+    require(dtype in _DTYPES, f"supported only for {', '.join(_DTYPES)}")
+    # TFLite Micro ignores the first input, so files for it may leave that to run time.
+    is_stored = not node.is_constant(0) and set(node.output.dynamic_axes) <= {0}
+    wanted = node.output.shape if is_stored else integers(node, 0)
+    require(len(shape) == len(filters) == len(wanted) == 4, "its tensors must have four dimensions")
+    require(
+        (filters[0], filters[3]) == (wanted[3], shape[3]), "its weights do not match its channels"
+    )
+
+    def axis(position: int, stride: int) -> Axis:
+        size, taps = wanted[position], filters[position]
+        require(min(stride, size) > 0, "a stride or the size of its output is not positive")
+        is_same = node.option("padding") == tflite.Padding.SAME
+        crop = max((size - 1) // stride * stride + taps - size, 0) // 2 if is_same else 0
+        return Axis(shape[position], size, taps, stride, crop)
+
+    def convolve(weights: Operand, repeats: int, padding: tuple[int, int, int, int]) -> Value:
+        limits = activation_limits(node)
+        window = {"input_shape": shape, "dtype": dtype, "padding": padding, "clamp": limits}
+        return _convolve(node, node.value(2), weights, window, repeats)
+
+    axes = axis(1, node.option("stride_h")), axis(2, node.option("stride_w"))
+    return transposed_conv(node.graph, _without_zero_point(node, operand(node, 1)), axes, convolve)
 
 
-def _parameters(node: Node, weights: np.ndarray) -> dict[str, Any]:
-    data, filters, output = node.tensor(0), node.tensor(1), node.output
-    channels = weights.shape[0]
-    accumulator = {"int8": "int32", "int16": "int64", "float32": "float32"}[data.dtype]
-    bias = node.array(2).reshape(-1) if node.has(2) else np.zeros(channels, accumulator)
-    require(bias.size == channels, "its bias does not match its channels")
-    require(output.dtype == data.dtype, "its input and output types differ")
-    if data.dtype == "float32":
-        require(weights.dtype == np.float32, "float inputs need float weights")
-        return {"weights": weights, "bias": bias}
+def _data_position(node: Node) -> int:
+    return 2 if node.operator.type == "TRANSPOSE_CONV" else 0
+
+
+def _without_zero_point(node: Node, weights: Operand) -> Operand:
+    """Weights with a zero point become int16. Their first axis is the output channel."""
+    filters = node.tensor(1)
+    if node.output.dtype == "float32":
+        require(operand_dtype(weights) == "float32", "float inputs need float weights")
+        return weights
+    require(operand_dtype(weights) == "int8", "its weights must be int8 or int4")
+    if not filters.zero_points.any():
+        return weights
+    require(np.ptp(filters.zero_points) == 0, "its weights have several zero points")
+    return elementwise(
+        node.graph, "center", lambda w: cast(w, "int16") - filters.zero_point, weights
+    )
+
+
+def _convolve(
+    node: Node, data: Value, weights: Operand, window: dict[str, Any], repeats: int = 1
+) -> Value:
+    """`weights` hold the node's output channels `repeats` times over."""
+    require(node.output.dtype == window["dtype"], "its input and output types differ")
+    channels = operand_shape(weights)[0] // repeats
+    bias = _bias(node, channels, repeats)
+    settings = window | ({} if window["dtype"] == "float32" else _scaling(node, channels, repeats))
+    if are_known(weights, bias):
+        return Conv(weights=weights, bias=bias, **settings).emit(node.graph, data)
+    shape, accumulator = operand_shape(weights), operand_dtype(bias)
+    layer = RuntimeConv(weights_shape=shape, accumulator=accumulator, **settings)
+    return layer.emit(node.graph, data, as_value(weights), as_value(bias))
+
+
+def _bias(node: Node, channels: int, repeats: int) -> Operand:
+    """In the accumulator's type, which for int16 follows the bias and decides the rounding."""
+    position = 3 if _data_position(node) else 2
+    accumulator = {"int8": "int32", "int16": "int64", "float32": "float32"}[node.output.dtype]
+    if not node.has(position):
+        is_narrow = node.option("quantized_bias_type") == tflite.TensorType.INT32
+        return np.zeros(
+            channels * repeats, "int32" if is_narrow and accumulator == "int64" else accumulator
+        )
+    require(math.prod(node.shape(position)) == channels, "its bias does not match its channels")
+    bias = reshaped(node.graph, operand(node, position), (channels,))
+    stored = operand_dtype(bias)
+    require((stored == "float32") == (accumulator == "float32"), f"its bias is {stored}")
+    accumulator = "int32" if stored == "int32" else accumulator
+    if (stored, repeats) == (accumulator, 1):
+        return bias
+    return generate(
+        node.graph,
+        "bias",
+        (channels * repeats,),
+        lambda i, read: cast(read(i[0] % channels), accumulator),
+        bias,
+    )
+
+
+def _scaling(node: Node, channels: int, repeats: int) -> dict[str, Any]:
+    data, filters, output = node.tensor(_data_position(node)), node.tensor(1), node.output
     require_quantized(data, filters, output)
-    symmetric = weights.dtype == np.int8 and not filters.zero_points.any()
-    require(symmetric, "its weights must be int8 with a zero point of 0")
     require(filters.scales.size in (1, channels), "its scales do not match its channels")
-    # The reference multiplies in float32 for a dense layer with one scale, and else in float64.
-    narrow = node.operator.type == "FULLY_CONNECTED" and filters.scales.size == 1
-    products = filters.scales.astype(np.float32 if narrow else np.float64) * data.scales[0]
-    scales = np.broadcast_to(products.astype(np.float64) / output.scale, channels)
+    scales = np.resize(
+        filters.scales.astype(np.float64) * data.scale / output.scale, channels * repeats
+    )
     multipliers, shifts = quantize_multipliers(scales)
     return {
-        "weights": weights,
-        "bias": bias,
         "input_zero_point": data.zero_point,
         "output_zero_point": output.zero_point,
         "multipliers": multipliers,

@@ -7,10 +7,12 @@ import math
 from typing import Any
 
 import numpy as np
+from tvm import te
 
 from microdeploy.frontend.tflite.attributes import (
     checked_axis,
     integer,
+    integers,
     operand,
     operands,
     require_one_type,
@@ -18,7 +20,7 @@ from microdeploy.frontend.tflite.attributes import (
 )
 from microdeploy.frontend.tflite.operators.slicing import sliced
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.elements import Element, cast, clip, equal, type_of, where
+from microdeploy.ops.elements import Element, both, cast, clip, equal, type_of, where
 from microdeploy.ops.formulas import (
     Index,
     Operand,
@@ -116,3 +118,47 @@ def one_hot(node: Node) -> Operand:
 
     result = (*shape[:axis], depth, *shape[axis:])
     return generate(node.graph, "one_hot", result, element, operand(node, 0), *values)
+
+
+@converts("REVERSE_SEQUENCE")
+def reverse_sequence(node: Node) -> Operand:
+    shape = node.shape(0)
+    axis, batch = (
+        checked_axis(node.option(f"{name}_dim"), len(shape)) for name in ("seq", "batch")
+    )
+    require(
+        axis != batch and node.shape(1) == (shape[batch],), "it needs a length for each sequence"
+    )
+    _check_positions(node, 1, shape[axis] + 1)
+
+    def element(index: Index, read: Any, lengths: Any) -> Element:
+        length, at = _bounded(lengths(index[batch]), shape[axis] + 1), cast(index[axis], "int32")
+        return read(*replaced(index, axis, where(at < length, length - 1 - at, at)))
+
+    return generate(node.graph, "reverse", shape, element, *operands(node))
+
+
+@converts("SCATTER_ND", dtypes=("int32",))
+def scatter_nd(node: Node) -> Operand:
+    """Each output element sums the updates that name it, so one out of range adds to none."""
+    picks, shape, dtype = node.shape(0), tuple(integers(node, 2)), node.output.dtype
+    require(dtype in ("int32", "int64", "float32"), "supported only for int32, int64, float32")
+    require_one_type(node.tensor(1), node.output)
+    require(picks and 0 < picks[-1] <= len(shape), "its indices do not match its output's shape")
+    require(
+        node.shape(1) == picks[:-1] + shape[picks[-1] :], "its updates do not match its indices"
+    )
+    count, depth = math.prod(picks[:-1]), picks[-1]
+
+    def definition(positions: Any, updates: Any) -> Any:
+        k = te.reduce_axis((0, count), "k")
+
+        def element(*index: Any) -> Element:
+            is_named = both(*(equal(positions(k, axis), index[axis]) for axis in range(depth)))
+            return te.sum(where(is_named, updates(k, *index[depth:]), 0), k)
+
+        return te.compute(shape, element, "scatter")
+
+    positions = node.graph.reshape(node.value(0), (count, depth))
+    updates = node.graph.reshape(node.value(1), (count, *shape[depth:]))
+    return node.graph.compute("scatter", definition, positions, updates)

@@ -22,7 +22,7 @@ def batch_matmul(node: Node) -> Value:
     factor = None
     if first.dtype != "float32":
         require_quantized(first, second, output)
-        factor = quantize_multiplier(float(first.scales[0] * second.scales[0]) / output.scale)
+        factor = quantize_multiplier(first.scale * second.scale / output.scale)
     layer = MatMul(
         input_shape=node.shape(0),
         second_shape=node.shape(1),

@@ -1,23 +1,36 @@
 """Operators that combine the elements along axes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from tvm import te
 
 from microdeploy.frontend.tflite.attributes import (
+    centered,
     checked_axis,
     integer,
     integers,
     is_scaled,
+    operand,
     require_one_type,
     require_quantized,
+    stored,
 )
+from microdeploy.frontend.tflite.operators.arithmetic import rescaled_total
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, cast, divide
-from microdeploy.ops.formulas import Operand, reshaped
+from microdeploy.ops.formulas import (
+    Index,
+    Operand,
+    elementwise,
+    generate,
+    reshaped,
+)
+from microdeploy.ops.ranking import top_positions
 from microdeploy.ops.reduction import Sum, index_of_extreme, product, reduce_axes
+from microdeploy.ops.running_sum import RunningSum
 
 _NUMBERS = ("int8", "int16", "int32", "int64", "float32")
 _PLAIN = ("int32", "int64", "float32")
@@ -90,3 +103,37 @@ def position_of_extreme(node: Node) -> Operand:
         lambda data: index_of_extreme(data, axis, is_max, dtype),
         node.value(0),
     )
+
+
+@converts("TOPK_V2", dtypes=("uint8", *_NUMBERS))
+def top_k(node: Node) -> list[Operand]:
+    shape, count = node.shape(0), integer(node, 1)
+    require(shape and 0 < count <= shape[-1], f"its rows do not hold {count} elements")
+    require(len(node.operator.outputs) == 2, "it must have two outputs")
+    positions = node.graph.compute("top_k", lambda data: top_positions(data, count), node.value(0))
+
+    def element(index: Index, read: Any, position: Any) -> Element:
+        return read(*index[:-1], position(*index))
+
+    result = (*shape[:-1], count)
+    values = generate(node.graph, "gather", result, element, operand(node, 0), positions)
+    dtype = node.operator.outputs[1].dtype
+    if dtype != "int32":
+        positions = elementwise(node.graph, "cast", lambda x: cast(x, dtype), positions)
+    return [values, positions]
+
+
+@converts("CUMSUM", dtypes=("int8", *_PLAIN))
+def cumulative_sum(node: Node) -> Operand:
+    data, output = node.tensor(0), node.output
+    require_one_type(data, output)
+    axis = checked_axis(integer(node, 1), len(node.shape(0)))
+    scan = RunningSum(axis, bool(node.option("exclusive")), bool(node.option("reverse")))
+    if data.dtype == "int8":
+        require_quantized(data, output)
+        scan = replace(
+            scan,
+            term=lambda value: centered(value, data),
+            finish=lambda total: stored(rescaled_total(node, total), output),
+        )
+    return scan.apply(node.graph, operand(node, 0))

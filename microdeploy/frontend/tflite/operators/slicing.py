@@ -16,6 +16,7 @@ from microdeploy.frontend.tflite.attributes import (
     operands,
     require_one_type,
 )
+from microdeploy.frontend.tflite.refusals import DEPENDS_ON_DATA
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, both, cast, clip, round_to_int, saturate, where
 from microdeploy.ops.formulas import (
@@ -70,16 +71,14 @@ def slice_box(node: Node) -> Operand:
     shape, sizes = node.shape(0), integers(node, 2)
     require(node.shape(1) == (len(sizes),) == (len(shape),), "it needs bounds for each axis")
     if not node.is_constant(1):
-        require(all(0 < n <= limit for n, limit in zip(sizes, shape, strict=True)), _FROM_DATA)
+        require(-1 not in sizes, f"{DEPENDS_ON_DATA}: that of its output")
+        require(min(sizes) > 0 and all(np.less_equal(sizes, shape)), f"it reaches outside {shape}")
         return _moving_window(node, sizes, {axis: axis for axis in range(len(shape))})
     ranges = []
     for start, size, extent in zip(integers(node, 1), sizes, shape, strict=True):
         ranges.append(range(start, extent if size == -1 else start + size))
         require(0 <= start <= ranges[-1].stop <= extent, f"it reaches outside {shape}")
     return sliced(node.graph, operand(node, 0), ranges)
-
-
-_FROM_DATA = "the shape of its output depends on the data"
 
 
 def _moving_window(node: Node, sizes: Sequence[int], entries: dict[int, int]) -> Operand:
@@ -139,7 +138,6 @@ def _bound(node: Node, side: str, entry: int) -> int | None:
     position = 1 if side == "begin" else 2
     if _is_set(node, side, entry):
         return None
-    require(node.is_constant(position), _FROM_DATA)
     return integers(node, position)[entry]
 
 
@@ -202,7 +200,7 @@ def _on_output_scale(node: Node, position: int) -> Operand:
     ratio = float(data.scales[0] * (1 / output.scales[0]))
 
     def element(value: Element) -> Element:
-        steps = cast(cast(value, "int32") - data.zero_point, "float32") * ratio
+        steps = cast(value, "float32") * ratio - data.zero_point * ratio
         return saturate(round_to_int(steps) + output.zero_point, output.dtype)
 
     return elementwise(node.graph, "rescale", element, operand(node, position))

@@ -1,0 +1,141 @@
+"""Mathematical functions of one variable."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from microdeploy.frontend.tflite.attributes import (
+    centered,
+    is_scaled,
+    map_elements,
+    require_one_type,
+    require_quantized,
+    stored,
+)
+from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.ops import elements
+from microdeploy.ops.elements import Element, cast, libm, limits_of, rescale, round_to_int, where
+from microdeploy.ops.fixed_point import quantize_multiplier
+from microdeploy.ops.formulas import Operand
+from microdeploy.ops.interpolation import interpolate, segment_table
+
+Function = Callable[[Element], Element]
+_FLOAT = ("float32",)
+_TABULATED = ("int8", "int16", "float32")
+
+
+def _elu(x: Element) -> Element:
+    return where(x < 0, libm("exp", x) - 1.0, x)
+
+
+def _gelu(x: Element) -> Element:
+    return 0.5 * x * (1.0 + libm("erf", x * math.sqrt(0.5)))
+
+
+def _approximate_gelu(x: Element) -> Element:
+    return 0.5 * x * (1.0 + libm("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _sign(x: Element) -> Element:
+    return cast(x > 0, elements.type_of(x)) - cast(x < 0, elements.type_of(x))
+
+
+_FUNCTIONS: dict[str, tuple[Function, tuple[str, ...]]] = {
+    "CEIL": (partial(libm, "ceil"), _FLOAT),
+    "FLOOR": (partial(libm, "floor"), _FLOAT),
+    "ROUND": (partial(libm, "nearbyint"), _FLOAT),
+    "SIN": (partial(libm, "sin"), _FLOAT),
+    "COS": (partial(libm, "cos"), _FLOAT),
+    "SQRT": (partial(libm, "sqrt"), _FLOAT),
+    "EXP": (partial(libm, "exp"), _TABULATED),
+    "LOG": (partial(libm, "log"), _TABULATED),
+    "ELU": (_elu, ("int8", "float32")),
+    "SQUARE": (lambda x: x * x, _FLOAT),
+    "NEG": (lambda x: 0 - x, ("int32", "int64", "float32")),
+    "SIGN": (_sign, ("int32", "float32")),
+}
+
+
+def function_of_one(node: Node) -> Operand:
+    return _apply(node, _FUNCTIONS[node.operator.type][0])
+
+
+for _type, (_, _dtypes) in _FUNCTIONS.items():
+    converts(_type, dtypes=_dtypes)(function_of_one)
+
+
+@converts("GELU", dtypes=_TABULATED)
+def gelu(node: Node) -> Operand:
+    return _apply(node, _approximate_gelu if node.option("approximate") else _gelu)
+
+
+def _apply(node: Node, function: Function) -> Operand:
+    """For quantised types, the references sample the real function into a table."""
+    data, output = node.tensor(0), node.output
+    require_one_type(data, output)
+    if data.dtype not in ("int8", "int16"):
+        return map_elements(node, function)
+    require_quantized(data, output)
+    lowest, highest = (
+        np.array(limits_of(data.dtype), np.float32) - output.zero_point
+    ) * output.scale
+
+    def bounded(x: np.ndarray) -> np.ndarray:
+        """Outside its domain, a function takes the end of the range that it runs off to."""
+        result = function(x)
+        edge = highest if node.operator.type == "RSQRT" else lowest
+        return np.where(np.isfinite(result) | (x > 0), result, edge)
+
+    if data.dtype == "int16":
+        require(data.zero_point == output.zero_point == 0, "its zero points must be 0")
+        table = segment_table(bounded, data.scale, output.scale)
+        return map_elements(
+            node, lambda x, read: cast(interpolate(cast(x, "int32"), read), "int16"), table
+        )
+
+    def element(value: np.ndarray) -> np.ndarray:
+        real = bounded(cast(centered(value, data), "float32") * data.scale)
+        return stored(round_to_int(real * (1 / output.scales[0])), output)
+
+    return map_elements(node, element)
+
+
+@converts("ABS", dtypes=("int8", "int16", "int32", "float32"))
+def absolute(node: Node) -> Operand:
+    data, output = node.tensor(0), node.output
+    require_one_type(data, output)
+    if data.dtype == "float32":
+        return map_elements(node, partial(libm, "abs"))
+    if not is_scaled(data):
+        return map_elements(node, _magnitude)
+    require_quantized(data, output)
+    factor = data.scale / output.scale
+    return map_elements(
+        node, lambda x: stored(rescale(_magnitude(centered(x, data)), factor), output)
+    )
+
+
+def _magnitude(x: Element) -> Element:
+    return elements.maximum(x, 0 - x)
+
+
+@converts("RSQRT", dtypes=_TABULATED)
+def inverse_root(node: Node) -> Operand:
+    data, output = node.tensor(0), node.output
+    if data.dtype != "int8":
+        return _apply(node, lambda x: 1.0 / libm("sqrt", x))
+    require_one_type(data, output)
+    require_quantized(data, output)
+    multiplier, shift = quantize_multiplier(1 / (math.sqrt(data.scale) * output.scale))
+
+    def element(value: Element) -> Element:
+        x = centered(value, data)
+        inverse, bits = elements.inverse_sqrt(elements.maximum(x, 0))
+        steps = elements.requantize(
+            elements.requantize(1, inverse, bits + 20), multiplier, shift - 20
+        )
+        return stored(where(x > 0, steps, 255), output)
+
+    return map_elements(node, element)

@@ -1,0 +1,99 @@
+"""Resizing images. Where each output row and column comes from is worked out at compile time."""
+
+from typing import Any
+
+import numpy as np
+
+from microdeploy.frontend.tflite.attributes import integers, operand, require_one_type
+from microdeploy.frontend.tflite.operators.rearranging import moved
+from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.ops.elements import Element, cast, rounding_shift
+from microdeploy.ops.fixed_point import round_half_away
+from microdeploy.ops.formulas import Index, Operand, generate
+from microdeploy.program import Shape
+
+# Integer images are interpolated at positions with this many bits of fraction.
+_BITS = 10
+
+
+def _output_shape(node: Node) -> Shape:
+    shape, size = node.shape(0), integers(node, 1)
+    require_one_type(node.tensor(0), node.output)
+    require(len(shape) == 4, "its input must have four dimensions")
+    require(len(size) == 2 and min(size) > 0, f"{size} is not the size of an image")
+    return (shape[0], *size, shape[3])
+
+
+def _ratio(node: Node, axis: int) -> tuple[int, int]:
+    """How many input pixels pass in how many output pixels."""
+    size, wanted = node.shape(0)[axis], _output_shape(node)[axis]
+    return (size - 1, wanted - 1) if node.option("align_corners") and wanted > 1 else (size, wanted)
+
+
+def _positions(node: Node, axis: int) -> np.ndarray:
+    """In float32, as the references compute them."""
+    passed, taken = map(np.float32, _ratio(node, axis))
+    offset = 0.5 if node.option("half_pixel_centers") else 0
+    return (np.arange(_output_shape(node)[axis], dtype=np.float32) + offset) * (passed / taken)
+
+
+def _in_image(positions: np.ndarray, size: int) -> np.ndarray:
+    return np.clip(positions, 0, size - 1).astype(np.int16 if size < 2**15 else np.int32)
+
+
+@converts("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(node: Node) -> Operand:
+    own, shape = node.shape(0), _output_shape(node)
+    nearest = round_half_away if node.option("align_corners") else np.floor
+    tables = [_in_image(nearest(_positions(node, axis)), own[axis]) for axis in (1, 2)]
+    down, across = (max(shape[axis] // own[axis], 1) for axis in (1, 2))
+    pairs = zip(tables, (down, across), strict=True)
+    if all(np.array_equal(table, np.arange(len(table)) // factor) for table, factor in pairs):
+        return moved(node, shape, lambda n, y, x, c: (n, y // down, x // across, c))
+
+    def element(index: Index, read: Any, rows: Any, columns: Any) -> Element:
+        n, y, x, c = index
+        return read(n, cast(rows(y), "int32"), cast(columns(x), "int32"), c)
+
+    return generate(node.graph, "resize", shape, element, operand(node, 0), *tables)
+
+
+@converts("RESIZE_BILINEAR", dtypes=("int8", "int16", "float32"))
+def resize_bilinear(node: Node) -> Operand:
+    shape, dtype = _output_shape(node), node.output.dtype
+    wide = {"int8": "int32", "int16": "int64"}.get(dtype, dtype)
+    one = 1.0 if dtype == "float32" else 2**_BITS
+
+    def element(index: Index, read: Any, *tables: Any) -> Element:
+        n, y, x, c = index
+
+        def blend(at: Element, neighbours: Any, pixel: Any) -> Element:
+            low, high, share = neighbours
+            first, second = (pixel(cast(table(at), "int32")) for table in (low, high))
+            weight = cast(share(at), wide)
+            return first * (one - weight) + second * weight
+
+        def row(at: Element) -> Element:
+            return blend(x, tables[3:], lambda column: cast(read(n, at, column, c), wide))
+
+        total = blend(y, tables[:3], row)
+        return total if dtype == "float32" else cast(rounding_shift(total, 2 * _BITS), dtype)
+
+    tables = (*_neighbours(node, 1), *_neighbours(node, 2))
+    return generate(node.graph, "resize", shape, element, operand(node, 0), *tables)
+
+
+def _neighbours(node: Node, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each output position, the inputs on either side of it and the share of the second."""
+    is_centered = bool(node.option("half_pixel_centers"))
+    if node.output.dtype == "float32":
+        positions = _positions(node, axis) - (0.5 if is_centered else 0)
+        shares = positions - np.floor(positions)
+    else:
+        passed, taken = _ratio(node, axis)
+        step = ((passed << _BITS) + taken // 2) // taken
+        start = step // 2 - 2 ** (_BITS - 1) if is_centered else 0
+        fixed = start + np.arange(_output_shape(node)[axis]) * step
+        positions, shares = fixed / 2**_BITS, (fixed % 2**_BITS).astype(np.int16)
+    size = node.shape(0)[axis]
+    return _in_image(np.floor(positions), size), _in_image(np.ceil(positions), size), shares

@@ -1,0 +1,136 @@
+"""Operators that scale each row by something computed from the whole row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from microdeploy.ops import elements
+from microdeploy.ops.elements import Element, cast, clip, libm, minimum, saturate, where
+from microdeploy.ops.fixed_point import helper, quantize_multiplier
+from microdeploy.ops.graph import GraphBuilder, Value, constant, shape_of
+from microdeploy.ops.interpolation import interpolate, segment_table
+from microdeploy.ops.softmax import Softmax
+
+
+def _over_rows(data: Any, reducer: Any, term: Callable[..., Element], name: str) -> Any:
+    k = te.reduce_axis((0, int(data.shape[-1])), "k")
+    return te.compute(data.shape[:-1], lambda *row: reducer(term(*row, k), k), name)
+
+
+def _map(tensor: Any, function: Callable[[Element], Element], name: str) -> Any:
+    return te.compute(tensor.shape, lambda *index: function(tensor(*index)), name)
+
+
+def _below_best(data: Any) -> Callable[..., Element]:
+    """Reads how far an element lies below the largest of its row, as a negative int32."""
+    best = _over_rows(data, te.max, lambda *index: cast(data(*index), "int32"), "best")
+    return lambda *index: cast(data(*index), "int32") - best(*index[:-1])
+
+
+def softmax_16(graph: GraphBuilder, value: Value, scale: float) -> Value:
+    """From int16 to Q0.15. `scale` includes beta."""
+    step = 1 / 65535
+    # The first covers exponents from -10 to 0, and the second x from 0 to 1.
+    exponentials = segment_table(lambda x: libm("exp", x), 10 * step, 2 * step, 32767)
+    inverses = segment_table(lambda x: 1 / (1 + x), step, 2 * step, -32768)
+
+    def definition(data: Any, exponential_table: Any, inverse_table: Any) -> Any:
+        below = _below_best(data)
+
+        def exponent(*index: Any) -> Element:
+            return clip(
+                elements.rescale(below(*index), scale / (10 / 65535)) + 32767, -32768, 32767
+            )
+
+        def fraction(total: Element) -> Element:
+            raised = elements.shift_left(total, elements.leading_zeros(total) - 1)
+            return clip((((raised >> 13) + 1) >> 1) - 3 * 2**15, -32768, 32767)
+
+        exponents = te.compute(data.shape, exponent, "exponent")
+        exponential = _map(
+            exponents, lambda x: cast(interpolate(x, exponential_table), "int16"), "power"
+        )
+        total = _over_rows(data, te.sum, lambda *index: cast(exponential(*index), "int32"), "sum")
+        fractions = _map(total, fraction, "fraction")
+        inverse = _map(fractions, lambda x: interpolate(x, inverse_table), "inverse")
+
+        def share(*index: Any) -> Element:
+            row = index[:-1]
+            bits = 31 - elements.leading_zeros(total(*row))
+            steps = helper("rounding_shift", "int32", exponential(*index) * inverse(*row), bits)
+            return cast(clip(steps, 0, 32767), "int16")
+
+        return te.compute(data.shape, share, "softmax")
+
+    return graph.compute("softmax", definition, value, constant(exponentials), constant(inverses))
+
+
+def log_softmax_8(graph: GraphBuilder, value: Value, scale: float) -> Value:
+    """From int8 to steps of 1/16 below the zero point 127."""
+    softmax = Softmax(input_shape=shape_of(value), dtype="int8", scale=scale, result_dtype="int8")
+    multiplier, shift = quantize_multiplier(min(scale * 2**26, 2**31 - 1))
+    reach = int(31 * 2**26 / 2**shift)
+
+    def definition(data: Any, table: Any) -> Any:
+        below = _below_best(data)
+
+        def term(*index: Any) -> Element:
+            entry = minimum(0 - below(*index), int(table.shape[0]) - 1)
+            return elements.rounding_shift(table(entry), 12)
+
+        total = _over_rows(data, te.sum, term, "sum")
+        logarithm = _map(total, lambda x: helper("logarithm", "int32", x), "logarithm")
+
+        def element(*index: Any) -> Element:
+            # In Q5.26. Anything below -16 saturates.
+            exponent = elements.requantize(below(*index), multiplier, shift)
+            difference = elements.maximum(exponent, -(2**30)) - logarithm(*index[:-1])
+            steps = elements.rounding_shift(difference, 22) + 127
+            return saturate(where(below(*index) >= -reach, steps, -128), "int8")
+
+        return te.compute(data.shape, element, "log_softmax")
+
+    return graph.compute("log_softmax", definition, value, constant(softmax.exponentials))
+
+
+def l2_normalize(data: Any) -> Any:
+    """In TE, float rows scaled to a length of 1."""
+    squares = _over_rows(data, te.sum, lambda *index: data(*index) * data(*index), "squares")
+    length = _map(squares, lambda x: elements.maximum(libm("sqrt", x), 1e-6), "length")
+    return te.compute(data.shape, lambda *index: data(*index) / length(*index[:-1]), "normalize")
+
+
+def l2_normalize_8(data: Any, zero_point: int) -> Any:
+    """In TE, int8 rows scaled to a length of 128."""
+
+    def read(*index: Any) -> Element:
+        return cast(data(*index), "int32") - zero_point
+
+    squares = _over_rows(data, te.sum, lambda *index: read(*index) * read(*index), "squares")
+    multiplier = _map(squares, lambda x: elements.inverse_sqrt(x)[0], "multiplier")
+    shift = _map(squares, lambda x: elements.inverse_sqrt(x)[1] + 7, "shift")
+
+    def element(*index: Any) -> Element:
+        row = index[:-1]
+        return saturate(elements.requantize(read(*index), multiplier(*row), shift(*row)), "int8")
+
+    return te.compute(data.shape, element, "normalize")
+
+
+def normalize_locally(data: Any, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    """In TE, each element divided by a power of the sum of its neighbours' squares."""
+    k, length = te.reduce_axis((0, 2 * radius + 1), "k"), int(data.shape[-1])
+
+    def square(*index: Any) -> Element:
+        at = index[-1] + k - radius
+        value = data(*index[:-1], at)
+        return te.sum(where(elements.both(at >= 0, at < length), value * value, 0.0), k)
+
+    squares = te.compute(data.shape, square, "squares")
+    return te.compute(
+        data.shape,
+        lambda *i: data(*i) * libm("pow", bias + alpha * squares(*i), -beta),
+        "normalize",
+    )
