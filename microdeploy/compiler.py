@@ -14,7 +14,6 @@ from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline, run_passes
 from microdeploy.program import Kernel
-from microdeploy.resources import render
 
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
@@ -47,9 +46,15 @@ def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:
         module = apply(module)
         files[f"{number:02}_{name}.txt"] = graph_dump(module, model)
     origins: dict[str, Any] = {}
-    program = plan_memory(build_program(model, module, options, origins), options).program
-    symbols = Symbols(options.name, program)
-    for call in program.calls:
-        source = render("library/function.c.j2", function=symbols.function(call))
-        files[f"functions/{call.name}.c"] = source
+    plan = plan_memory(build_program(model, module, options, origins), options)
+    layers = emit_library(plan, options)[f"src/{options.name}_layers.c"]
+    symbols = Symbols(options.name, plan.program)
+    for call in plan.program.calls:
+        files[f"functions/{call.name}.c"] = _definition(symbols.function(call).symbol, layers)
         files[f"functions/{call.name}.txt"] = loops_dump(call, origins.get(call.name))
+
+
+def _definition(symbol: str, source: str) -> str:
+    """With the comment above it, as the library has them."""
+    head = source.index(f"\nvoid {symbol}(")
+    return source[source.rindex("\n/* ", 0, head) + 1 : source.index("\n}\n", head) + 3]

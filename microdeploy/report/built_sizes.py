@@ -1,14 +1,16 @@
 """The code and the stack that a model takes in firmware that has been built."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from microdeploy.device.image import Image, Symbol
+from microdeploy.memory.plan import align_up
+from microdeploy.project.platform import Project
 from microdeploy.report.machine_code import SCANNERS
-from microdeploy.report.wording import Entry
 
-# It leaves up to sixteen registers on the stack of the function that called it.
-_RISCV_PROLOGUE = "__riscv_save"
+# It leaves that many registers, and the return address, on the stack of its caller.
+_RISCV_PROLOGUE = re.compile(r"__riscv_save_(\d+)")
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,9 @@ class BuiltSizes:
     stack_bytes: int | None
 
 
-def measure_model(firmware: Path, metadata: Entry, is_hosted: bool) -> BuiltSizes | None:
-    """None if the linker left no function `NAME_run`. A hosted C library is not in the file."""
-    image = Image(firmware)
+def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
+    """None if the linker left no function `NAME_run`."""
+    image, metadata = Image(firmware), project.metadata
     code = [item for item in image.symbols if item.is_function and item.bytes]
     functions = {item.name: item for item in code}
     entries = [f"{metadata['name']}_{word}" for word in ("run", "init", "init_pools")]
@@ -30,7 +32,8 @@ def measure_model(firmware: Path, metadata: Entry, is_hosted: bool) -> BuiltSize
         return None
     layers = [function["symbol"] for function in metadata["functions"]]
     accessors = [f"{metadata['name']}_{word}" for word in ("input", "output")]
-    frames = _compiler_frames(firmware.parent)
+    # Zig states no frames, so any in its folder are left from another compiler.
+    frames = {} if project.options.toolchain == "zig" else _compiler_frames(firmware.parent)
     graph = _CallGraph(image, code, frames)
     stack = max(graph.depth(functions[name]) for name in entries if name in functions)
     for name in (*layers, *accessors):
@@ -38,7 +41,8 @@ def measure_model(firmware: Path, metadata: Entry, is_hosted: bool) -> BuiltSize
             graph.depth(functions[name])
     # Only on Arm and RISC-V is a frame that the compiler did not state read from the code.
     has_frames = entries[0] in frames or image.machine in ("EM_ARM", "EM_RISCV")
-    is_known = has_frames and image.machine in SCANNERS and not is_hosted
+    # A native process has its C library outside the file.
+    is_known = has_frames and image.machine in SCANNERS and not project.board.is_native
     own_files = [metadata["name"] + ending for ending in (".c", "_layers.c")]
     parts = [*graph.depths, *(item for item in image.symbols if item.file in own_files)]
     return BuiltSizes(
@@ -89,10 +93,14 @@ class _CallGraph:
         frame = self._frames[_stem(function.name)] if is_compiled else scan.stack_bytes
         # Assembly may jump into the middle of a routine. C goes only to its start.
         find = self._by_address.get if is_compiled else self._around
-        outside = set(scan.targets).difference(_addresses(function))
-        callees = [callee for target in sorted(outside) if (callee := find(target))]
-        if any(callee.name.startswith(_RISCV_PROLOGUE) for callee in callees):
-            frame += 16 * self._image.bits // 8
+        callees = []
+        for target in sorted(set(scan.targets).difference(_addresses(function))):
+            start = self._by_address.get(target)
+            if start and (prologue := _RISCV_PROLOGUE.fullmatch(start.name)):
+                frame += align_up((int(prologue[1]) + 1) * self._image.bits // 8, 16)
+                self.depths[start] = 0
+            elif callee := find(target):
+                callees.append(callee)
         self.depths[function] = frame + max(map(self.depth, callees), default=0)
         return self.depths[function]
 

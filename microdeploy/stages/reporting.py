@@ -37,9 +37,7 @@ def report_model(
         metadata = compile_library(settings, settings.out / "model").metadata
     metadata = metadata or _describe_refused(settings)
     footprint = firmware.footprint if firmware else None
-    built = None
-    if firmware and footprint:
-        built = measure_model(firmware.image, metadata, firmware.project.board.is_native)
+    built = measure_model(firmware.image, firmware.project) if firmware and footprint else None
     document = report_document(metadata, board, built, footprint, _profile(settings.out, metadata))
     if max_flash is not None and not board:
         warnings.append("Without --board, --max-flash checks the constants but not the code.")

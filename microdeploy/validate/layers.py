@@ -5,7 +5,7 @@ an operator is wrong when no function holds its result, although one of the righ
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -131,6 +131,12 @@ def _result(function: Function, pairing: _Pairing | None) -> LayerResult:
         return LayerResult(name, ops, "unchecked")
     differences = pairing.differences
     if wrong := [sample for sample, item in differences.items() if item.wrong_elements]:
-        return LayerResult(name, ops, "differs", wrong[0], differences[wrong[0]])
+        worst = differences[wrong[0]]
+        outputs = [item for item in function["arguments"] if item["role"] == "output"]
+        kept = function.get("kept_channels", ())
+        if kept and outputs[pairing.output]["shape"][-1:] == [len(kept)]:
+            # As the model file counts them.
+            worst = replace(worst, index=(*worst.index[:-1], kept[worst.index[-1]]))
+        return LayerResult(name, ops, "differs", wrong[0], worst)
     sample = max(differences, key=lambda sample: differences[sample].error)
     return LayerResult(name, ops, "agrees", sample, differences[sample])
