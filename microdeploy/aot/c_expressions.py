@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import ge, gt, le, lt
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _INFIX = {
     tirx.And: "&&",
     tirx.Or: "||",
 }
+_ORDERINGS = {tirx.LT: lt, tirx.LE: le, tirx.GT: gt, tirx.GE: ge}
 # Operators whose left operand needs no brackets when it is one of these.
 _CHAINS = {"+": "+-*", "-": "+-*", "*": "*", "&&": "&&", "||": "||"}
 _MATH_NAMES = """
@@ -51,6 +53,23 @@ def c_type(name: str) -> str:
     if name not in C_TYPES:
         raise InputError(f"The type {name} cannot be compiled to C.")
     return C_TYPES[name]
+
+
+def _settled_by_type(node: Any) -> bool | None:
+    """The result of a comparison that holds for every value of a type or none. C warns of it."""
+
+    def ends(side: Any) -> tuple[int, int]:
+        if isinstance(side, tirx.IntImm):
+            return side.value, side.value
+        if isinstance(side, tirx.Cast) and np.can_cast(dtype(side.value), dtype(side)):
+            return ends(side.value)
+        limits = np.iinfo("uint8" if dtype(side) == "bool" else dtype(side))
+        return limits.min, limits.max
+
+    if type(node) not in _ORDERINGS or "int" not in dtype(node.a):
+        return None
+    outcomes = {_ORDERINGS[type(node)](a, b) for a in ends(node.a) for b in ends(node.b)}
+    return outcomes.pop() if len(outcomes) == 1 else None
 
 
 class ExpressionPrinter:
@@ -102,6 +121,8 @@ class ExpressionPrinter:
         raise InputError(f"The TIR expression {kind.__name__} cannot be compiled to C.")
 
     def _infix(self, node: Any, operator: str) -> tuple[str, str]:
+        if (outcome := _settled_by_type(node)) is not None:
+            return str(int(outcome)), ""
         left = self.operand(node.a, _CHAINS.get(operator, ""))
         right = self.operand(node.b, "*" if operator in "+-" else "")
         if isinstance(node.a, tirx.IntImm) and operator == "<<":
@@ -158,6 +179,7 @@ class ExpressionPrinter:
                 call if dtype(node).startswith("float") else f"({c_type(dtype(node))}){call}"
             ), ""
         if name == "isnan":
+            self.uses_float = True
             return f"isnan({arguments}) != 0", "!="
         if name == "rsqrt":
             return f"{one} / {self._math('sqrt', node)}({arguments})", "/"

@@ -49,6 +49,9 @@ class _StatementPrinter:
     def __init__(self, parameters: dict[Any, str]) -> None:
         self.expressions = ExpressionPrinter(self.element)
         self.expressions.names.update(parameters)
+        # A buffer of `te.extern` has a variable for its offset, which is always 0 here.
+        self.offsets = {b.elem_offset for b in parameters if isinstance(b.elem_offset, tirx.Var)}
+        self.expressions.names.update(dict.fromkeys(self.offsets, "0"))
         self.taken = {*parameters.values(), "scratch"}
         self.scalars: set[str] = set()
         self.lines: list[str] = []
@@ -157,4 +160,5 @@ class _StatementPrinter:
         """A flat buffer over a parameter or an allocation goes by the same name."""
         variables: list[Any] = []
         tvm_ffi.structural_walk(node.data, [(tirx.Var, variables.append)])
-        self.expressions.names[node.buffer] = self.expressions.names[variables[0]]
+        owner = next(variable for variable in variables if variable not in self.offsets)
+        self.expressions.names[node.buffer] = self.expressions.names[owner]

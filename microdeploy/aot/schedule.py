@@ -29,8 +29,7 @@ _LOWERING = tvm.transform.Sequential(
 def lower_to_loops(function: Any) -> Any:
     """The scheduled function as plain loops over flat buffers."""
     schedule = s_tir.Schedule(tvm.IRModule({"main": function}), error_render_level="none")
-    # The body of a `te.extern` is one block of finished loops, with no root around it.
-    if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
+    if _has_one_root(function):
         _inline_intermediates(schedule)
         _accumulate_outside_outputs(schedule)
         _sink_producers(schedule)
@@ -38,9 +37,34 @@ def lower_to_loops(function: Any) -> Any:
     lowered = _LOWERING(schedule.mod)
     # TVM widens an index that comes from data to int64, and narrows only those that it can bound.
     # This pass narrows them all, and refuses a function that holds int64 tensors.
-    with suppress(RuntimeError):
-        lowered = tirx.transform.ForceNarrowIndexToInt32()(lowered)
+    if not _computes_in_int64(function):
+        with suppress(RuntimeError):
+            lowered = tirx.transform.ForceNarrowIndexToInt32()(lowered)
     return lowered["main"]
+
+
+def _found(node: Any, kind: Any) -> list[Any]:
+    nodes: list[Any] = []
+    tvm_ffi.structural_walk(node, [(kind, nodes.append)])
+    return nodes
+
+
+def _computes_in_int64(function: Any) -> bool:
+    """Whether data is widened for any other purpose than to index a tensor."""
+    accesses = _found(function.body, tvm.ir.TensorLoad) + _found(function.body, tirx.BufferStore)
+    indices = [index for access in accesses for index in access.indices]
+    in_indices = {cast for index in indices for cast in _found(index, tirx.Cast)}
+    return any(
+        str(cast.ty.dtype) == "int64" and cast not in in_indices and _found(cast, tvm.ir.TensorLoad)
+        for store in _found(function.body, tirx.BufferStore)
+        for cast in _found(store.value, tirx.Cast)
+    )
+
+
+def _has_one_root(function: Any) -> bool:
+    """The schedule finds blocks by name, and the finished loops of a `te.extern` have no root."""
+    roots = [block for block in _found(function.body, s_tir.SBlock) if block.name_hint == "root"]
+    return isinstance(function.body, s_tir.SBlockRealize) and len(roots) == 1
 
 
 def _blocks(schedule: Any) -> list[Any]:
@@ -86,8 +110,7 @@ def _reads(schedule: Any, block: Any) -> float:
     written = schedule.get(block).writes[0].source
     total = 0.0
     for consumer in schedule.get_consumers(block):
-        loads: list[Any] = []
-        tvm_ffi.structural_walk(schedule.get(consumer).body, [(tvm.ir.TensorLoad, loads.append)])
+        loads = _found(schedule.get(consumer).body, tvm.ir.TensorLoad)
         total += _iterations(schedule, consumer) * sum(x.source.same_as(written) for x in loads)
     return total
 

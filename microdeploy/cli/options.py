@@ -62,6 +62,12 @@ library_options = combine(
         help="Fix an input's open dimensions.",
     ),
     click.option(
+        "--quantize",
+        type=PATH,
+        metavar="CALIBRATION_DATA",
+        help="Turn a float ONNX model into int8, with scales from these samples.",
+    ),
+    click.option(
         "--separate-io/--no-separate-io",
         default=None,
         help="Give each input and output its own bytes.",

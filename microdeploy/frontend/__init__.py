@@ -9,6 +9,7 @@ from microdeploy.model_file import read_model_file
 from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
 from microdeploy.program import Shape
+from microdeploy.torch_file import load_program
 
 
 def load_model(path: Path, options: CompileOptions) -> Model:
@@ -26,6 +27,11 @@ def _importer(path: Path) -> Callable[[dict[str, Shape]], Model]:
         from microdeploy.onnx_file import load_onnx
 
         return partial(import_onnx, load_onnx(path, data))
+    if model_format == "pt2":
+        program = load_program(path, data)
+        from microdeploy.frontend.torch.importer import import_program
+
+        return partial(import_program, program)
     from microdeploy.frontend.tflite.importer import import_tflite
 
     return partial(import_tflite, data)

@@ -30,6 +30,7 @@ class Choices(Table):
     optimize: Annotated[Optimize, _lowercase] | None = None
     out: Path | None = None
     input_shape: dict[str, tuple[PositiveInt, ...]] | None = None
+    quantize: Path | None = None
     separate_io: bool | None = None
     tuning_log: Path | None = None
     max_ram: Size | None = None

@@ -15,6 +15,7 @@ from microdeploy.project.platform import APPS, FirmwareOptions
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.project.pools import resolve_pools
 from microdeploy.stages.config import FILE_NAME, Choices, Config, find_config, read_config
+from microdeploy.stages.quantizing import quantized_model
 from microdeploy.text_files import check_table
 
 
@@ -88,7 +89,10 @@ def resolve_settings(
     )
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     default_out = (root if table_name else Path()) / "build" / options.name / target
-    return Settings(model_path, options, board, platform, app, choices.out or default_out, choices)
+    out = choices.out or default_out
+    if choices.quantize:
+        model_path = quantized_model(model_path, choices.quantize, options, out)
+    return Settings(model_path, options, board, platform, app, out, choices)
 
 
 def resolve_board(**flags: Any) -> tuple[Board | None, Choices]:

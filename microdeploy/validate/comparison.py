@@ -1,7 +1,7 @@
 """Compares tensors with a reference's."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +13,15 @@ class Tolerance:
     # For floats: a share of the tensor's largest magnitude, plus a constant.
     relative: float = 1e-4
     absolute: float = 1e-7
-    # For each output of a quantised model, what is allowed on top, in the output's own unit.
+    # For each output of a quantised model, what is allowed beyond float's own rounding, in the
+    # output's unit. With these, the fields above hold for the tensors inside the model.
     margins: tuple[float, ...] = ()
 
     def of_output(self, index: int) -> "Tolerance":
-        margin = self.margins[index] if self.margins else 0
-        return replace(
-            self, steps=self.steps + int(margin), absolute=self.absolute + margin, margins=()
-        )
+        if not self.margins:
+            return self
+        margin = self.margins[index]
+        return Tolerance(steps=int(margin), absolute=Tolerance.absolute + margin)
 
     def allowed(self, expected: np.ndarray) -> float:
         if expected.dtype.kind != "f":

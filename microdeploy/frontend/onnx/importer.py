@@ -66,7 +66,7 @@ def input_ports(graph: onnx.GraphProto, input_shapes: dict[str, Shape]) -> list[
         ty = value.type.tensor_type
         is_typed = ty.elem_type in onnx.helper.get_all_tensor_dtypes()
         dtypes.append(dtype_name(ty.elem_type) if is_typed else "sequence, map or optional")
-        _require_c_type(value.name, dtypes[-1])
+        require_c_type(value.name, dtypes[-1])
         extents = [n.dim_value if n.dim_value > 0 else None for n in ty.shape.dim]
         if not ty.HasField("shape"):
             if value.name not in input_shapes:
@@ -148,7 +148,7 @@ def _output_port(name: str, scope: Scope) -> Port:
     item = scope.items.get(name)
     if item is None:
         raise InputError(f"nothing writes the output '{name}'.")
-    _require_c_type(name, item.dtype)
+    require_c_type(name, item.dtype)
     if 0 in item.shape:
         raise InputError(f"the output '{name}' is empty.")
     port = Port(name, item.shape, item.dtype)
@@ -167,7 +167,7 @@ def _with_scale(port: Port, neighbours: Sequence[Operation | None], scope: Scope
     return port
 
 
-def _require_c_type(name: str, dtype: str) -> None:
+def require_c_type(name: str, dtype: str) -> None:
     if dtype not in C_TYPES:
         dtype = "string" if dtype == "object" else dtype
         raise InputError(

@@ -31,6 +31,8 @@ class Scope:
     reasons: dict[int, str] = field(default_factory=dict)
     # Source operators that read quantised tensors and compute in float.
     float_fallbacks: set[int] = field(default_factory=set)
+    # The walk's own entry, for the operators of a subgraph.
+    convert: Callable[[Sequence[Operation]], None] = field(init=False)
 
 
 class Node:
@@ -111,10 +113,10 @@ class Node:
     def absorb(self, followers: Sequence[Operation]) -> None:
         """Do the work of a chain of later operators too, and give the last one's result."""
         self.followers = list(followers)
-        self.outputs = followers[-1].outputs if followers else self.outputs
+        self.outputs = followers[-1].outputs if followers else self.operation.outputs
         # A batch normalisation only changes constants.
         coded = [item.source for item in followers if item.type != "BatchNormalization"]
-        self.graph.sources = (*self.graph.sources, *coded)
+        self.graph.sources = (self.operation.source, *coded)
 
     def explain(self, reason: str) -> None:
         """Say why the operator leaves no code, should that be so."""

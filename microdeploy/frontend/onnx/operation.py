@@ -30,14 +30,24 @@ class Operation:
     # Takes the place of the converter for `type`.
     convert: Callable[[Any], Any] | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
+    # False for one of our own making, which need not suit the model's opset.
+    follows_schema: bool = True
+    # For the tensors around it that its subgraphs read: the present name, by the name in there.
+    aliases: dict[str, str] = field(default_factory=dict)
 
     @property
     def reads(self) -> list[str]:
         """Its inputs, and all that its subgraphs may take from outside."""
         graphs = [item for item in self.attributes.values() if isinstance(item, onnx.GraphProto)]
-        inner = [from_proto(node, self.source) for graph in graphs for node in graph.node]
-        results = [value.name for graph in graphs for value in graph.output]
-        return [*filter(None, self.inputs), *results, *(n for op in inner for n in op.reads)]
+        outer = [self.aliases.get(name, name) for graph in graphs for name in _captured(graph)]
+        return [*filter(None, self.inputs), *outer]
+
+
+def _captured(graph: onnx.GraphProto) -> list[str]:
+    own = {value.name for value in (*graph.input, *graph.initializer)}
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in from_proto(node, 0).reads]
+    return [name for name in (*read, *(value.name for value in graph.output)) if name not in own]
 
 
 def from_proto(node: onnx.NodeProto, source: int) -> Operation:
@@ -66,7 +76,7 @@ def renamed(operations: Iterable[Operation], names: dict[str, str], prefix: str)
         outputs = tuple(
             name and names.setdefault(name, prefix + name) for name in operation.outputs
         )
-        result.append(replace(operation, inputs=inputs, outputs=outputs))
+        result.append(replace(operation, inputs=inputs, outputs=outputs, aliases=names))
     return result
 
 

@@ -41,7 +41,7 @@ SPELLED_OUT = {
 
 def spelled_out(operation: Operation) -> list[Operation]:
     if operation.type in ("com.microsoft.QuantizeLinear", "com.microsoft.DequantizeLinear"):
-        return [replace(operation, type=operation.proto.op_type)]
+        return [replace(operation, type=operation.proto.op_type, follows_schema=False)]
     form = SPELLED_OUT.get(operation.type)
     if form is None or not operation.outputs:
         return [operation]
@@ -50,7 +50,8 @@ def spelled_out(operation: Operation) -> list[Operation]:
 
     def add(type: str, *names: str, **options: Any) -> str:
         result = f"{operation.outputs[0]}/{len(parts)}"
-        parts.append(make_operation(type, names, [result], operation.source, **options))
+        part = make_operation(type, names, [result], operation.source, **options)
+        parts.append(replace(part, follows_schema=False))
         return result
 
     def filled_in(zero_point: str, like: str) -> str:

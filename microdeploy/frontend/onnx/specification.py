@@ -18,7 +18,7 @@ _LONGEST_PARAMETER = 64
 
 def schema_of(node: Node) -> Any:
     proto = node.operation.proto
-    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    domain = node.type.rpartition(".")[0]
     try:
         return onnx.defs.get_schema(proto.op_type, node.scope.opsets.get(domain, 1), domain)
     except onnx.defs.SchemaError:
@@ -42,6 +42,8 @@ def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray
 
 def inferred_types(node: Node) -> list[tuple[str | None, tuple[int, ...] | None]]:
     """The type and shape of each output, where ONNX can tell. Raises if the node is malformed."""
+    if not node.operation.follows_schema:
+        return [(None, None)] * len(node.outputs)
     proto = _standalone(node.operation)
     items = dict(zip(proto.input, node.items, strict=True))
     parameters = {
@@ -110,7 +112,7 @@ def _bound(node: onnx.NodeProto, attributes: dict[str, Any]) -> onnx.NodeProto:
 def _standalone(operation: Operation) -> onnx.NodeProto:
     proto = onnx.NodeProto()
     proto.CopyFrom(operation.proto)
-    proto.domain = "" if proto.domain == "ai.onnx" else proto.domain
+    proto.domain = operation.type.rpartition(".")[0]
     proto.input[:] = [name and f"x{at}" for at, name in enumerate(operation.inputs)]
     proto.output[:] = [f"y{at}" for at in range(len(operation.outputs))]
     return proto

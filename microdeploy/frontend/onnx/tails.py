@@ -64,7 +64,7 @@ def quantized_dtype(node: Node) -> str:
 
 def find_tail(node: Node, *, quantizes: bool, channels: tuple[Shape, int] | None = None) -> Tail:
     """With `channels`, the result's shape and channel axis, it may scale and shift each."""
-    tail, name = Tail(), node.outputs[0]
+    tail, name = Tail(), node.operation.outputs[0]
     while len(readers := node.scope.readers[name]) == 1 and readers[0] is not None:
         follower = Node(readers[0], node.scope)
         position = follower.operation.inputs.index(name) if name in readers[0].inputs else -1

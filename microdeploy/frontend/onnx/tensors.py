@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from tvm import relax, te, tirx
 
+from microdeploy.ops.formulas import Index, are_known, broadcast_index, generate
 from microdeploy.ops.graph import (
     GraphBuilder,
     Sources,
@@ -235,22 +236,16 @@ def elementwise(
     graph: GraphBuilder, name: str, function: Callable[..., Any], *values: Value
 ) -> Value:
     """Bind `function` of one TE element from each of the values, which broadcast."""
-    shapes = [shape_of(value) for value in values]
+    shapes, arrays = list(map(shape_of, values)), list(map(constant_data, values))
+    # As an array, a constant with one value throughout becomes a literal.
+    operands = [v if a is None else a for v, a in zip(values, arrays, strict=True)]
+
+    def element(index: Index, *readers: Any) -> Any:
+        pairs = zip(readers, shapes, strict=True)
+        return function(*(read(*broadcast_index(index, shape)) for read, shape in pairs))
+
     shape = np.broadcast_shapes(*shapes)
-
-    def definition(*tensors: Any) -> Any:
-        def element(*index: Any) -> Any:
-            def load(tensor: Any, own: Shape) -> Any:
-                places = zip(
-                    index[len(shape) - len(own) :], own, shape[len(shape) - len(own) :], strict=True
-                )
-                return tensor(*(at if extent == whole else 0 for at, extent, whole in places))
-
-            return function(*map(load, tensors, shapes))
-
-        return te.compute(shape, element, name)
-
-    return graph.compute(name, definition, *values)
+    return generate(graph, name, shape, element, *(values if are_known(*operands) else operands))
 
 
 def _decode(graph: GraphBuilder, value: Value, coding: Coding) -> Value:

@@ -21,9 +21,12 @@ _CONVERTERS = onnx_frontend._get_convert_map()
 _MICROSOFT = """
     Attention BiasGelu EmbedLayerNormalization FastGelu MatMulInteger16 SkipLayerNormalization
 """
+# The first writes wherever its indices say, and the second divides by a variance of zero.
+_FLAWED = ("MaxUnpool", "MeanVarianceNormalization")
 _BY_TYPE = {
     f"com.microsoft.{name}" if name in _MICROSOFT.split() else name: converter
     for name, converter in _CONVERTERS.items()
+    if name not in _FLAWED
 } | {"com.microsoft.Gelu": _CONVERTERS["Gelu"]}
 TVM_TYPES = frozenset(_BY_TYPE)
 
@@ -35,7 +38,8 @@ class _WatchedAttributes(dict[str, Any]):
 
     def __init__(self, values: dict[str, Any]) -> None:
         super().__init__(values)
-        self.seen: set[str] = set()
+        # The weights of a convolution say the same.
+        self.seen = {"kernel_shape"}
 
     def __getitem__(self, name: str) -> Any:
         self.seen.add(name)

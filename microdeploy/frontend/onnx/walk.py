@@ -5,15 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
 
 from microdeploy.frontend.onnx import operators  # noqa: F401  (registers the converters)
 from microdeploy.frontend.onnx.node import CONVERTERS, Item, Node, Scope
 from microdeploy.frontend.onnx.operation import (
     Operation,
     UnsupportedError,
-    from_proto,
-    make_operation,
     require,
 )
 from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_out
@@ -26,15 +23,17 @@ from microdeploy.program import C_TYPES
 _log = logging.getLogger(__name__)
 
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
+_CONTROL = ("If", "Loop", "Scan")
 # Their converters take constants too, and keep them quantised.
 _NOT_EVALUATED = """
-    DequantizeLinear Dropout Flatten Identity Reshape Squeeze Transpose Unsqueeze Constant
+    DequantizeLinear Dropout Flatten Identity Reshape Squeeze Transpose Unsqueeze Constant CastLike
 """
 
 
 class Walk:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
+        scope.convert = self._inline
         # Why each source operator that failed did so.
         self.refusals: dict[int, str] = {}
         self._lost: set[str] = set()
@@ -75,7 +74,7 @@ class Walk:
     def _is_recognised(self, operation: Operation) -> bool:
         schema = schema_of(Node(operation, self.scope))
         is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
-        has_converter = operation.type in {*CONVERTERS, *TVM_TYPES, *SPELLED_OUT, "If"}
+        has_converter = operation.type in {*CONVERTERS, *TVM_TYPES, *SPELLED_OUT}
         return bool(operation.convert or has_converter or is_defined)
 
     def _convert(self, operation: Operation) -> None:
@@ -85,9 +84,8 @@ class Walk:
             require(name in self.scope.items, f"nothing writes its input '{name}'")
         require(not operation.type.startswith(_RANDOM), "random numbers are not supported")
         node = Node(operation, self.scope)
-        if operation.type == "If":
-            return self._inline(_taken_branch(node))
-        expected = inferred_types(node) if schema_of(node) and not operation.convert else []
+        is_described = not operation.convert and operation.type not in _CONTROL and schema_of(node)
+        expected = inferred_types(node) if is_described else []
         results = _without_code(node, expected)
         if results is None and (convert := operation.convert or CONVERTERS.get(operation.type)):
             results = convert(node)
@@ -145,18 +143,6 @@ def _converted_by_tvm(node: Node, expected: Sequence[Any]) -> list[Any]:
             agrees = dtype in (None, item.dtype) and shape in (None, item.shape)
             require(agrees, "TVM's importer gives it another shape or type than ONNX defines")
     return results
-
-
-def _taken_branch(node: Node) -> list[Operation]:
-    graph = node.attribute("then_branch" if node.array(0).item() else "else_branch")
-    source = node.operation.source
-    for tensor in graph.initializer:
-        node.scope.items[tensor.name] = Known(numpy_helper.to_array(tensor))
-    results = zip(graph.output, node.outputs, strict=True)
-    return [
-        *(from_proto(inner, source) for inner in graph.node),
-        *(make_operation("Identity", [own.name], [name], source) for own, name in results),
-    ]
 
 
 def _as_item(result: Any) -> Item:

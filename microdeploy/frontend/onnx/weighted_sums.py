@@ -57,8 +57,9 @@ def weighted_sum(
     """`data` and the result are NHWC, and `filters` OHWI. `channels` is as for `find_tail`."""
     narrow = ByteFilters.of(filters)
     tail = find_tail(node, quantizes=bool(narrow and data.is_quantized), channels=channels)
-    gains = np.broadcast_to(tail.gain * gain, len(bias))
-    bias = bias.astype(np.float64) * tail.gain + tail.offset
+    # A transposed convolution repeats its channels.
+    gains, bias, offsets = (np.resize(a, filters.shape[0]) for a in (tail.gain, bias, tail.offset))
+    gains, bias = gains * gain, bias * gains + offsets
     if narrow is None:
         node.absorb(tail.operations)
         weights = filters.array * gains[:, None, None, None]

@@ -7,6 +7,7 @@ from typing import Any
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tensors import Tensor, channels_last
+from microdeploy.ops.transposed_conv import Axis
 from microdeploy.program import Shape
 
 
@@ -51,6 +52,28 @@ def slides_of(node: Node, taps: Sequence[int]) -> list[Slide]:
         require(count > 0, "its window is larger than its input")
         slides.append(Slide(length, taps[axis], stride, dilations[axis], before, after, count))
     return slides
+
+
+def transposed_axes(node: Node) -> tuple[Axis, Axis]:
+    """The rows and columns of a ConvTranspose, whose taps count the gaps of any dilation."""
+    lengths, mode = node.shape(0)[2:], node.attribute("auto_pad", "NOTSET")
+    rank, axes = len(lengths), [Axis(1, 1, 1, 1, 0)]
+    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+    pads, extra = (
+        node.attribute("pads", [0] * 2 * rank),
+        node.attribute("output_padding", [0] * rank),
+    )
+    for at, length in enumerate(lengths):
+        taps = (node.shape(1)[2 + at] - 1) * dilations[at] + 1
+        full = (length - 1) * strides[at] + taps + extra[at]
+        size, crop = full - pads[at] - pads[rank + at], pads[at]
+        if node.attribute("output_shape") or mode.startswith("SAME"):
+            size = node.attribute("output_shape", [length * strides[at]] * rank)[at - rank]
+            total = max(full - size, 0)
+            crop = total // 2 if mode == "SAME_UPPER" else total - total // 2
+        require(size > 0 and crop >= 0, "its padding does not fit its input")
+        axes.append(Axis(length, size, taps, strides[at], crop))
+    return axes[-2], axes[-1]
 
 
 def layer_window(slides: Sequence[Slide]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ RUNTIMES = {
         Runtime("LiteRT", "ai_edge_litert", "ai-edge-litert", f"{__name__}.litert"),
     ),
     "onnx": (Runtime("ONNX Runtime", "onnxruntime", "onnxruntime", f"{__name__}.onnx_runtime"),),
+    "pt2": (Runtime("PyTorch", "torch", "torch", f"{__name__}.pytorch"),),
 }
 
 

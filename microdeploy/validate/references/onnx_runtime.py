@@ -1,5 +1,6 @@
 """ONNX Runtime, running each operator as the file has it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from microdeploy.validate.references.onnx_rounding import nudged, output_steps
 from microdeploy.validate.references.runtime import Expected, Job
 from microdeploy.validate.samples import Sample
 
-_TRIALS = 8
+# Over all samples, and at least two for each.
+_TRIALS = 64
 # At 128 steps from zero, this moves a value by a quarter of a step at most.
 _LARGEST_NUDGE = 2**-9
 
@@ -21,11 +23,48 @@ def run(job: Job) -> Expected:
     model = load_onnx(job.model, job.model.read_bytes())
     names = [value.name for value in runtime_inputs(model.graph)]
     feeds = [dict(zip(names, sample, strict=True)) for sample in job.samples]
+    declared, steps = len(model.graph.output), output_steps(model.graph)
+    variant, nudges = nudged(model)
+    inner = _expose_results(model, variant) if job.intermediates else {}
     session = open_session(model)
-    outputs = [run_session(session, feed) for feed in feeds]
-    steps, drifts = output_steps(model.graph), _drifts(model, feeds, outputs)
-    margins = tuple(step + 2 * drift for step, drift in zip(steps, drifts, strict=True))
-    return Expected(f"ONNX Runtime {onnxruntime.__version__}", Tolerance(margins=margins), outputs)
+    results = [run_session(session, feed) for feed in feeds]
+    drifts = _drifts(variant, nudges, feeds, results)
+    margins = tuple(step + 2 * drift for step, drift in zip(steps, drifts, strict=False))
+    tolerance = Tolerance(margins=margins)
+    if inner and any(margins):
+        tolerance = _inner_tolerance(tolerance, results, drifts)
+    return Expected(
+        f"ONNX Runtime {onnxruntime.__version__}",
+        tolerance,
+        [result[:declared] for result in results],
+        [{op: [result[at] for at in places] for op, places in inner.items()} for result in results],
+    )
+
+
+def _expose_results(*models: onnx.ModelProto) -> dict[int, list[int]]:
+    """Makes the result of each operator an output. Returns their positions, by operator."""
+    graph, places = models[0].graph, {}
+    varying = {value.name for value in runtime_inputs(graph)}
+    for index, node in enumerate(graph.node):
+        if not varying.isdisjoint(node.input) and "Sequence" not in node.op_type:
+            varying.update(node.output)
+            # The device keeps a recurrent layer's result, like a loop's, one step at a time.
+            if node.op_type not in ("GRU", "LSTM", "RNN", "Loop", "Scan") and node.output[0]:
+                places[index] = [len(graph.output)]
+                for model in models:
+                    model.graph.output.add().name = node.output[0]
+    return places
+
+
+def _inner_tolerance(outer: Tolerance, results: list[Sample], drifts: list[float]) -> Tolerance:
+    """One step and twice the largest drift, over all the tensors of a kind."""
+    steps, share = 0.0, 0.0
+    for column, drift in zip(zip(*results, strict=True), drifts, strict=True):
+        if column[0].dtype.kind != "f":
+            steps = max(steps, drift)
+        elif drift:
+            share = max(share, drift / max(float(np.abs(column).max()), drift))
+    return replace(outer, steps=int(1 + 2 * steps), relative=1 / 127 + 2 * share)
 
 
 def open_session(model: onnx.ModelProto) -> Any:
@@ -54,15 +93,15 @@ def run_session(session: Any, feed: dict[str, np.ndarray]) -> Sample:
     ]
 
 
-def _drifts(model: onnx.ModelProto, feeds: list[Any], outputs: list[Sample]) -> list[float]:
+def _drifts(
+    variant: onnx.ModelProto, nudges: list[str], feeds: list[Any], outputs: list[Sample]
+) -> list[float]:
     """How far each output moves when values inside that are nearly ties round the other way."""
-    drifts = [0.0] * len(model.graph.output)
-    variant, nudges = nudged(model)
+    drifts = [0.0] * len(variant.graph.output)
     if not nudges:
         return drifts
     session, random = open_session(variant), np.random.default_rng(0)
-    # Few samples get more trials each, so that the estimate is as good.
-    trials = max(_TRIALS * 8 // len(feeds), 2)
+    trials = max(_TRIALS // len(feeds), 2)
     for feed, expected in list(zip(feeds, outputs, strict=True)) * trials:
         sizes = random.uniform(-_LARGEST_NUDGE, _LARGEST_NUDGE, len(nudges))
         moved = run_session(

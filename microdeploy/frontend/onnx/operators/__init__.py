@@ -2,6 +2,7 @@
 
 from microdeploy.frontend.onnx.operators import (  # noqa: F401
     arithmetic,
+    control_flow,
     convolution,
     indexing,
     machine_learning,

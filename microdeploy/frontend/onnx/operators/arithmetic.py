@@ -11,17 +11,19 @@ from tvm import te, tirx
 
 from microdeploy.frontend.onnx.alignment import aligned
 from microdeploy.frontend.onnx.node import Node, converts
+from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.specification import dtype_name, evaluate
 from microdeploy.frontend.onnx.tails import Tail, batch_norm_terms, find_tail, limits_of
 from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, elementwise
 from microdeploy.frontend.onnx.tvm_converters import through_tvm
 from microdeploy.ops.add import Add
+from microdeploy.ops.elements import divide
 from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
 from microdeploy.ops.graph import Value, dtype_of
 
 _THROUGH_TVM = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
-    Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsNaN
+    Cosh Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsNaN
     LeakyRelu Less LessOrEqual Log Mish Mul Neg Not Or Reciprocal Round Selu Sigmoid Sign Sin Sinh
     Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Where Xor
 """
@@ -58,7 +60,9 @@ def each_element(node: Node) -> Tensor:
 
 @converts("BatchNormalization")
 def batch_normalization(node: Node) -> Tensor | None:
-    if len(node.outputs) > 1 or node.attribute("training_mode") or not node.is_known(1, 2, 3, 4):
+    is_training = len(node.outputs) > 1 or node.attribute("training_mode")
+    require(not is_training, "training mode is not supported: call .eval() before exporting")
+    if not node.is_known(1, 2, 3, 4):
         return None
     shape = (-1, *[1] * (len(node.shape(0)) - 2))
     terms = [Known(a.astype(node.dtype(0)).reshape(shape)) for a in batch_norm_terms(node)]
@@ -191,10 +195,27 @@ def _power(node: Node, base: Any, exponent: Any) -> Any:
     return te.power(base.astype(real), exponent.astype(real)).astype(dtype_of(base))
 
 
+@_formula("Div")
+def _divide(_: Node, a: Any, b: Any) -> Any:
+    if dtype_of(a) in ("uint32", "uint64"):
+        return tirx.if_then_else(tirx.EQ(b, _like(b, 0)), b, te.truncdiv(a, b))
+    return a / b if "float" in dtype_of(a) else divide(a, b)
+
+
+@_formula("Log1p")
+def _log_of_one_plus(_: Node, x: Any) -> Any:
+    return te.log1p(x)
+
+
 @_formula("Mod")
 def _modulo(node: Node, a: Any, b: Any) -> Any:
     if "float" not in dtype_of(a):
-        return te.truncmod(a, b) if node.attribute("fmod") else te.floormod(a, b)
+        # Both leave no rest, and both can trap.
+        traps = tirx.any(
+            tirx.EQ(b, _like(b, 0)), tirx.EQ(b, ~_like(b, 0)) if "u" not in dtype_of(b) else False
+        )
+        rest = te.truncmod(a, b) if node.attribute("fmod") else te.floormod(a, b)
+        return tirx.if_then_else(traps, _like(b, 0), rest)
     rest, zero = te.fmod(a, b), _like(a, 0)
     if node.attribute("fmod"):
         return rest

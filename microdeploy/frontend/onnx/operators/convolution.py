@@ -19,11 +19,13 @@ from microdeploy.frontend.onnx.windows import (
     layer_window,
     nhwc_shape,
     slides_of,
+    transposed_axes,
 )
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 from microdeploy.ops.matmul import MatMul
+from microdeploy.ops.transposed_conv import transposed_conv
 from microdeploy.ops.wide_conv import wide_sums
 
 
@@ -41,6 +43,48 @@ def convolution(node: Node) -> Tensor | None:
     return from_nhwc(
         weighted_sum(node, data, filters, bias, layer_window(slides), (shape, 1)), rank
     )
+
+
+@converts("ConvTranspose")
+def transposed_convolution(node: Node) -> Tensor | None:
+    rank, groups = len(node.shape(0)), node.attribute("group", 1)
+    if rank > 4 or groups > 1 or node.dtype(0) != "float32" or not node.is_known(1, 2):
+        return None
+    filters = _filters(node, node.known(1).moved(lambda array: array.swapaxes(0, 1)))
+    axes, dilations = (
+        transposed_axes(node),
+        [1, *node.attribute("dilations", [1] * (rank - 2))][-2:],
+    )
+    bias = _precise(node.known(2)) if node.has(2) else np.zeros(filters.shape[0])
+    shape = (node.shape(0)[0], len(bias), *(axis.output_size for axis in axes[4 - rank :]))
+    data, codings = as_nhwc(node.tensor(0)), []
+    # The weights go in as their numbers, from 1, so that a quantised one keeps its scale.
+    numbers = np.zeros((len(bias), axes[0].taps, axes[1].taps, filters.shape[3]), np.int32)
+    counted = 1 + np.arange(filters.array.size).reshape(filters.shape)
+    numbers[:, :: dilations[0], :: dilations[1]] = counted
+
+    def convolve(chosen: np.ndarray, _: int, padding: Any) -> Value:
+        part = weighted_sum(
+            node, data, _picked(filters, chosen), bias, {"padding": padding}, (shape, 1)
+        )
+        codings.append((dtype_of(part.value), part.coding))
+        require(codings[-1][0] == codings[0][0], "its sums overflow 32 bits")
+        return part.value
+
+    result = transposed_conv(node.graph, numbers, axes, convolve)
+    return from_nhwc(Tensor.of(result, codings[0][1]), rank)
+
+
+def _picked(filters: Known, numbers: np.ndarray) -> Known:
+    """The weights with these numbers, and a zero for 0. Each row stays within its filter."""
+    first = np.arange(len(numbers)) % filters.shape[0] * filters.array[0].size
+    places = np.where(numbers, numbers - 1, first[:, None, None, None])
+    picked = filters.moved(lambda array: array.reshape(-1)[places])
+    real = np.where(numbers, picked.array, 0)
+    if picked.parts is None:
+        return Known(real)
+    integers, scales, zeros = picked.parts
+    return Known(real, (np.where(numbers, integers, zeros).astype(integers.dtype), scales, zeros))
 
 
 @converts("ConvInteger")

@@ -11,8 +11,8 @@ from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.operators.quantization import quantized
 from microdeploy.frontend.onnx.tails import Target, find_tail
-from microdeploy.frontend.onnx.tensors import Tensor, elementwise
-from microdeploy.frontend.onnx.tvm_converters import through_tvm
+from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
+from microdeploy.ops.formulas import Index, generate, replaced
 from microdeploy.ops.graph import Value, constant, dtype_of
 
 
@@ -104,14 +104,41 @@ def taken(node: Node, axis: int) -> Tensor:
     return Tensor.of(node.graph.emit(relax.op.take(*values, axis, "clip")), data.coding)
 
 
-@converts("GatherElements", "ScatterElements", "Scatter", "GatherND", "ScatterND")
-def with_computed_indices(node: Node) -> Value:
-    if node.type.endswith("ND"):
-        lengths = node.shape(0)[node.attribute("batch_dims", 0) :][: node.shape(1)[-1]]
-    else:
-        lengths = (node.shape(0)[node.axis(node.attribute("axis", 0))],)
-    values = [node.value(0), _within_bounds(node, lengths), *map(node.value, range(2, node.count))]
-    return through_tvm(node, values)[0]
+@converts("GatherElements")
+def gather_elements(node: Node) -> Tensor:
+    data, axis = node.tensor(0), node.axis(node.attribute("axis", 0))
+
+    def element(index: Index, read: Any, position: Any) -> Any:
+        return read(*replaced(index, axis, position(*index).astype("int32")))
+
+    values = data.stored(node.graph), _within_bounds(node, [data.shape[axis]])
+    return Tensor.of(generate(node.graph, "gather", node.shape(1), element, *values), data.coding)
+
+
+@converts("GatherND")
+def gather_slices(node: Node) -> Tensor:
+    data, batch, (*outer, depth) = node.tensor(0), node.attribute("batch_dims", 0), node.shape(1)
+
+    def element(index: Index, read: Any, position: Any) -> Any:
+        chosen = [position(*index[: len(outer)], axis).astype("int32") for axis in range(depth)]
+        return read(*index[:batch], *chosen, *index[len(outer) :])
+
+    values = data.stored(node.graph), _within_bounds(node, data.shape[batch : batch + depth])
+    shape = (*outer, *data.shape[batch + depth :])
+    return Tensor.of(generate(node.graph, "gather", shape, element, *values), data.coding)
+
+
+@converts("ScatterElements", "Scatter", "ScatterND")
+def scatter(node: Node) -> Value:
+    reduction, op = node.attribute("reduction", "none").replace("none", "update"), relax.op
+    require(reduction != "mean", "reduction=mean is not supported")
+    data, updates = node.value(0), node.value(2)
+    if node.type == "ScatterND":
+        indices = _within_bounds(node, node.shape(0)[: node.shape(1)[-1]])
+        return node.graph.emit(op.scatter_nd(data, indices, updates, reduction))
+    axis = node.axis(node.attribute("axis", 0))
+    indices = _within_bounds(node, [node.shape(0)[axis]])
+    return node.graph.emit(op.scatter_elements(data, indices, updates, axis, reduction))
 
 
 def _within_bounds(node: Node, lengths: Sequence[int]) -> Value:
@@ -147,7 +174,7 @@ def _storage(tensor: Tensor) -> Any:
 
 
 @converts("Pad")
-def pad(node: Node) -> Tensor:
+def pad(node: Node) -> Tensor | Known:
     data, mode, pads = node.tensor(0), node.attribute("mode", "constant"), node.array(1).tolist()
     axes = [node.axis(axis) for axis in node.integers(3) or range(len(data.shape))]
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
@@ -158,6 +185,9 @@ def pad(node: Node) -> Tensor:
     added = [np.maximum(widths.get(axis, (0, 0)), 0).tolist() for axis in range(len(data.shape))]
     if mode != "constant":
         return selected(node, data, {a: np.pad(kept[a], added[a], mode) for a in axes})
+    if not all(positions.size for positions in kept.values()):
+        shape = [n + sum(widths.get(axis, ())) for axis, n in enumerate(data.shape)]
+        return Known(np.full(shape, node.array(2, 0), data.dtype))
     graph, data = node.graph, selected(node, data, kept)
     if (
         data.is_quantized
@@ -188,6 +218,22 @@ def pad(node: Node) -> Tensor:
 def _keeps_scale(node: Node, data: Tensor) -> bool:
     target = find_tail(node, quantizes=True).target
     return target is not None and target.scale == data.scale
+
+
+@converts("OneHot")
+def one_hot(node: Node) -> Value:
+    depth, axis = (
+        int(node.array(1).item()),
+        node.axis(node.attribute("axis", -1), len(node.shape(0)) + 1),
+    )
+
+    def element(index: Index, indices: Any, values: Any) -> Any:
+        chosen, own = indices(*replaced(index, axis)).astype("int64"), index[axis].astype("int64")
+        is_hot = tirx.any(tirx.EQ(chosen, own), tirx.EQ(chosen, own - depth))
+        return tirx.Select(is_hot, values(1), values(0))
+
+    shape = (*node.shape(0)[:axis], depth, *node.shape(0)[axis:])
+    return generate(node.graph, "one_hot", shape, element, node.value(0), node.value(2))
 
 
 @converts("Trilu")

@@ -8,6 +8,7 @@ import numpy as np
 from tvm import te, tirx
 
 from microdeploy.frontend.onnx.node import Node, converts
+from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tails import find_tail
 from microdeploy.frontend.onnx.tensors import Tensor, channels_last, elementwise
 from microdeploy.frontend.onnx.windows import Slide, as_nhwc, from_nhwc, layer_window, slides_of
@@ -35,7 +36,11 @@ def max_pool(node: Node) -> Tensor | None:
 
 @converts("AveragePool", "GlobalAveragePool")
 def average_pool(node: Node) -> Tensor:
-    return average(node, node.tensor(0), _slides(node))
+    slides = _slides(node)
+    if node.attribute("count_include_pad"):
+        is_clear = all(slide.dilation == 1 or slide.overhang <= slide.after for slide in slides)
+        require(is_clear, "ONNX and its runtime disagree on dilated windows that ceil_mode cuts")
+    return average(node, node.tensor(0), slides)
 
 
 def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
@@ -100,7 +105,7 @@ def norm_pool(node: Node) -> Tensor:
     data = node.tensor(0).transposed(order).read(node.graph)
     exponent, root = tirx.const(power, dtype), tirx.const(1 / power, dtype)
     sums = _window_sums(node, data, _slides(node), lambda x: te.power(te.abs(x), exponent), 0)
-    norms = elementwise(node.graph, "root", lambda total: te.power(total, root), sums)
+    norms = elementwise(node.graph, "norm", lambda total: te.power(total, root), sums)
     return Tensor.of(norms).restored(order)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from tvm import relax, tirx
+from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import require
@@ -63,6 +63,30 @@ def quantize(node: Node) -> Tensor | Value:
         return clamp(steps + zero.astype("int32"), (limits.min, limits.max), dtype)
 
     return elementwise(node.graph, "quantize", convert, node.value(0), *_parameters(node))
+
+
+@converts("DynamicQuantizeLinear")
+def quantize_by_range(node: Node) -> list[Any]:
+    graph, data = node.graph, node.tensor(0).decoded(node.graph)
+    low, high = (graph.emit(extreme(data.value)) for extreme in (relax.op.min, relax.op.max))
+
+    def step(least: Any, most: Any) -> Any:
+        span = te.max(most, 0.0) - te.min(least, 0.0)
+        return tirx.Select(span > 0.0, span / 255.0, tirx.const(1, "float32"))
+
+    def convert(element: Any, scale: Any, zero: Any) -> Any:
+        steps = helper("round_even", "int32", clamp(element / scale, (-256, 256), "float32"))
+        return clamp(steps + zero.astype("int32"), (0, 255), "uint8")
+
+    scale = elementwise(graph, "range", step, low, high)
+    zero = elementwise(
+        graph, "zero_point", lambda least, s: convert(-least, s, tirx.const(0, "int32")), low, scale
+    )
+    return [
+        data.holding(elementwise(graph, "quantize", convert, data.value, scale, zero)),
+        scale,
+        zero,
+    ]
 
 
 def quantized(graph: GraphBuilder, data: Tensor, target: Target) -> Tensor:

@@ -10,18 +10,15 @@ from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operators.pooling import average, whole_axes
 from microdeploy.frontend.onnx.tails import find_tail
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
+from microdeploy.ops.elements import divide
 from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
-from microdeploy.ops.graph import Value
-from microdeploy.ops.reduction import product
+from microdeploy.ops.formulas import Index, generate
+from microdeploy.ops.graph import Value, dtype_of, shape_of
+from microdeploy.ops.ranking import top_positions
+from microdeploy.ops.reduction import product, reduce_axes
 from microdeploy.ops.softmax import Softmax
 
-_REDUCTIONS = {
-    "ReduceMax": relax.op.max,
-    "ReduceMean": relax.op.mean,
-    "ReduceMin": relax.op.min,
-    "ReduceProd": relax.op.prod,
-    "ReduceSum": relax.op.sum,
-}
+_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 # The integer softmax has room for the sum of this many exponentials, by the type of its result.
 _LONGEST_SOFTMAX = {"int8": 511, "int16": 4095}
 
@@ -47,8 +44,27 @@ def reduce(node: Node) -> Item:
         return _mean(node, stored, places).reshaped(kept).restored(order).reshaped(shape)
     if not (stored.is_quantized and node.type in ("ReduceMax", "ReduceMin")):
         stored = stored.decoded(graph)
-    result = graph.emit(_REDUCTIONS[node.type](stored.stored(graph), places, keepdims=True))
-    return Tensor.of(result, stored.coding).restored(order).reshaped(shape)
+    result = _reduced(node, stored.stored(graph), tuple(places))
+    return Tensor.of(result, stored.coding).reshaped(kept).restored(order).reshaped(shape)
+
+
+def _reduced(node: Node, value: Value, axes: tuple[int, ...]) -> Value:
+    dtype, count = dtype_of(value), math.prod(shape_of(value)[axis] for axis in axes)
+    reducers = {"ReduceMax": te.max, "ReduceMin": te.min, "ReduceProd": product}
+    reducer = reducers.get(node.type, te.sum)
+    if "float" in dtype and node.type in ("ReduceMax", "ReduceMin"):
+        # TVM's own start from the largest finite number, which an infinity would not replace.
+        pick, start = reducer, -math.inf if node.type == "ReduceMax" else math.inf
+        reducer = te.comm_reducer(lambda a, b: pick(a, b), lambda _: tirx.const(start, dtype))
+
+    def finish(total: Any) -> Any:
+        if node.type != "ReduceMean":
+            return total.astype(dtype)
+        return total / count if "float" in dtype else divide(total, count)
+
+    wide = "int32" if dtype == "bool" else dtype
+    label = node.type.removeprefix("Reduce").lower()
+    return node.graph.compute(label, lambda x: reduce_axes(x, axes, reducer, wide, finish), value)
 
 
 def _mean(node: Node, data: Tensor, axes: list[int]) -> Tensor:
@@ -59,6 +75,47 @@ def _mean(node: Node, data: Tensor, axes: list[int]) -> Tensor:
     rank = len(lengths) + 2
     image = data.reshaped((outer, *lengths, inner)).transposed((0, rank - 1, *range(1, rank - 1)))
     return average(node, image, whole_axes(lengths))
+
+
+@converts("TopK")
+def top(node: Node) -> list[Tensor]:
+    graph, axis, count = (
+        node.graph,
+        node.axis(node.attribute("axis", -1)),
+        int(node.array(1).item()),
+    )
+    data = node.tensor(0) if node.tensor(0).is_quantized else node.tensor(0).decoded(graph)
+    order = (*(other for other in data.order if other != axis), axis)
+    rows = keys = data.transposed(order).stored(graph)
+    if not node.attribute("largest", 1):
+        keys = elementwise(graph, "reverse", lambda x: -x if "float" in dtype_of(x) else ~x, rows)
+    places = graph.compute("top_k", lambda source: top_positions(source, count), keys)
+
+    def element(index: Index, read: Any, place: Any) -> Any:
+        return read(*index[:-1], place(*index))
+
+    values = Tensor.of(
+        generate(graph, "gather", shape_of(places), element, rows, places), data.coding
+    )
+    indices = Tensor.of(graph.emit(relax.op.astype(places, "int64")))
+    return [values.restored(order), indices.restored(order)]
+
+
+@converts("LpNormalization")
+def normalize(node: Node) -> Tensor:
+    data, op = node.tensor(0), relax.op
+    axis = data.order.index(node.axis(node.attribute("axis", -1)))
+    value = data.transposed(data.order).read(node.graph)
+    if node.attribute("p", 2) == 1:
+        norm = op.sum(op.abs(value), axis, keepdims=True)
+    else:
+        norm = op.sqrt(op.sum(op.multiply(value, value), axis, keepdims=True))
+
+    def scaled(x: Any, size: Any) -> Any:
+        return tirx.if_then_else(size > 0, x / size, size)
+
+    result = elementwise(node.graph, "normalize", scaled, value, node.graph.emit(norm))
+    return Tensor.of(result).restored(data.order)
 
 
 @converts("Softmax", "LogSoftmax")

@@ -7,6 +7,7 @@ import numpy as np
 
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
+from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known
 
 
@@ -26,6 +27,12 @@ def shape(node: Node) -> np.ndarray:
 @converts("Size")
 def size(node: Node) -> np.ndarray:
     return np.array(math.prod(node.shape(0)), np.int64)
+
+
+@converts("EyeLike")
+def eye(node: Node) -> np.ndarray:
+    dtype = dtype_name(node.attribute("dtype")) if node.attribute("dtype") else node.dtype(0)
+    return np.eye(node.shape(0)[0], node.shape(0)[1], node.attribute("k", 0), dtype)
 
 
 @converts("Identity", "Optional", "OptionalGetElement")

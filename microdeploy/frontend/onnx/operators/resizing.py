@@ -62,6 +62,12 @@ def resize(node: Node) -> Tensor:
     return data
 
 
+@converts("RoiAlign")
+def region_align(node: Node) -> None:
+    """TVM takes the largest blended value, where ONNX takes the largest term of a blend."""
+    require(node.attribute("mode", "avg") == "avg", "mode=max is not supported")
+
+
 def _axes(node: Node) -> dict[int, _Axis]:
     numbers = [node.axis(axis) for axis in node.attribute("axes") or range(len(node.shape(0)))]
     old = np.array(node.shape(0))[numbers]

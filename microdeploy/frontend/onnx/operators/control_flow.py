@@ -1,0 +1,125 @@
+"""If, Loop and Scan. A subgraph's code counts as that of the operator that holds it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import numpy_helper
+from tvm import relax
+
+from microdeploy.frontend.onnx.node import Item, Node, converts
+from microdeploy.frontend.onnx.operation import from_proto, renamed, require
+from microdeploy.frontend.onnx.tensors import Known, Tensor
+from microdeploy.ops import control_flow
+from microdeploy.ops.graph import Value, constant, constant_data
+
+_TRUE = Known(np.array(True))
+
+
+@converts("If")
+def branch(node: Node) -> list[Any]:
+    if node.is_known(0):
+        return _inline(node, "then_branch" if node.array(0).item() else "else_branch", [])
+    return control_flow.branch(
+        node.graph,
+        node.tensor(0).reshaped(()).read(node.graph),
+        lambda: _call(node, "then_branch", []),
+        lambda: _call(node, "else_branch", []),
+    )
+
+
+@converts("Scan")
+def scan(node: Node) -> list[Any]:
+    count, graph = node.count - node.attribute("num_scan_inputs"), node.graph
+    input_axes = node.attribute("scan_input_axes") or [0] * (node.count - count)
+    output_axes = node.attribute("scan_output_axes") or [0] * (len(node.outputs) - count)
+    directions = {
+        *(node.attribute("scan_input_directions") or [0]),
+        *(node.attribute("scan_output_directions") or [0] * len(output_axes)),
+    }
+    require(len(directions) == 1, "its sequences must all run in one direction")
+
+    def time_first(rank: int, axis: int) -> list[int]:
+        return [axis % rank, *(other for other in range(rank) if other != axis % rank)]
+
+    def step(states: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = _call(node, "body", [*states, *rows])
+        return results[:count], results[count:]
+
+    sequences = [
+        node.tensor(at).transposed(time_first(len(node.shape(at)), axis)).read(graph)
+        for at, axis in enumerate(input_axes, count)
+    ]
+    initial = [node.value(at) for at in range(count)]
+    finals, stacks = control_flow.scan(graph, step, initial, sequences, reverse=directions == {1})
+    pairs = zip(map(Tensor.of, stacks), output_axes, strict=True)
+    return [*finals, *(t.restored(time_first(len(t.shape), axis)) for t, axis in pairs)]
+
+
+@converts("Loop")
+def loop(node: Node) -> list[Value]:
+    initial = [node.value(at) for at in range(2, node.count)]
+    if len(node.outputs) > len(initial):
+        return _counted_loop(node, initial)
+    graph = node.graph
+    limit = node.tensor(0).reshaped(()).read(graph) if node.has(0) else None
+    start = node.tensor(1).reshaped(()).read(graph) if node.has(1) else constant(_TRUE.array)
+
+    def condition(values: list[Value]) -> Value:
+        turn, goes_on = values[:2]
+        has_turns = goes_on if limit is None else relax.op.less(turn, limit)
+        return graph.emit(relax.op.logical_and(has_turns, goes_on if node.has(1) else start))
+
+    def body(values: list[Value]) -> list[Value]:
+        goes_on, *updated = _call(node, "body", values)
+        turn = graph.emit(relax.op.add(values[0], relax.const(1, "int64")))
+        return [turn, graph.reshape(goes_on, ()), *updated]
+
+    first_turn = constant(np.zeros((), np.int64))
+    return control_flow.while_loop(graph, condition, body, [first_turn, start, *initial])[2:]
+
+
+def _counted_loop(node: Node, initial: list[Value]) -> list[Value]:
+    reason = "it stacks results, so the number of its turns must be constant"
+    require(node.has(0) and node.is_known(0, 1) and node.array(1, True).item(), reason)
+    require(node.array(0).item() > 0, "it stacks results, and has no turns")
+
+    def step(states: list[Value], turn: list[Value]) -> tuple[list[Value], list[Value]]:
+        goes_on, *results = _call(node, "body", [turn[0], _TRUE, *states])
+        array = constant_data(goes_on)
+        require(not node.has(1) or (array is not None and array.item()), reason)
+        return results[: len(initial)], results[len(initial) :]
+
+    turns = constant(np.arange(node.array(0).item(), dtype=np.int64))
+    finals, stacks = control_flow.scan(node.graph, step, initial, [turns])
+    return [*finals, *stacks]
+
+
+def _call(node: Node, attribute: str, arguments: Sequence[Value | Known]) -> list[Value]:
+    """Convert a subgraph whose code may not run, so nothing outside may rely on that code."""
+    scope, outer = node.scope, node.scope.items
+    scope.items = {
+        name: Tensor(item.value, item.layout, item.coding) if isinstance(item, Tensor) else item
+        for name, item in outer.items()
+    }
+    try:
+        items = [item if isinstance(item, Known) else Tensor.of(item) for item in arguments]
+        results = _inline(node, attribute, items)
+        return [constant(r.array) if isinstance(r, Known) else r.read(node.graph) for r in results]
+    finally:
+        scope.items = outer
+
+
+def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Item]:
+    scope, operation, graph = node.scope, node.operation, node.attribute(attribute)
+    prefix = f"{''.join(operation.outputs)}/{attribute}/"
+    given = dict(zip((value.name for value in graph.input), arguments, strict=False))
+    given |= {tensor.name: Known(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+    scope.items.update({prefix + name: item for name, item in given.items()})
+    own = [*given, *(name for inner in graph.node for name in inner.output if name)]
+    names = operation.aliases | {name: prefix + name for name in own}
+    results = [names.get(value.name, value.name) for value in graph.output]
+    for name in results:
+        scope.readers[name].append(None)
+    scope.convert(renamed((from_proto(n, operation.source) for n in graph.node), names, prefix))
+    return [scope.items[name] for name in results]

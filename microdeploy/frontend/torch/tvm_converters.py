@@ -1,0 +1,56 @@
+"""Runs one of TVM's PyTorch converters on one call, and checks what it made."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import torch
+from tvm import relax
+from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+
+from microdeploy.frontend.onnx.alignment import aligned
+from microdeploy.frontend.onnx.node import Node
+from microdeploy.frontend.onnx.operation import require
+from microdeploy.frontend.onnx.tensors import Tensor
+from microdeploy.frontend.onnx.tvm_converters import emit_checked
+from microdeploy.frontend.torch.calls import Call
+
+
+@cache
+def _importer() -> Any:
+    return ExportedProgramImporter()
+
+
+def through_tvm(call: Call) -> None:
+    fx_node, importer = call.node, _importer()
+    fx_node.args, fx_node.kwargs = call.literal(fx_node.args), call.literal(fx_node.kwargs)
+    sources, tags = fx_node.all_input_nodes, getattr(fx_node.target, "tags", ())
+    expected = call.result if isinstance(call.result, tuple | list) else [call.result]
+
+    def convert(blocks: relax.BlockBuilder, inputs: list[Any]) -> Any:
+        importer.block_builder, importer.env = blocks, dict(zip(sources, inputs, strict=True))
+        # The file's own shapes may be symbolic.
+        for each in (*sources, fx_node):
+            each.meta["val"] = each.meta["tensor_meta"] = call.examples[each]
+        return importer.convert_map[fx_node.target.__name__](fx_node)
+
+    def run(node: Node) -> list[Tensor]:
+        is_random = torch.Tag.nondeterministic_seeded in tags
+        require(not is_random, "it draws random numbers: call .eval() before exporting")
+        require(fx_node.target.__name__ in importer.convert_map, "not supported")
+        tensors, restore = [node.tensor(at) for at in range(node.count)], lambda same: same
+        if torch.Tag.pointwise in tags and len(expected) == 1:
+            tensors, restore = aligned(tensors)
+        values = emit_checked(node.graph, convert, [tensor.read(node.graph) for tensor in tensors])
+        results = [restore(Tensor.of(value)) for value in values]
+        for position, (result, example) in enumerate(zip(results, expected, strict=False)):
+            agrees = (result.shape, f"torch.{result.dtype}") == (
+                tuple(example.shape),
+                str(example.dtype),
+            )
+            reason = "TVM's importer gives it another shape or type than PyTorch does"
+            require(agrees or not node.is_read(position), reason)
+        return results
+
+    call.add(str(fx_node.target), *sources, outputs=call.outputs)
+    call.operations[-1] = replace(call.operations[-1], convert=run)

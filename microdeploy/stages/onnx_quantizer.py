@@ -1,0 +1,120 @@
+"""Drives ONNX Runtime's static quantiser, and measures what it costs in accuracy."""
+
+import contextlib
+import io
+import logging
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnxruntime import quantization
+
+from microdeploy.errors import InputError
+from microdeploy.frontend.onnx.importer import input_ports
+from microdeploy.onnx_file import load_onnx, runtime_inputs
+from microdeploy.program import Shape
+from microdeploy.validate.data_files import read_samples
+from microdeploy.validate.references.onnx_runtime import open_session, run_session
+
+# The first with a scale for each channel.
+_OLDEST_OPSET = 13
+Feed = dict[str, np.ndarray]
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, feeds: list[Feed]) -> None:
+        self.feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self.feeds, None)
+
+
+def quantize(
+    source: Path, data: Path, input_shapes: dict[str, Shape], target: Path
+) -> dict[str, Any]:
+    """Write the int8 model to `target`. Returns its error on the calibration data."""
+    model = load_onnx(source, source.read_bytes())
+    if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
+        raise InputError(f"{source} is quantised already.", "Leave out --quantize.")
+    ports = input_ports(model.graph, input_shapes)
+    samples = read_samples([data], list(map(asdict, ports)))
+    if not all(np.isfinite(array).all() for sample in samples for array in sample):
+        raise InputError(f"{data} holds NaN or infinity, which no scale can cover.")
+    feeds = [{port.name: a for port, a in zip(ports, sample, strict=True)} for sample in samples]
+    try:
+        quantized = _quantized(_with_fixed_inputs(model, feeds[0]), feeds)
+        content = quantized.SerializeToString()
+        runs = [
+            [run_session(session, feed) for feed in feeds]
+            for session in map(open_session, (model, quantized))
+        ]
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"ONNX Runtime cannot quantise {source}: {reason}") from error
+    target.write_bytes(content)
+    columns = ([np.stack(column) for column in zip(*run, strict=True)] for run in runs)
+    names = [value.name for value in model.graph.output]
+    return {"samples": len(feeds), "outputs": list(map(_error, names, *columns))}
+
+
+def _with_fixed_inputs(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
+    """Initialisers that are listed as inputs would count as variable, and stay in float."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    inputs = [
+        onnx.helper.make_tensor_value_info(v.name, v.type.tensor_type.elem_type, feed[v.name].shape)
+        for v in runtime_inputs(model.graph)
+    ]
+    model.graph.ClearField("input")
+    model.graph.input.extend(inputs)
+    model.graph.ClearField("value_info")
+    for value in model.graph.output:
+        for extent in value.type.tensor_type.shape.dim:
+            extent.Clear()
+    model.ir_version = max(model.ir_version, 7)
+    if any(o.domain in ("", "ai.onnx") and o.version < _OLDEST_OPSET for o in model.opset_import):
+        return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    return model
+
+
+def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="microdeploy-") as folder,
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            original, folded, result = (Path(folder, f"{name}.onnx") for name in "abc")
+            onnx.save(model, original)
+            # This folds batch normalisation into the weights, before they are rounded.
+            quantization.quant_pre_process(original, folded, skip_symbolic_shape=True)
+            quantization.quantize_static(
+                folded,
+                result,
+                _Reader(feeds),
+                quant_format=quantization.QuantFormat.QDQ,
+                per_channel=True,
+                activation_type=quantization.QuantType.QInt8,
+                weight_type=quantization.QuantType.QInt8,
+            )
+            return onnx.load(result)
+    finally:
+        logging.disable(before)
+
+
+def _error(name: str, exact: np.ndarray, rounded: np.ndarray) -> dict[str, Any]:
+    """The arrays hold every sample along their first axis."""
+    distance = np.abs(exact.astype(np.float64) - rounded)
+    entry = {
+        "name": name,
+        "largest_error": float(distance.max()),
+        "rms_error": float(np.sqrt(np.mean(distance**2))),
+        "largest_value": float(np.abs(exact).max()),
+    }
+    if exact.ndim == 3 and exact.shape[-1] > 1:
+        entry["same_top_class"] = float(np.mean(exact.argmax(-1) == rounded.argmax(-1)))
+    return entry

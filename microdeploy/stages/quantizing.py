@@ -1,0 +1,77 @@
+"""`--quantize`: a float ONNX model to int8, before it is compiled."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from microdeploy.errors import InputError
+from microdeploy.model_file import model_contents, read_model_file
+from microdeploy.options import CompileOptions
+from microdeploy.output_folder import OutputFolder
+from microdeploy.progress import working_on
+from microdeploy.resources import installation_digest
+
+_log = logging.getLogger(__name__)
+
+
+def quantized_model(source: Path, data: Path, options: CompileOptions, folder: Path) -> Path:
+    """The int8 form of `source` in `folder`, made again only if something has changed."""
+    if read_model_file(source)[1] != "onnx":
+        raise InputError(
+            f"--quantize takes a float ONNX model, which {source} is not.",
+            "Export it to ONNX, or quantise it with its own framework's tools.",
+        )
+    model = folder / f"{options.name}_int8.onnx"
+    record_path = model.with_suffix(".json")
+    if model.resolve() == source.resolve():
+        raise InputError(f"--quantize would overwrite {model}.", "Choose another folder with -o.")
+    with OutputFolder(folder).locked():
+        record = _read_record(record_path)
+        if record.get("fingerprint") != _fingerprint(source, data, options, model):
+            with working_on(f"Quantising {source} on {data}"):
+                # ONNX Runtime takes a while to import, which a current model should not cost.
+                from microdeploy.stages.onnx_quantizer import quantize
+
+                record = quantize(source, data, dict(options.input_shapes), model)
+            record = {
+                "format_version": 1,
+                "fingerprint": _fingerprint(source, data, options, model),
+                **record,
+            }
+            record_path.write_text(json.dumps(record, indent=1) + "\n")
+    _log.info(_summary(record, model))
+    return model
+
+
+def _fingerprint(source: Path, data: Path, options: CompileOptions, result: Path) -> str:
+    """The result is part of it, so that one that was lost or changed is made again."""
+    try:
+        files = [data.read_bytes(), result.read_bytes() if result.is_file() else b""]
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    digest = hashlib.sha256(b"".join([*model_contents(source), *files]))
+    digest.update(f"{options.input_shapes} {installation_digest()}".encode())
+    return digest.hexdigest()
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _summary(record: dict[str, Any], model: Path) -> str:
+    lines = [
+        f"Quantised model: {model}",
+        f"Its error against the float model, on {record['samples']} calibration samples:",
+    ]
+    for output in record["outputs"]:
+        text = f"largest {output['largest_error']:.3g}, RMS {output['rms_error']:.3g}"
+        text += f", for values up to {output['largest_value']:.3g}"
+        if "same_top_class" in output:
+            text += f"; the same top class in {output['same_top_class']:.1%}"
+        lines.append(f"  {output['name']}: {text}")
+    return "\n".join(lines)

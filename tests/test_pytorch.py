@@ -1,0 +1,95 @@
+"""Programs from `torch.export` against PyTorch. They skip without the `torch` extra."""
+
+import zipfile
+from importlib import util
+
+import pytest
+
+from tests.support.checks import assert_matches_reference, microdeploy
+from tests.support.onnx_networks import assert_all_traced, labels_of
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    module.manual_seed(0)
+    return module
+
+
+def export(torch, path, layers, forward, *shapes, training=False, **options):
+    module = type("Net", (torch.nn.ModuleList,), {"forward": forward})(layers).train(training)
+    program = torch.export.export(module, tuple(map(torch.randn, shapes)), **options)
+    torch.export.save(program, path)
+    return sum(node.op == "call_function" for node in program.graph.nodes)
+
+
+def test_image_network_with_a_dynamic_batch(torch, tmp_path):
+    nn, path = torch.nn, tmp_path / "image.pt2"
+    stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
+    stem[1].running_var.uniform_(0.5, 2)
+    block = nn.Sequential(
+        nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.ReLU6(), nn.Conv2d(8, 8, 1), nn.Hardswish()
+    )
+    head = nn.Sequential(
+        nn.MaxPool2d(2),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Dropout(),
+        nn.Flatten(),
+        nn.Linear(64, 5),
+        nn.Softmax(1),
+    )
+
+    def forward(net, x):
+        x = net[0](x)
+        return net[2](
+            torch.cat([x + net[1](x), x * torch.sigmoid(x.mean((2, 3), keepdim=True))], 1)
+        )
+
+    batch = {"x": {0: torch.export.Dim("batch")}}
+    count = export(torch, path, [stem, block, head], forward, (2, 3, 8, 8), dynamic_shapes=batch)
+    metadata = assert_matches_reference(path)
+    assert metadata["inputs"][0]["shape"] == [1, 3, 8, 8]
+    assert not any("transpose" in label for label in labels_of(metadata)[1:])
+    assert_all_traced(metadata, count)
+
+
+def test_sequence_networks(torch, tmp_path):
+    nn, path = torch.nn, tmp_path / "sequence.pt2"
+    layers = [
+        nn.Conv1d(3, 8, 3),
+        nn.LSTM(8, 4, 2, batch_first=True, bidirectional=True),
+        nn.GRU(8, 5),
+        nn.TransformerEncoderLayer(8, 2, 12, activation="gelu", batch_first=True),
+    ]
+
+    def forward(net, x):
+        x = net[0](x).transpose(1, 2)
+        sequence, (_, cell) = net[1](x)
+        return {"last": sequence[:, -1], "cell": cell, "gru": net[2](x)[1], "all": net[3](x)}
+
+    export(torch, path, layers, forward, (2, 3, 7))
+    assert "lstm_gates" in labels_of(assert_matches_reference(path))
+
+
+def test_refusals(torch, tmp_path):
+    path = tmp_path / "odd.pt2"
+    export(
+        torch,
+        path,
+        [torch.nn.Dropout()],
+        lambda net, x: net[0](torch.linalg.inv(x)).sum() + net[0](x),
+        (3, 3),
+        training=True,
+    )
+    message = microdeploy("compile", path, status=2).stderr
+    assert "linalg_inv" in message and ".eval()" in message
+
+
+def test_without_pytorch_the_message_says_what_to_install(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "net.pt2", "w") as archive:
+        archive.writestr("net/archive_format", "pt2")
+    find = util.find_spec
+    monkeypatch.setattr(
+        util, "find_spec", lambda name, *rest: None if name == "torch" else find(name, *rest)
+    )
+    assert "microdeploy[torch]" in microdeploy("compile", tmp_path / "net.pt2", status=3).stderr
