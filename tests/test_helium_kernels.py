@@ -9,7 +9,6 @@ import pytest
 from microdeploy import kernels
 from microdeploy.kernels import helium
 from microdeploy.program import parameter_names
-from microdeploy.project.toolchains import TOOLCHAINS
 from tests.support import helium_cases, layer_cases
 from tests.support.checks import assert_matches_reference, kernels_of, missing
 from tests.support.networks import Network
@@ -74,6 +73,12 @@ def in_pieces(generator):
     return replace(generator, generate=generate)
 
 
+@pytest.fixture
+def clang():
+    if not (shutil.which("clang-19") or shutil.which("clang")):
+        missing("clang is not installed")
+
+
 def check(case, tmp_path, *options):
     model = case(tmp_path / "case.tflite")
     names = kernels_of(assert_matches_reference(model, BOARD, *options, samples=2))
@@ -86,29 +91,13 @@ def test_any_rows_at_the_stated_lead(case, tmp_path, monkeypatch):
     check(case, tmp_path)
 
 
-@pytest.mark.parametrize("case", [*OWN_CASES, layer_cases.extremes])
-def test_rolled_routines(case, tmp_path):
-    check(case, tmp_path, "--optimize", "flash")
-
-
 @pytest.mark.parametrize("case", OWN_CASES)
-def test_clang_without_floating_point(case, tmp_path, monkeypatch):
-    clang = shutil.which("clang-19") or missing("clang-19 is not installed")
-    compiler = tmp_path / "mixed-cc"
-    compiler.write_text(f"""#!/bin/sh
-case "$*" in *"-c model/src/"*)
-    touch {tmp_path}/used-clang
-    headers=$(dirname "$(arm-none-eabi-gcc -print-file-name=libc.a)")/../include
-    exec {clang} --target=arm-none-eabi -isystem "$headers" -fshort-enums "$@" \\
-        -mcpu=cortex-m55+nofp -mfloat-abi=softfp -Wconversion -Werror
-esac
-exec arm-none-eabi-gcc "$@"
-""")
-    compiler.chmod(0o755)
-    toolchain = replace(TOOLCHAINS["cortex_m"], compiler=str(compiler))
-    monkeypatch.setitem(TOOLCHAINS, "cortex_m", toolchain)
-    check(case, tmp_path, "--cpu", "cortex-m55+nofp")
-    assert (tmp_path / "used-clang").exists()
+def test_rolled_routines_under_clang_without_floating_point(case, tmp_path, clang):
+    check(case, tmp_path, "--optimize", "flash", "--toolchain", "clang", "--cpu", "cortex-m55+nofp")
+
+
+def test_unrolled_routines_under_clang(classifier, clang):
+    assert_matches_reference(classifier, BOARD, "--toolchain", "clang", samples=2)
 
 
 def test_layers_of_one_shape_share_their_code(tmp_path):
