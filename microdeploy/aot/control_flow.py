@@ -44,19 +44,26 @@ class ControlFlow:
         self.overwritable.update(p for p in body.params[:count] if _reader_count(body, p) == 1)
         executor.steps.append(Control("loop"))
         self.test("exit_unless", executor.call_function(condition, arguments)[0])
-        executor.assign(carried, executor.call_function(body, arguments))
+        self.call_into(carried, body, arguments)
         executor.steps.append(Control("end"))
         return carried
 
     def branch(self, if_true: Any, if_false: Any, operands: list[Operand]) -> list[Operand]:
         executor = self.executor
         self.test("if", operands[0])
-        values = executor.call_function(if_true, operands[1:])
-        results = [executor.duplicate(value) for value in values]
+        results = [
+            executor.new_tensor("chosen", tuple(map(int, ty.shape)), str(ty.dtype))
+            for ty in if_true.body.ty.fields
+        ]
+        self.call_into(results, if_true, operands[1:])
         executor.steps.append(Control("else"))
-        executor.assign(results, executor.call_function(if_false, operands[1:]))
+        self.call_into(results, if_false, operands[1:])
         executor.steps.append(Control("end"))
         return results
+
+    def call_into(self, targets: list[Operand], function: Any, arguments: list[Operand]) -> None:
+        start = len(self.executor.steps)
+        self.executor.assign(targets, self.executor.call_function(function, arguments), start)
 
     def test(self, kind: Any, condition: Operand) -> None:
         if self.executor.constant_of(condition):
@@ -70,7 +77,7 @@ class ControlFlow:
         target = sequence if is_free else executor.duplicate(sequence)
         rows, elements = sequence.shape[0], math.prod(row.shape)
         body = _STORE_ROW.format(last=rows - 1, elements=elements, size=row.bytes)
-        kernel = Kernel("copy", body, cycles=row.bytes, leads=(0,))
+        kernel = Kernel("store_row", body, cycles=row.bytes, leads=(0,))
         # The target is an input too, which tells the planner that its other rows are kept.
         inputs, origins = (target, index, row), executor.source_ops(sources)
         executor.steps.append(

@@ -9,6 +9,7 @@ from tvm import relax
 
 from microdeploy.aot.control_flow import ControlFlow
 from microdeploy.aot.loop_kernel import loop_kernel
+from microdeploy.aot.write_back import earliest_copy, written_in_place
 from microdeploy.errors import InputError
 from microdeploy.kernels import chosen_kernel
 from microdeploy.kernels.copying import copy_kernel
@@ -68,7 +69,7 @@ class _Executor:
         states = [self.new_tensor("state", s.shape, str(s.dtype), s) for s in model.states]
         results = self.call_function(self.module["main"], [*inputs, *states])
         outputs = self.own_outputs(results[: len(model.outputs)], inputs, states)
-        self.assign(states, results[len(model.outputs) :])
+        self.assign(states, results[len(model.outputs) :], 0, (*inputs, *outputs))
         traced = {op for step in self.steps if isinstance(step, Call) for op in step.source_ops}
         return Program(
             inputs=tuple(zip(model.inputs, inputs, strict=True)),
@@ -174,16 +175,33 @@ class _Executor:
     def source_ops(self, sources: Sources) -> tuple[Any, ...]:
         return tuple(self.model.source_ops[position] for position in sources)
 
-    def assign(self, targets: list[Operand], values: list[Operand]) -> None:
-        """Copy as if all at once: a value may be another of the targets."""
+    def assign(
+        self,
+        targets: list[Operand],
+        values: list[Operand],
+        start: int,
+        ports: tuple[Operand, ...] = (),
+    ) -> None:
+        """Copy as if all at once and at the end: a value may be another of the targets.
+
+        The steps from `start` on may be changed to that effect, but `ports` keep their buffers.
+        """
         written = {target.storage for target in targets}
         pairs = [
             (target, self.duplicate(value) if value.storage in written else value)
             for target, value in zip(targets, values, strict=True)
             if (target.storage, target.offset) != (value.storage, value.offset)
         ]
+        owners = [operand.storage for operand in (*ports, *(value for _, value in pairs))]
         for target, value in pairs:
+            whole = Buffer(value.storage, target.bytes)
+            is_free = whole in self.buffers and owners.count(value.storage) == 1
+            if is_free and written_in_place(self.steps, start, target, value):
+                self.buffers.remove(whole)
+                continue
+            place = earliest_copy(self.steps, start, target, value)
             self.copy(value, target)
+            self.steps.insert(place, self.steps.pop())
 
     def duplicate(self, source: Operand) -> Operand:
         target = self.new_tensor("copied", source.shape, source.dtype)
@@ -193,7 +211,7 @@ class _Executor:
     def copy(self, source: Operand, target: Operand) -> None:
         known = self.constant_of(source)
         if known and not any(known.data.tobytes()):
-            kernel = Kernel("copy", f"memset(output, 0, {source.bytes});", cycles=source.bytes)
+            kernel = Kernel("clear", f"memset(output, 0, {source.bytes});", cycles=source.bytes)
             self.steps.append(Call(unique("clear", self.names), kernel, (), (target,), ()))
             return
         kernel = copy_kernel([source])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from microdeploy.kernels import arm_dsp, helium, portable, streaming
+from microdeploy.kernels import arm_dsp, helium, portable, recurrent, streaming
 from microdeploy.kernels.generator import Generator
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
@@ -14,6 +14,8 @@ _FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
     ({"dsp"}, arm_dsp.GENERATORS),
     (set(), portable.GENERATORS),
     (set(), streaming.GENERATORS),
+    ({"dsp"}, recurrent.DSP_GENERATORS),
+    (set(), recurrent.GENERATORS),
 )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from tvm import te
 
 from microdeploy.ops import elements

@@ -57,6 +57,8 @@ def validate_model(
     if choices.golden and (choices.data or save_to or per_layer):
         other = "--data" if choices.data else "--save-golden" if save_to else "--per-layer"
         raise InputError(f"--golden brings its own inputs and results, so {other} cannot apply.")
+    if save_to and save_to.resolve() in [p.resolve() for p in (settings.model, choices.data) if p]:
+        raise InputError(f"--save-golden would replace {save_to}.", "Name a new file.")
     firmware = build_firmware(settings, TRACING if per_layer else None)
     metadata = firmware.project.metadata
     labels = find_labels(choices.data, choices.labels, metadata)

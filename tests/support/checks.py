@@ -71,3 +71,11 @@ def assert_matches_reference(model, board="host", *options, samples=4):
 
 def kernels_of(metadata):
     return [function["kernel"] for function in metadata["functions"]]
+
+
+def validated(model, board="host", *options):
+    """Validate with the default number of samples. Returns the verdict and the metadata."""
+    require_board(board)
+    out = Path.cwd() / f"{Path(model).stem}-{board}"
+    result = microdeploy("validate", model, "--board", board, "-o", out, "--json", *options, "-v")
+    return result.json, json.loads((out / "model/metadata.json").read_text())

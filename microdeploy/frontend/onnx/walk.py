@@ -74,7 +74,7 @@ class Walk:
     def _is_recognised(self, operation: Operation) -> bool:
         schema = schema_of(Node(operation, self.scope))
         is_defined = schema and (schema.has_function or schema.has_context_dependent_function)
-        has_converter = operation.type in {*CONVERTERS, *TVM_TYPES, *SPELLED_OUT}
+        has_converter = operation.type in supported_types()
         return bool(operation.convert or has_converter or is_defined)
 
     def _convert(self, operation: Operation) -> None:
@@ -118,6 +118,10 @@ class Walk:
         reads_bytes = any(isinstance(item, Tensor) and item.is_8_bit for item in node.items)
         if reads_bytes and any(t.dtype == "float32" and not t.is_8_bit for t in tensors):
             self.scope.float_fallbacks.add(node.operation.source)
+
+
+def supported_types() -> set[str]:
+    return {*CONVERTERS, *TVM_TYPES, *SPELLED_OUT}
 
 
 def _without_code(node: Node, expected: Sequence[Any]) -> list[Any] | None:

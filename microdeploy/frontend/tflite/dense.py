@@ -20,6 +20,7 @@ UNLIMITED = (-math.inf, math.inf)
 
 def channel_scales(weights: Tensor, channels: int) -> np.ndarray:
     require_quantized(weights)
+    require(not weights.zero_points.any(), "its weights must have zero points of 0")
     require(weights.scales.size in (1, channels), "its scales do not match its channels")
     return np.array(np.broadcast_to(weights.scales, channels))
 
@@ -63,8 +64,7 @@ def integer_product(
     `result` holds the output's type, and the real factor from each sum to the output.
     """
     (count, depth), weights = shape_of(rows), _stacked(node, rows, positions)
-    symmetric = not any(node.tensor(position).zero_points.any() for position in positions)
-    require(weights.dtype == np.int8 and symmetric, "its weights must be int8, with zero points 0")
+    require(weights.dtype == np.int8, "its weights must be int8")
     wide = "int32" if dtype_of(rows) == "int8" else "int64"
     multipliers, shifts = quantize_multipliers(result[1])
     layer = MixedConv(

@@ -85,8 +85,8 @@ class Adapter:
     """Takes the place of an operator's converter for one kind of quantisation."""
 
     convert: Convert
-    # Empty for every operator.
     types: tuple[str, ...]
+    kind: str
     applies: Callable[[Node], bool]
 
 
@@ -104,11 +104,9 @@ def converts(
     return register
 
 
-def adapts(*types: str, when: Callable[[Node], bool]) -> Callable[[Convert], Convert]:
+def adapts(*types: str, kind: str, when: Callable[[Node], bool]) -> Callable[[Convert], Convert]:
     def register(convert: Convert) -> Convert:
-        ADAPTERS.append(Adapter(convert, types, when))
-        # One that names its operators goes before one for all.
-        ADAPTERS.sort(key=lambda adapter: not adapter.types)
+        ADAPTERS.append(Adapter(convert, types, kind, when))
         return convert
 
     return register
@@ -117,7 +115,7 @@ def adapts(*types: str, when: Callable[[Node], bool]) -> Callable[[Convert], Con
 def convert(node: Node) -> list[Any]:
     """The operator's results, from the first adapter that applies or else from its converter."""
     kind = node.operator.type
-    adapters = (a for a in ADAPTERS if kind in (a.types or [kind]) and a.applies(node))
+    adapters = (a for a in ADAPTERS if kind in a.types and a.applies(node))
     chosen = next(adapters, None) or CONVERTERS[kind]
     if isinstance(chosen, Converter) and (problem := type_problem(node.operator)):
         raise UnsupportedError(problem)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -58,6 +59,11 @@ class Conversion:
         self.states = States()
         self.refusals = Refusals()
         self.reasons: dict[int, str] = {}
+
+    @cached_property
+    def written_states(self) -> list[Hashable]:
+        """Those that a run may write. Any other variable is a constant, often a weight."""
+        return Scope(self, 0).written_states(self.subgraphs[0].operators)
 
 
 class Scope:

@@ -32,7 +32,7 @@ _GATE_SCALE, _UNIT_SCALE = 2.0**-12, 2.0**-15
 @converts(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     dtypes=("int8", "int16", "float32"),
-    note="Four gates and tanh; no peepholes, projection or layer norms.",
+    note="Hybrid too. Four gates and tanh; no peepholes, projection or layer norms.",
 )
 def lstm(node: Node) -> Value:
     _check(node)

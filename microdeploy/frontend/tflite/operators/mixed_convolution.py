@@ -32,7 +32,7 @@ def _is_hybrid(node: Node) -> bool:
     return node.output.dtype == "float32" and _has_byte_weights(node)
 
 
-@adapts(*_LAYERS, when=_is_hybrid)
+@adapts(*_LAYERS, kind="hybrid", when=_is_hybrid)
 def hybrid_layer(node: Node) -> Value:
     weights, window = _weights_and_window(node)
     scales = channel_scales(node.tensor(1), len(weights))
@@ -49,7 +49,9 @@ def hybrid_layer(node: Node) -> Value:
     return _emit(node, layer)
 
 
-@adapts("BATCH_MATMUL", when=lambda node: _is_hybrid(node) and len(node.shape(1)) == 2)
+@adapts(
+    "BATCH_MATMUL", kind="hybrid", when=lambda node: _is_hybrid(node) and len(node.shape(1)) == 2
+)
 def hybrid_batch_matmul(node: Node) -> Value:
     require(not node.option("adj_x"), "with int8 weights, its float input cannot be transposed")
     matrix, shape = node.array(1) if node.option("adj_y") else node.array(1).T, node.shape(0)
@@ -58,7 +60,7 @@ def hybrid_batch_matmul(node: Node) -> Value:
     return node.graph.reshape(float_product(transposed, rows, [1]), (*shape[:-1], len(matrix)))
 
 
-@adapts("TRANSPOSE_CONV", when=_is_hybrid)
+@adapts("TRANSPOSE_CONV", kind="hybrid", when=_is_hybrid)
 def hybrid_transpose_conv(node: Node) -> Value:
     """A convolution with the flipped weights, over the input with zeros between its pixels."""
     weights, shape, wanted = node.array(1), node.shape(2), integers(node, 0)
@@ -95,7 +97,7 @@ def hybrid_transpose_conv(node: Node) -> Value:
     return layer.emit(node.graph, spaced)
 
 
-@adapts(*_LAYERS, when=lambda node: node.tensor(0).dtype == "uint8")
+@adapts(*_LAYERS, kind="uint8", when=lambda node: node.tensor(0).dtype == "uint8")
 def unsigned_layer(node: Node) -> Value:
     data, filters, output = node.tensor(0), node.tensor(1), node.output
     require_one_type(data, filters, output)

@@ -22,7 +22,7 @@ from microdeploy.ops.history import pushed
 _FEATURE_WEIGHTS, _TIME_WEIGHTS, _BIAS, _STATE = 1, 2, 3, 4
 
 
-@converts("SVDF", dtypes=("int8", "float32"))
+@converts("SVDF", dtypes=("int8", "float32"), note="Hybrid too.")
 def svdf(node: Node) -> Value:
     graph, state, rank = node.graph, node.tensor(_STATE), node.option("rank")
     require(len(node.shape(0)) == len(node.shape(_TIME_WEIGHTS)) == 2, "it takes matrices")

@@ -8,6 +8,12 @@ from microdeploy.frontend.tflite.registry import CONVERTERS, Node, adapts, conve
 from microdeploy.ops.elements import cast
 from microdeploy.ops.formulas import Operand, elementwise
 
+_THROUGH_INT8 = """
+    ADD AVERAGE_POOL_2D EQUAL GREATER GREATER_EQUAL HARD_SWISH L2_NORMALIZATION LEAKY_RELU LESS
+    LESS_EQUAL LOGISTIC LOG_SOFTMAX MAX_POOL_2D MEAN MUL NOT_EQUAL PRELU REDUCE_MAX REDUCE_MIN RELU
+    RELU6 RELU_0_TO_1 RELU_N1_TO_1 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SOFTMAX SUB SUM TANH
+"""
+
 
 def _is_unsigned(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.dtype == "uint8" and tensor.is_quantized
@@ -15,13 +21,10 @@ def _is_unsigned(tensor: Tensor | None) -> bool:
 
 def _lacks_own_form(node: Node) -> bool:
     dtypes = CONVERTERS[node.operator.type].dtypes
-    has_int8_alone = "int8" in dtypes and "uint8" not in dtypes
-    return has_int8_alone and any(
-        map(_is_unsigned, (*node.operator.inputs, *node.operator.outputs))
-    )
+    return bool(dtypes) and "uint8" not in dtypes and _is_unsigned(node.tensor(0))
 
 
-@adapts(when=_lacks_own_form)
+@adapts(*_THROUGH_INT8.split(), kind="uint8", when=_lacks_own_form)
 def as_int8(node: Node) -> list[Operand]:
     """uint8 is int8 moved by 128, zero point and all."""
     operator = node.operator

@@ -39,8 +39,11 @@ def read_variable(node: Node) -> Any:
     states, key = node.scope.states, _resource(node)
     states.declare(key, cleared(node.output))
     require(states.initial[key].dtype == node.output.dtype, "its variable has another type")
+    if node.scope.initializes or key not in node.scope.conversion.written_states:
+        node.scope.explain(node, "its variable is constant")
+        return states.initial[key]
     node.scope.explain(node, "reads a state where it lies")
-    return states.initial[key] if node.scope.initializes else states.read(key)
+    return states.read(key)
 
 
 @converts("ASSIGN_VARIABLE")

@@ -1,0 +1,16 @@
+"""A stand-in for TFLite Micro that misbehaves as `FAULT` in the environment says."""
+
+import os
+from dataclasses import replace
+
+from microdeploy.validate.references import tflite_micro
+
+
+def run(job):
+    fault = os.environ["FAULT"]
+    os.write(1, b"noise from native code\n")
+    if fault == "abort":
+        os.abort()
+    expected = tflite_micro.run(job)
+    flipped = {"far off": 64, "one step off": 1}[fault]
+    return replace(expected, outputs=[[a ^ flipped for a in row] for row in expected.outputs])
