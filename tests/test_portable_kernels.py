@@ -1,20 +1,27 @@
 """The kernels for CPUs without SIMD, against TensorFlow Lite Micro."""
 
+import ctypes
 import math
+import subprocess
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from microdeploy import kernels
+from microdeploy.cpus import find_cpu
+from microdeploy.emit.helpers import helper_definitions
 from microdeploy.kernels import portable
+from microdeploy.kernels.portable.cores import core_of
+from microdeploy.kernels.portable.scaling import RESCALE_LIMIT, rescale_support
 from microdeploy.ops.add import Add
+from microdeploy.ops.fixed_point import requantize_array
 from microdeploy.program import C_TYPES
 from tests.support import layer_cases
 from tests.support.checks import assert_matches_reference, kernels_of
 from tests.support.networks import Network
 
-STRICT = "-std=c99 -Wall -Wextra -Wconversion -pedantic -Werror"
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
 
 # Runs a kernel on 1, 2, 3, 1... rows at a time, with its output exactly its lead below its input.
 # A store past the rows asked for spoils the result.
@@ -79,6 +86,9 @@ def check(monkeypatch, tmp_path):
         monkeypatch.setenv("EXTRA_CFLAGS", sanitizers if board == "host" else "")
         model = case(tmp_path / "case.tflite", *filter(None, [dtype]))
         names = kernels_of(assert_matches_reference(model, board, *options, samples=2))
+        (layers,) = tmp_path.glob("*/model/src/*_layers.c")
+        # The header's check of the CPU is for the assembly, which is not compiled here.
+        subprocess.run(["cc", *STRICT, "-fsyntax-only", "-D__thumb2__", layers], check=True)
         return {name.removeprefix("portable_") for name in names}
 
     return run
@@ -131,24 +141,29 @@ def edges(path):
 
 
 @pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, edges])
+def test_plain_c(check, case):
+    assert check(case, "host") - {"tvm_loops"}
+
+
+@pytest.mark.parametrize("case", [layer_cases.convolutions, layer_cases.extremes, edges])
 @pytest.mark.parametrize(
     "target",
-    [("host",), ("qemu_riscv32",), ("mps2_an386", "--cpu", "cortex-m3")],
-    ids=["generic", "rv32imac", "cortex-m3"],
+    [
+        ("qemu_riscv32",),
+        # The boards with these cores have too little RAM for the cases.
+        ("mps2_an386", "--cpu", "cortex-m3"),
+        ("mps2_an386", "--cpu", "cortex-m0"),
+    ],
+    ids=lambda target: target[-1],
 )
-def test_int8_is_bit_equal(check, case, target):
-    assert check(case, *target) - {"tvm_loops"}
+def test_assembly(check, case, target):
+    assert "paired_conv" in check(case, *target)
 
 
 @pytest.mark.parametrize("optimize", ["speed", "flash"])
 def test_cortex_m0_reads_nothing_unaligned(check, optimize):
     taken = check(one_of_each, "qemu_cortex_m0", "--optimize", optimize)
     assert taken >= {"paired_conv", "tiled_conv", "dense", "depthwise", "pool", "add"}
-
-
-@pytest.mark.parametrize("case", [layer_cases.convolutions, layer_cases.extremes, edges])
-def test_cortex_m0_arithmetic(check, case):
-    assert "paired_conv" in check(case, "mps2_an386", "--cpu", "cortex-m0")
 
 
 def test_assembly_on_a_64_bit_core(check):
@@ -159,3 +174,26 @@ def test_assembly_on_a_64_bit_core(check):
 @pytest.mark.parametrize("target", [("host", "--optimize", "flash"), ("mps2_an386",)], ids=str)
 def test_other_types(check, dtype, target):
     assert check(one_of_each, *target, dtype=dtype) >= {"tiled_conv", "depthwise", "pool"}
+
+
+@pytest.mark.parametrize("rectifies", [False, True])
+@pytest.mark.parametrize("cpu", ["cortex-m0", "rv32imac"])
+def test_short_rounding_equals_the_definition_around_every_step(cpu, rectifies, tmp_path):
+    support = rescale_support(core_of(find_cpu(cpu)), rectifies)
+    zero, lowest = -7, -7 if rectifies else -128
+    loop = f"""void apply(int32_t *sums, const int32_t *factors, const int32_t *shifts, int n) {{
+        for (int i = 0; i < n; ++i)
+            sums[i] = {support.symbol}(sums[i], factors[i], shifts[i], {zero}, {lowest}, 127);
+    }}"""
+    code = ["#include <stdint.h>", *helper_definitions(support.text), support.text, loop]
+    (tmp_path / "rescale.c").write_text("\n".join(code))
+    subprocess.run(["cc", "-shared", "-fPIC", "rescale.c", "-o", "rescale.so"], check=True)
+    factors = [2**30, 3 * 2**29, 2**31 - 1, *np.random.default_rng(0).integers(2**30, 2**31, 5)]
+    grid = np.meshgrid(factors, np.arange(1, 32), np.arange(-140, 140) + 0.5, np.arange(-2, 3))
+    factor, shift, step, offset = (axis.ravel() for axis in grid)
+    sums = np.round(step * 2.0 ** (31 + shift) / factor) + offset
+    sums = np.clip(sums, 1 - RESCALE_LIMIT, RESCALE_LIMIT - 1).astype(np.int32)
+    expected = np.clip(requantize_array(sums, factor, -shift) + zero, lowest, 127)
+    arrays = [sums, factor.astype(np.int32), shift.astype(np.int32)]
+    ctypes.CDLL(tmp_path / "rescale.so").apply(*(array.ctypes for array in arrays), len(sums))
+    np.testing.assert_array_equal(sums, expected)

@@ -38,17 +38,27 @@ class _Costs:
     call: float
     # For each tap of a pair.
     gather: float
+    # To find a run of inputs for a pair.
+    run: float
     # For each output, to clear, store and separate its sum.
     handover: float
 
 
 _COSTS = {
-    "armv6m": _Costs(((1, 3), (1, 2), (1, 1)), 8, 3, 7, 7, 75, 11, 17),
-    "thumb2": _Costs(((1, 4), (1, 3), (1, 2), (1, 1)), 2, 3, 6, 6, 50, 6, 10),
+    "armv6m": _Costs(((1, 3), (1, 2), (1, 1)), 8, 3, 7, 7, 75, 12, 26, 13),
+    "thumb2": _Costs(((1, 4), (1, 3), (1, 2), (1, 1)), 2, 3, 6, 6, 50, 6, 14, 10),
     "riscv": _Costs(
-        ((2, 4), (2, 3), (2, 1), (1, 8), (1, 6), (1, 5), (1, 4), (1, 1)), 2, 2, 7, 3, 50, 6, 7
+        ((2, 4), (2, 3), (2, 1), (1, 8), (1, 6), (1, 5), (1, 4), (1, 1)), 2, 2, 7, 3, 50, 6, 8, 7
     ),
 }
+
+
+def _runs(conv: Conv) -> float:
+    """In how many runs a pair's window is gathered, on average: by rows, or by taps at a border."""
+    columns = conv.output_shape[2]
+    clipped = sum(bool(conv.outside_taps(1, column)) for column in range(columns))
+    share = 1 if conv.dilation[1] > 1 else min(1.5 * clipped / columns, 1)
+    return conv.taps[0] * (1 + share * (conv.taps[1] - 1))
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,7 @@ class Block:
         costs, (channels, taps) = _COSTS[str(core.isa)], self.padded(conv)
         step = self.pairs * (costs.pair + self.channels * costs.product)
         step += self.channels * costs.channel + costs.loop / self.steps
-        runs = 0 if conv.is_pointwise else conv.taps[0] * 4.5 * core.loop
+        runs = 0 if conv.is_pointwise else _runs(conv) * costs.run
         return (
             channels // self.channels * (taps / 2 * step + 2 * core.loop)
             + math.ceil(channels / self.batch(conv)) * costs.call
@@ -152,6 +162,9 @@ def generate(conv: Conv, options: CompileOptions) -> Kernel:
         is_padded=is_rolled or any(conv.padding),
     )
     tile = block.cycles(conv, core) + 2 * block.pairs * conv.output_channels * scaling.cycles
+    if is_rolled:
+        # Loops that know no shape take longer to start, and are not unrolled.
+        tile += _runs(conv) * 8 * core.loop + conv.weights[0].size * core.loop
     idle_pixels = -conv.output_shape[2] % (2 * block.pairs)
     border = border_constants(conv, conv.taps[1] * conv.input_shape[3], is_rolled)
     kernel = Kernel(

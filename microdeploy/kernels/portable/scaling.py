@@ -53,8 +53,8 @@ class Scaling:
             least_shift <= -shifts.max() <= -shifts.min() <= 31
             and accumulator_bound(conv).max() < limit
         )
+        self.is_uniform = bool(np.ptp(multipliers) == np.ptp(shifts) == 0)
         if options.optimize != "flash":
-            self.is_uniform = bool(np.ptp(multipliers) == np.ptp(shifts) == 0)
             self.rectifies = self.is_fast and conv.clamp[0] == conv.output_zero_point
 
     @property
@@ -87,7 +87,10 @@ class Scaling:
             return 2 + 2 * self.core.float_multiply_add(self.options.cpu)
         if self.is_fast and self.rounds_once:
             return 10 + 2 * self.core.loop
-        return self.core.rescale * (1.0 if self.rectifies else 1.25 if self.is_fast else 2.5)
+        if not self.is_fast:
+            return 2.5 * self.core.rescale
+        factor = 2.0 if self.options.optimize == "flash" else 1.0 if self.rectifies else 1.25
+        return factor * self.core.rescale
 
     @property
     def multiply_add_cycles(self) -> float:
@@ -98,6 +101,8 @@ class Scaling:
     def parameters(self, channel: str) -> str:
         """Declares what `output` needs. Read before any store, they can stay in registers."""
         index = "0" if self.is_uniform else channel
+        if self.options.optimize == "flash":
+            index = f"({channel}) * is_per_channel"
         return f"const int32_t multiplier = multipliers[{index}], shift = shifts[{index}];"
 
     def output(self, total: str) -> str:
@@ -115,7 +120,7 @@ class Scaling:
         """Give `kernel` its tables, the numbers that it names, and its rows."""
         conv = self.conv
         tables = [Constant("bias", bias.astype(np.int32) if self.is_fast else bias)]
-        literal = geometry(conv) | numbers
+        literal = geometry(conv) | numbers | {"is_per_channel": int(not self.is_uniform)}
         stored: dict[str, int] = {}
         if not self.is_float:
             count = 1 if self.is_uniform else None

@@ -1,8 +1,8 @@
 """Any depthwise convolution or pooling: a few channels at a time over the taps inside the input."""
 
 import math
-
-import numpy as np
+from dataclasses import replace
+from statistics import fmean
 
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.kernels.portable import source
@@ -25,16 +25,15 @@ def takes_pool(pool: Pool, _: CompileOptions) -> bool:
 
 def _mean_taps(layer: SlidingLayer, axis: int) -> float:
     """How many of a window's taps along `axis` are inside the input, on average."""
-    starts = np.arange(layer.output_shape[1 + axis]) * layer.stride[axis] - layer.padding[axis]
-    places = starts[:, None] + np.arange(layer.taps[axis]) * layer.dilation[axis]
-    return float(((places >= 0) & (places < layer.input_shape[1 + axis])).sum(axis=1).mean())
+    positions = range(layer.output_shape[1 + axis])
+    return layer.taps[axis] - fmean(len(layer.outside_taps(axis, at)) for at in positions)
 
 
 def _cycles(
     layer: SlidingLayer, options: CompileOptions, block: int, tap: float, output: float
 ) -> int:
     """`tap` and `output` are the costs for one channel."""
-    loop = core_of(options.cpu).loop
+    loop = core_of(options.cpu).loop * (1.5 if options.optimize == "flash" else 1)
     row = 1.5 * loop + _mean_taps(layer, 1) * (block * tap + loop + 1)
     window = 2 * loop + _mean_taps(layer, 0) * row + block * output
     pixel = 6 * loop + math.ceil(layer.output_channels / block) * window
@@ -45,11 +44,12 @@ def depthwise(conv: Conv, options: CompileOptions) -> Kernel:
     scaling = Scaling(conv, options)
     conv, core = scaling.conv, scaling.core
     repeats = conv.output_channels // conv.groups
-    widest = 2 if core.isa == "armv6m" or scaling.sum_type == "int64_t" else 4
+    is_rolled = options.optimize == "flash"
+    widest = 2 if is_rolled or core.isa == "armv6m" or scaling.sum_type == "int64_t" else 4
     # A block reads either as many input channels as it writes, or just one.
     block = min(widest, conv.output_channels) if repeats == 1 else math.gcd(repeats, widest)
     # Skipping the border takes the zero point out of each input. With no border the bias does.
-    centres = conv.is_int8 and (any(conv.padding) or options.optimize == "flash")
+    centres = conv.is_int8 and (any(conv.padding) or is_rolled)
     tap = scaling.multiply_add_cycles + centres + core.load * (2 if repeats == 1 else 1 + 1 / block)
     kernel = Kernel(
         "portable_depthwise",
@@ -88,4 +88,5 @@ def pool(layer: Pool, options: CompileOptions) -> Kernel:
     if not is_float:
         numbers |= {"lowest": int(layer.clamp[0]), "highest": int(layer.clamp[1])}
     kernel = source.as_rows(kernel, layer, pixel_lead(layer))
-    return source.with_numbers(kernel, numbers, {}, options)
+    # A function that knows its shape is so much smaller that sharing seldom pays.
+    return source.with_numbers(kernel, numbers, {}, replace(options, optimize="speed"))
