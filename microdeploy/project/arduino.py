@@ -1,6 +1,5 @@
 """An Arduino sketchbook: the model as a library in the 1.5 format, with its sketches."""
 
-import os
 import re
 import shutil
 from pathlib import Path
@@ -64,7 +63,7 @@ class Arduino(Platform):
             command += ["-hardware", str(_BUILDER_TOOLS), "-tools", str(_BUILDER_TOOLS)]
             # Debian's AVR core uses this macro, which its compiler's float.h lacks in C++.
             command += ["-prefs=compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]
-            command += [f"-jobs={os.cpu_count() or 1}", "-build-path", str(build)]
+            command += ["-build-path", str(build)]
             command.append(str(sketch.resolve() / f"{sketch.name}.ino"))
         run_build(command, project)
         return self.image(project)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,3 +80,9 @@ def validated(model, board="host", *options):
     out = Path.cwd() / f"{Path(model).stem}-{board}"
     result = microdeploy("validate", model, "--board", board, "-o", out, "--json", *options, "-v")
     return result.json, json.loads((out / "model/metadata.json").read_text())
+
+
+def require_programs(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            missing(f"{program} is not installed")
