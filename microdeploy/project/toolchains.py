@@ -84,7 +84,8 @@ def _clang(startup: str, cpu: Cpu) -> Toolchain:
         is_arm = startup == "cortex_m"
         target = "arm-none-eabi" if is_arm else f"riscv{cpu.name[2:4]}-unknown-elf"
         flags = [f"--target={target}", *(flag for flag in cpu.flags if flag != "-mfpu=auto")]
-        flags += ["-fshort-enums"] if is_arm else []
+        # GCC's Arm libraries have short enums. GNU ld 2.40 crashes on Clang's DWARF 5 for RISC-V.
+        flags.append("-fshort-enums" if is_arm else "-gdwarf-4")
         flags += [f"-isystem{folder}" for folder in _library_headers(gcc)]
     return replace(gcc, name="clang", compiler=(program, *flags, _STACK_USAGE))
 
