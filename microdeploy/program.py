@@ -137,6 +137,8 @@ class Kernel:
     cycles: int = 0
     call_cycles: int = 0
     window: RowWindow | None = None
+    # The inputs that the window does not apply to, such as a table: any row may read all of them.
+    whole_inputs: frozenset[int] = frozenset()
     # For each input: the output may overlap it if the output starts at least this many bytes
     # below it. Zero allows work in place; None, or no entry, forbids any overlap.
     leads: tuple[int | None, ...] = ()

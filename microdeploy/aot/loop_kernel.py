@@ -16,6 +16,7 @@ from microdeploy.aot.c_expressions import (
     dtype,
     element_count,
 )
+from microdeploy.aot.loop_rows import RowLoop, find_row_loop
 from microdeploy.aot.schedule import lower_to_loops
 from microdeploy.errors import InputError
 from microdeploy.names import identifier, library_name, unique
@@ -31,28 +32,37 @@ def loop_kernel(function: Any, input_count: int) -> Kernel:
     lowered = lower_to_loops(function)
     output_count = len(lowered.params) - input_count
     names = [*parameter_names("input", input_count), *parameter_names("output", output_count)]
-    printer = _StatementPrinter(dict(zip(lowered.params, names, strict=True)))
+    rows = find_row_loop(lowered, names)
+    printer = _StatementPrinter(dict(zip(lowered.params, names, strict=True)), rows)
     printer.statement(lowered.body)
     unused = [f"(void){name};" for name in names if name not in printer.accesses]
     in_place = [output_count == 1 and printer.is_elementwise(name) for name in names[:input_count]]
     return Kernel(
         name="tvm_loops",
-        body="\n".join([*unused, *printer.lines]),
+        body="\n".join([*unused, *(rows.preamble if rows else ()), *printer.lines]),
         scratch_bytes=printer.scratch_bytes,
         cycles=printer.access_count * _CYCLES_PER_ACCESS,
-        leads=tuple(0 if allowed else None for allowed in in_place),
+        window=rows.window if rows else None,
+        whole_inputs=frozenset(
+            i for i in range(input_count) if rows and names[i] not in rows.inputs
+        ),
+        leads=tuple(
+            0 if allowed else rows.lead(name) if rows else None
+            for name, allowed in zip(names, in_place, strict=False)
+        ),
         uses_float=printer.expressions.uses_float,
     )
 
 
 class _StatementPrinter:
-    def __init__(self, parameters: dict[Any, str]) -> None:
+    def __init__(self, parameters: dict[Any, str], rows: RowLoop | None) -> None:
+        self.rows = rows
         self.expressions = ExpressionPrinter(self.element)
         self.expressions.names.update(parameters)
         # A buffer of `te.extern` has a variable for its offset, which is always 0 here.
         self.offsets = {b.elem_offset for b in parameters if isinstance(b.elem_offset, tirx.Var)}
         self.expressions.names.update(dict.fromkeys(self.offsets, "0"))
-        self.taken = {*parameters.values(), "scratch"}
+        self.taken = {*parameters.values(), "scratch", "first_row", "row_count", "first_input_row"}
         self.scalars: set[str] = set()
         self.lines: list[str] = []
         self.depth = 0
@@ -79,7 +89,7 @@ class _StatementPrinter:
         size = np.dtype(str(buffer.dtype)).itemsize
         self.accesses.setdefault(name, []).append((self.current, text, size))
         self.access_count += self.trips
-        return f"{name}[{text}]"
+        return f"{name}[{self.rows.index(name, text) if self.rows else text}]"
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
@@ -135,6 +145,8 @@ class _StatementPrinter:
     def loop(self, node: Any) -> None:
         start, stop = node.min, self.expressions.analyzer.simplify(node.min + node.extent)
         bounds = self.expressions.text(start), self.expressions.operand(stop, "+-*")
+        if self.rows and node.same_as(self.rows.loop):
+            bounds = "first_row", "first_row + row_count"
         outer, trips = set(self.taken), self.trips
         name = self.declare(node.loop_var)
         self.expressions.analyzer.bind(node.loop_var, tvm.ir.Range(start, stop), True)

@@ -9,7 +9,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
-from microdeploy.memory.plan import Move, Rows, align_up, row_bytes, row_total, scratch_name
+from microdeploy.memory.plan import (
+    Move,
+    Rows,
+    align_up,
+    row_bytes,
+    row_inputs,
+    row_total,
+    scratch_name,
+    whole_inputs,
+)
 from microdeploy.program import Call, RowWindow
 
 
@@ -80,7 +89,7 @@ class RowSchedule:
     def _next_input_row(self, layer: int) -> int:
         window = self.windows[layer]
         if self.done[layer] == self.totals[layer]:
-            return self.calls[layer].inputs[0].shape[1]
+            return row_inputs(self.calls[layer])[0].shape[1]
         return max(self.done[layer] * window.stride - window.padding, 0)
 
     def _slides(self) -> dict[int, tuple[int, int]]:
@@ -108,7 +117,10 @@ class RowSchedule:
                 if kept:
                     actions.append(Move(output.storage, distance, output.storage, kept))
             offsets = []
-            for operand in call.inputs:
+            for index, operand in enumerate(call.inputs):
+                if index in call.kernel.whole_inputs:
+                    offsets.append(0)
+                    continue
                 rows = window.input_rows(turn.first_row, turn.row_count, operand.shape[1])
                 slot = rows.start - bases.get(operand.storage, 0) if rows else 0
                 offsets.append(slot * row_bytes(operand))
@@ -158,7 +170,8 @@ class RowSchedule:
     def _leads(self, dying: Collection[str]) -> dict[tuple[str, str], int]:
         """Going backwards, it is known which byte of each input is the first still to be read."""
         reads = [
-            [(o.storage, o.offset, row_bytes(o)) for o in call.inputs if o.storage in dying]
+            [(o.storage, o.offset, row_bytes(o)) for o in row_inputs(call) if o.storage in dying]
+            + [(o.storage, o.offset, 0) for o in whole_inputs(call) if o.storage in dying]
             for call in self.calls
         ]
         needed: dict[str, int] = {}

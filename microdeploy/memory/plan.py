@@ -96,6 +96,14 @@ def row_bytes(operand: Operand) -> int:
     return operand.bytes // operand.shape[1]
 
 
+def row_inputs(call: Call) -> list[Operand]:
+    return [item for at, item in enumerate(call.inputs) if at not in call.kernel.whole_inputs]
+
+
+def whole_inputs(call: Call) -> list[Operand]:
+    return [item for at, item in enumerate(call.inputs) if at in call.kernel.whole_inputs]
+
+
 def row_total(call: Call) -> int:
     """How many rows `first_row` and `row_count` range over."""
     return (call.inputs if call.kernel.accumulates else call.outputs)[0].shape[1]

@@ -8,7 +8,7 @@ import numpy as np
 from microdeploy.memory.chains import ChainLayout, RowSchedule
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
 from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
-from microdeploy.memory.plan import align_up, row_bytes, row_total
+from microdeploy.memory.plan import align_up, row_bytes, row_inputs, row_total, whole_inputs
 from microdeploy.program import Call, Program, RowWindow, Step
 
 # The most rows that a chain's layers compute in one call.
@@ -114,7 +114,7 @@ class Segments:
                 outputs.append(self.sizes[output.storage])
             passing = np.maximum(passing, brief)
             dying.pop(output.storage, None)
-            for operand in call.inputs:
+            for operand in row_inputs(call):
                 if self._dies(operand.storage, last):
                     dying[operand.storage] = self.sizes[operand.storage]
             if readers or first == last:
@@ -127,11 +127,11 @@ class Segments:
             return None
         call = replace(step, kernel=step.kernel.streamed) if step.kernel.streamed else step
         output = call.outputs[0]
-        split = call.inputs if call.kernel.accumulates else call.operands
+        split = row_inputs(call) + ([] if call.kernel.accumulates else [output])
         if (
             call.kernel.window
             and all(len(o.shape) > 1 and o.shape[0] == 1 and o.bytes for o in split)
-            and len({operand.shape[1] for operand in call.inputs}) == 1
+            and len({operand.shape[1] for operand in row_inputs(call)}) <= 1
             and row_total(call) > 1
             and len(self._uses.writes[output.storage]) == 1
             and output.bytes == self._exact_sizes[output.storage]
@@ -151,7 +151,12 @@ class Segments:
                 break
             reader = self._row_calls[at]
             same_rows = (operand.bytes, operand.shape[:2]) == (output.bytes, output.shape[:2])
-            if reader is None or call.kernel.accumulates or not same_rows:
+            if (
+                not reader
+                or call.kernel.accumulates
+                or not same_rows
+                or operand in whole_inputs(reader)
+            ):
                 return None
             readers.append(reader)
         return readers

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microdeploy.errors import MicrodeployError
-from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Plan, Rows, scratch_name
+from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Plan, Rows, row_bytes, scratch_name
 from microdeploy.program import COPY, Call, Control, Operand, Program
 
 # Paths through control flow differ in the choices made at this many levels of nesting.
@@ -290,17 +290,17 @@ class _Replay:
         effect, window, output = effects[call.name], call.kernel.window, call.outputs[0]
         assert window is not None
         reads = []
-        for operand, offset, labels in zip(call.inputs, rows.offsets, effect.reads, strict=False):
-            size, span = operand.bytes // operand.shape[1], operand.shape[1]
-            wanted = window.input_rows(first, count, span)
-            reads.append(self.tensor(operand, offset, len(wanted) * size))
-            self.expect(
-                reads[-1], _clip(labels, wanted.start * size, wanted.stop * size), call.name
-            )
+        for index, (operand, labels) in enumerate(zip(call.inputs, effect.reads, strict=True)):
+            start, end = 0, operand.bytes
+            if index not in call.kernel.whole_inputs:
+                wanted, size = window.input_rows(first, count, operand.shape[1]), row_bytes(operand)
+                start, end = wanted.start * size, wanted.stop * size
+            reads.append(self.tensor(operand, rows.offsets[index], max(end - start, 0)))
+            self.expect(reads[-1], _clip(labels, start, end), call.name)
         if call.kernel.accumulates:
             start, end = 0, output.bytes if first + count == call.inputs[0].shape[1] else 0
         else:
-            start, end = (row * (output.bytes // output.shape[1]) for row in (first, first + count))
+            start, end = first * row_bytes(output), (first + count) * row_bytes(output)
         written = self.tensor(output, rows.offsets[-1], end - start)
         if end > output.bytes or any(written.meets(read) for read in reads):
             raise PlanError(f"{call.name} overwrites its input before it has read it")

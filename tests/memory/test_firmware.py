@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from microdeploy import kernels
 from tests.support import memory_cases
 from tests.support.checks import (
     assert_matches_reference,
@@ -50,6 +51,21 @@ def test_the_smallest_plan_is_bit_equal(case, board, cpu, tmp_path):
     assert metadata["memory"]["ram_bytes"] == least
     assert least < metadata["memory"]["whole_tensor_peak_bytes"] * 0.55
     assert any(kernel.startswith("streamed_") for kernel in kernels_of(metadata))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_chains_of_other_types(dtype, tmp_path):
+    model = memory_cases.residual(tmp_path / "case.tflite", dtype)
+    memory = assert_matches_reference(model, "host", "--optimize", "ram")["memory"]
+    assert memory["ram_bytes"] < memory["whole_tensor_peak_bytes"] * 0.55
+
+
+def test_chains_of_the_plain_definitions(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_FAMILIES", ())
+    model = memory_cases.odd_windows(tmp_path / "case.tflite")
+    metadata = assert_matches_reference(model, "host", "--optimize", "ram")
+    assert set(kernels_of(metadata)) == {"tvm_loops"}
+    assert metadata["memory"]["chains"]
 
 
 def test_chains_of_several_rows_a_call(tmp_path):

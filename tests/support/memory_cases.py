@@ -52,4 +52,24 @@ def cut_and_joined(path, dtype="int8"):
     return net.save(path, net.conv(joined, 4))
 
 
-CHAINED = [residual, odd_windows, two_heads]
+def generic_layers(path, dtype="int8"):
+    """Operators that TVM lowers, with tables, broadcasts, padding and a change of layout."""
+    net = Network(15)
+    planes = net.image((1, 2, 26, 6), dtype)
+    order = net.constant(np.int32([0, 2, 3, 1]))
+    x = net.operator("TRANSPOSE", [planes, order], net.like(planes, (1, 26, 6, 2)))
+    x = net.conv(x, 20)
+    x = net.operator("HARD_SWISH", [x], net.like(x))
+    other = net.pool(x, "MAX", 3, stride=1, padding="SAME")
+    joined = net.like(x, (1, 26, 6, 40))
+    net.operator("CONCATENATION", [x, other], joined, options("ConcatenationOptions", axis=3))
+    margins = net.constant(np.int32([[0, 0], [3, 2], [1, 0], [0, 0]]))
+    x = net.operator("PAD", [joined, margins], net.like(x, (1, 31, 7, 40)))
+    x = net.add(net.pool(x, "AVERAGE", 2, stride=(2, 1)), net.image((1, 1, 1, 40), dtype))
+    bounds = [net.constant(np.int32(row)) for row in ([0, 2, 1, 0], [1, 14, 5, 40], [1, 2, 1, 1])]
+    cropped = net.like(x, (1, 6, 4, 40))
+    x = net.operator("STRIDED_SLICE", [x, *bounds], cropped, options("StridedSliceOptions"))
+    return net.save(path, net.pool(x, "AVERAGE", x.shape[1:3]))
+
+
+CHAINED = [residual, odd_windows, two_heads, generic_layers]
