@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import te
+from tvm import relax, te
 
 from microdeploy.ops.elements import clip, limits_of
 from microdeploy.ops.graph import (
@@ -73,7 +73,7 @@ class Origin:
 
 
 def lookup_behind(graph: GraphBuilder, value: Value) -> Origin:
-    found = layer_of(graph.blocks.lookup_binding(value))
+    found = layer_of(graph.blocks.lookup_binding(value)) if isinstance(value, relax.Var) else None
     if found is None or not isinstance(found[0], Lookup):
         return Origin(value)
     return Origin(found[1][0], found[0].table, sources_of(value))

@@ -75,16 +75,19 @@ class Bench(Network):
     def ints(self, values, dtype="int32"):
         return self.constant(np.array(values, dtype))
 
-    def apply(self, name, inputs, outputs, table=None, **fields):
-        """Add an operator, all of whose outputs are compared."""
+    def apply(self, name, inputs, outputs, table=None, *, compared=True, **fields):
+        """Add an operator. `fields` are those of its options."""
         if "activation" in fields:
             activation = getattr(schema.ActivationFunctionType, fields.pop("activation"))
             fields["fusedActivationFunction"] = activation
         self.operator(name, inputs, outputs, options(table, **fields) if table else None)
-        for output in outputs if isinstance(outputs, list) else [outputs]:
-            given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x)
-            self.results[output.index] = (output, f"{name}({given}) {fields or ''}")
+        given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x)
+        for output in (outputs if isinstance(outputs, list) else [outputs]) * compared:
+            self.compare(output, f"{name}({given}) {fields or ''}")
         return outputs
+
+    def compare(self, tensor, label):
+        self.results[tensor.index] = (tensor, label)
 
     def write(self, name):
         return self.save(Path(f"{name}.tflite"), *(tensor for tensor, _ in self.results.values()))
