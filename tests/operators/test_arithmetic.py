@@ -190,3 +190,16 @@ def test_scales_combine_in_float64():
         bench.apply("ELU", [x], bench.tensor(x.shape, "int8", 0.035064))
 
     check_operators(build, folds=False)
+
+
+@pytest.mark.parametrize("board", ["host", "qemu_x86"])
+def test_quantize_divides_in_float32(board):
+    """Beside a tie, a reciprocal or a wider quotient would round the other way."""
+
+    def build(bench):
+        ties = np.float32(np.arange(-100, 100) + 0.5) * np.float32(0.0371)
+        values = np.stack([np.nextafter(ties, -99), ties, np.nextafter(ties, 99)])
+        x = bench.source(ties.shape, "float32", values=values)
+        bench.apply("QUANTIZE", [x], bench.tensor(x.shape, "int8", 0.0371, 3))
+
+    check_operators(build, board=board, folds=board == "host")

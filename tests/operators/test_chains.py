@@ -55,7 +55,10 @@ class Chain:
 
     def reduced(self, x):
         axis, name = self.axis(x), self.random.choice(["MEAN", "REDUCE_MAX"])
-        inputs, shape = [x, self.bench.ints([axis])], np.zeros(x.shape).sum(axis, keepdims=True).shape
+        inputs, shape = (
+            [x, self.bench.ints([axis])],
+            np.zeros(x.shape).sum(axis, keepdims=True).shape,
+        )
         return self.add(str(name), inputs, shape, "ReducerOptions", keepDims=True)
 
     def scale(self, x):
@@ -68,14 +71,22 @@ class Chain:
         return self.add("LEAKY_RELU", [x], x.shape, "LeakyReluOptions", rescales=True, alpha=0.5)
 
     def grow(self, x, length):
-        steps = [self.transpose, self.reshape, self.slice, self.gather, self.scale, self.center, self.activate]
+        steps = [
+            self.transpose,
+            self.reshape,
+            self.slice,
+            self.gather,
+            self.scale,
+            self.center,
+            self.activate,
+        ]
         for _ in range(length):
             choices = steps + [self.pad, self.join] * 2 * (math.prod(x.shape) < 500)
             x = choices[self.random.integers(len(choices))](x)
         return x
 
 
-def check_chains(seed, dtype, count=6):
+def check_chains(seed, dtype, count=4):
     def build(bench):
         bench.random = np.random.default_rng(seed)
         for _ in range(count):

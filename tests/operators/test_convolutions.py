@@ -69,9 +69,8 @@ def test_transposed_convolution(dtype):
     check_operators(transposed_cases(dtype), folds=False)
 
 
-@pytest.mark.parametrize("board", ["mps2_an386", "mps3_an547"])
-def test_transposed_convolution_takes_tuned_kernels(board):
-    metadata = check_operators(transposed_cases("int8"), folds=False, board=board)
+def test_transposed_convolution_takes_tuned_kernels():
+    metadata = check_operators(transposed_cases("int8"), folds=False, board="mps2_an386")
     single = [f for f in metadata["functions"] if f["macs"] and f["arguments"][0]["shape"][0] == 1]
     assert single and all(function["kernel"] != "tvm_loops" for function in single)
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
-from tests.support.operator_bench import LITERT, MICRO, check_operators
+from tests.support.operator_bench import LITERT, MICRO, Bench, check_operators
 
 
 def test_float_functions():
@@ -131,9 +132,6 @@ def test_resizing(dtype):
 def test_whole_tensor_operators_that_only_litert_runs():
     def build(bench):
         x = bench.real((1, 3, 4, 9), "float32")
-        fields = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
-        table = "LocalResponseNormalizationOptions"
-        bench.apply("LOCAL_RESPONSE_NORMALIZATION", [x], bench.like(x), table, **fields)
         for rows in (bench.real((2, 30), "float32"), bench.real((2, 30), "int8", span=(0, 9))):
             outputs = [bench.like(rows, (2, 5)), bench.tensor((2, 5), "int32")]
             bench.apply("TOPK_V2", [rows, bench.ints(5)], outputs)
@@ -145,3 +143,17 @@ def test_whole_tensor_operators_that_only_litert_runs():
         bench.apply("CUMSUM", [picks, bench.ints(2)], bench.like(picks), "CumsumOptions")
 
     check_operators(build, LITERT, folds=False)
+
+
+def test_local_response_normalization():
+    """LiteRT's reference kernel leaves the last neighbour out, so its usual kernel judges."""
+    bench = Bench()
+    x = bench.real((1, 3, 4, 9), "float32")
+    fields = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
+    table = "LocalResponseNormalizationOptions"
+    output = bench.apply("LOCAL_RESPONSE_NORMALIZATION", [x], bench.like(x), table, **fields)
+    interpreter = Interpreter(model_content=bench.write("reference").read_bytes())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(x.index, bench.samples[0][0])
+    interpreter.invoke()
+    bench.assert_equal(bench.run("computed")[0][:1], [[interpreter.get_tensor(output.index)]])

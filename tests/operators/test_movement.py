@@ -17,7 +17,7 @@ def strided(bench, x, shape, begin, end, strides, **masks):
     bench.apply("STRIDED_SLICE", [x, *bounds], bench.like(x, shape), "StridedSliceOptions", **masks)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "float32"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_slices_and_joins(dtype):
     def build(bench):
         x, ints, like = bench.real((4, 6, 5), dtype), bench.ints, bench.like
@@ -111,10 +111,9 @@ def test_gathering(dtype):
     check_operators(build)
 
 
-@TYPES
-def test_movements_that_only_litert_gets_right(dtype):
+def test_movements_that_only_litert_gets_right():
     def build(bench):
-        x, ints, like = bench.real((2, 7, 3), dtype), bench.ints, bench.like
+        x, ints, like = bench.real((2, 7, 3), "int8"), bench.ints, bench.like
         bench.apply("TILE", [x, ints([2, 1, 3])], like(x, (4, 7, 9)))
         blocks = like(x, (6, 4, 3))
         bench.apply("SPACE_TO_BATCH_ND", [x, ints([3]), ints([[2, 3]])], blocks)

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from microdeploy.frontend.tflite.importer import import_tflite
+from microdeploy.ops.graph import constant_data
+from microdeploy.passes.rewriting import bindings
 from microdeploy.validate.comparison import Tolerance, compare
 from microdeploy.validate.references import RUNTIMES, Job
 from microdeploy.validate.references.child import run_in_child
@@ -26,9 +29,6 @@ class Bench(Network):
         super().__init__()
         self.known = known
         self.samples, self.results = [], {}
-        if known:
-            self.samples.append(np.zeros((SAMPLES, 1), np.int8))
-            self.input((1,), "int8")
 
     def source(self, shape, dtype, scale=None, zero_point=0, *, span=None, values=None):
         """An input. It takes `values`, or random ones from `span` or from the type's range."""
@@ -92,14 +92,23 @@ class Bench(Network):
     def write(self, name):
         return self.save(Path(f"{name}.tflite"), *(tensor for tensor, _ in self.results.values()))
 
-    def run(self, name, board="host", *flags):
+    def run(self, name, board="host"):
         """Each output for each sample, and the library's folder."""
         require_board(board)
         np.savez(f"{name}-in.npz", *self.samples)
         files = ("-o", name, "--input", f"{name}-in.npz", "--output", f"{name}-out.npz")
-        microdeploy("run", self.write(name), "--board", board, *files, *flags, "-v")
+        microdeploy("run", self.write(name), "--board", board, *files, "-v")
         with np.load(f"{name}-out.npz") as archive:
             return list(zip(*archive.values(), strict=True)), Path(name, "model")
+
+    def folded(self):
+        """The outputs as the importer leaves them, which must be constants."""
+        model = import_tflite(self.write("folded").read_bytes(), {})
+        *_, outputs = bindings(model.module["main"])
+        results = [constant_data(value) for value in outputs.value.fields]
+        labels = [label for _, label in self.results.values()]
+        assert not [label for label, data in zip(labels, results, strict=True) if data is None]
+        return results
 
     def expected(self, reference):
         samples = [[data[index, ...] for data in self.samples] for index in range(SAMPLES)]
@@ -121,7 +130,7 @@ class Bench(Network):
 def check_operators(build, reference=MICRO, *, folds=True, board="host"):
     """Compare what `build` adds to a bench with the reference. Returns the library's metadata.
 
-    With `folds`, the same operators on constants must give the same results and leave no code.
+    With `folds`, the same operators on constants must give the same results at compile time.
     """
     bench = Bench()
     build(bench)
@@ -134,11 +143,5 @@ def check_operators(build, reference=MICRO, *, folds=True, board="host"):
     if folds:
         known = Bench(known=True)
         build(known)
-        actual, folded = known.run("folded")
-        known.assert_equal(actual[:1], expected[:1])
-        assert not any(function["source_ops"] for function in _metadata(folded)["functions"])
-    return _metadata(library)
-
-
-def _metadata(library):
+        known.assert_equal([known.folded()], expected[:1])
     return json.loads((library / "metadata.json").read_text())

@@ -69,7 +69,7 @@ def fully_connected(node: Node) -> Value:
     return node.graph.reshape(result, (*(shape[:-1] if keeps_axes else (rows,)), units))
 
 
-@converts("TRANSPOSE_CONV")
+@converts("TRANSPOSE_CONV", note="Its data is int8, int16 or float32.")
 def transpose_conv(node: Node) -> Value:
     """Its inputs are the output's shape, the weights, the data and the bias."""
     shape, filters, dtype = node.shape(2), node.shape(1), node.tensor(2).dtype

@@ -32,6 +32,8 @@ from microdeploy.ops.formulas import (
 )
 from microdeploy.program import Shape
 
+_NEAREST = "An index out of range reads the nearest element."
+
 
 def _bounded(position: Element, extent: int) -> Element:
     position = position if type_of(position) == "int64" else cast(position, "int32")
@@ -47,7 +49,7 @@ def _check_positions(node: Node, position: int, extents: int | Shape) -> None:
         require(np.all((values >= 0) & (values < extents)), "it has an index that is out of range")
 
 
-@converts("GATHER")
+@converts("GATHER", note=_NEAREST)
 def gather(node: Node) -> Operand:
     shape, picks = node.shape(0), node.shape(1)
     axis, batch = checked_axis(node.option("axis"), len(shape)), node.option("batch_dims")
@@ -72,7 +74,7 @@ def _take(node: Node, data: Operand, positions: Operand, axis: int, batch: int =
     return generate(node.graph, "gather", replaced(shape, axis, *picks), element, data, positions)
 
 
-@converts("GATHER_ND")
+@converts("GATHER_ND", note=_NEAREST)
 def gather_nd(node: Node) -> Operand:
     shape, picks = node.shape(0), node.shape(1)
     require(picks and picks[-1] <= len(shape), "its indices are longer than its input's shape")
@@ -86,7 +88,7 @@ def gather_nd(node: Node) -> Operand:
     return generate(node.graph, "gather", picks[:-1] + shape[depth:], element, *operands(node))
 
 
-@converts("EMBEDDING_LOOKUP", dtypes=("int32",))
+@converts("EMBEDDING_LOOKUP", dtypes=("int32",), note=_NEAREST)
 def embedding_lookup(node: Node) -> Operand:
     table, shape = node.tensor(1), node.shape(1)
     require(len(node.shape(0)) == 1 and len(shape) > 1, "it needs a vector of indices and a table")

@@ -105,7 +105,9 @@ def position_of_extreme(node: Node) -> Operand:
     )
 
 
-@converts("TOPK_V2", dtypes=("uint8", *_NUMBERS))
+@converts(
+    "TOPK_V2", dtypes=("uint8", *_NUMBERS), note="Its time grows with the square of a row's length."
+)
 def top_k(node: Node) -> list[Operand]:
     shape, count = node.shape(0), integer(node, 1)
     require(shape and 0 < count <= shape[-1], f"its rows do not hold {count} elements")

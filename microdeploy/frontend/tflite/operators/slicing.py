@@ -66,7 +66,7 @@ def joined(graph: GraphBuilder, parts: Sequence[Operand], axis: int) -> Operand:
     return graph.emit(relax.op.concat([as_value(part) for part in parts], axis))
 
 
-@converts("SLICE")
+@converts("SLICE", note="The start may be computed at run time.")
 def slice_box(node: Node) -> Operand:
     shape, sizes = node.shape(0), integers(node, 2)
     require(node.shape(1) == (len(sizes),) == (len(shape),), "it needs bounds for each axis")
@@ -96,7 +96,7 @@ def _moving_window(node: Node, sizes: Sequence[int], entries: dict[int, int]) ->
     return generate(node.graph, "slice", tuple(sizes), element, *operands(node)[:2])
 
 
-@converts("STRIDED_SLICE")
+@converts("STRIDED_SLICE", note="The index of a dropped axis may be computed at run time.")
 def strided_slice(node: Node) -> Operand:
     shape, steps = node.shape(0), integers(node, 3)
     require(node.shape(1) == node.shape(2) == (len(steps),), "its bounds differ in length")
