@@ -57,19 +57,7 @@ def resolve_settings(
     table_name, model_path = _select_model(model, config, root)
     from_flags = check_table(Choices, flags, Path("options")).given(Path())
     layers = [config, *([config.models[table_name]] if table_name else [])]
-    values: dict[str, Any] = {}
-    for layer in [*(table.given(root) for table in layers), from_flags]:
-        # A board brings its own CPU, and a CPU alone asks for no board.
-        if "board" in layer:
-            values.pop("cpu", None)
-        # What was set up for one board does not go with another.
-        if layer.get("board", values.get("board")) != values.get("board", layer.get("board")):
-            for key in ("platform", "port", "baud", "probe", "runner"):
-                values.pop(key, None)
-        if "cpu" in layer and not needs_board:
-            values.pop("board", None)
-        values |= layer
-    choices = Choices(**values)
+    choices = _merge([*(table.given(root) for table in layers), from_flags], needs_board)
     board_name = choices.board or ("host" if needs_board else None)
     app = _one_of("app", choices.app or "host-driven", APPS)
     folders = [Path(), root] if "board" in from_flags else [root]
@@ -101,10 +89,25 @@ def resolve_board(**flags: Any) -> tuple[Board | None, Choices]:
     root = config_path.parent if config_path else Path()
     shared = read_config(config_path).given(root) if config_path else {}
     from_flags = check_table(Choices, flags, Path("options")).given(Path())
-    is_other_board = from_flags.get("board") not in (None, shared.get("board"))
-    choices = Choices(**(from_flags if is_other_board else shared | from_flags))
+    choices = _merge([shared, from_flags], needs_board=True)
     app = choices.app or "host-driven"
     return _target(choices.board, [Path(), root], choices, app, True)[0], choices
+
+
+def _merge(layers: list[dict[str, Any]], needs_board: bool) -> Choices:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        # A board brings its own CPU, and a CPU alone asks for no board.
+        if "board" in layer:
+            values.pop("cpu", None)
+        if "cpu" in layer and not needs_board:
+            values.pop("board", None)
+        # The way to reach one board does not go with another.
+        if "board" in layer and layer["board"] != values.get("board", layer["board"]):
+            for key in ("port", "baud", "probe", "runner"):
+                values.pop(key, None)
+        values |= layer
+    return Choices(**values)
 
 
 def _target(

@@ -100,3 +100,10 @@ def test_monitor_starts_an_emulated_board(model):
     for board in (["qemu_cortex_m3", "--until", "done", "--timeout", 60], ["host"]):
         shown = microdeploy("monitor", model, "--app", "standalone", "--board", *board).stdout
         assert re.match(r"output 0:( -?\d+){4}\r\ndone", shown)
+
+
+def test_a_configured_port_goes_with_its_board_only(model):
+    require_board("host")
+    Path("microdeploy.toml").write_text('board = "due"\nport = "COM9"\n')
+    assert "--port COM9" in microdeploy("flash", model, "--dry-run").stdout
+    microdeploy("validate", model, "--board", "host")
