@@ -39,8 +39,9 @@ def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
     for name in (*layers, *accessors):
         if name in functions:
             graph.depth(functions[name])
-    # Only on Arm and RISC-V is a frame that the compiler did not state read from the code.
-    has_frames = entries[0] in frames or image.machine in ("EM_ARM", "EM_RISCV")
+    # On x86 no frame is read from the code, and clang's leave out the arguments that it pushes.
+    has_gcc_frames = entries[0] in frames and project.options.toolchain != "clang"
+    has_frames = has_gcc_frames or image.machine in ("EM_ARM", "EM_RISCV")
     # A native process has its C library outside the file.
     is_known = has_frames and image.machine in SCANNERS and not project.board.is_native
     own_files = [metadata["name"] + ending for ending in (".c", "_layers.c")]

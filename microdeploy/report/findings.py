@@ -22,11 +22,17 @@ def warnings(document: Entry) -> list[str]:
 
 
 def float_fallbacks(document: Entry) -> list[Entry]:
-    """The operators that compute in float although their model is quantised."""
+    """The operators, other than conversions, that compute in float in a quantised model."""
     functions = document["functions"]
     if not any(_is_quantised(function) for function in functions):
         return []
-    return [op for function in functions if function["uses_float"] for op in function["source_ops"]]
+    ops = {
+        (op.get("subgraph", 0), op["index"]): op
+        for function in functions
+        for op in function["source_ops"]
+        if function["uses_float"] and "quantize" not in op["type"].lower()
+    }
+    return list(ops.values())
 
 
 def _is_quantised(function: Entry) -> bool:

@@ -19,6 +19,8 @@ def layer_blocks(layers: tuple[LayerResult, ...], first: LayerResult | None) -> 
     if first:
         return [table, _describe(first, layers)]
     checked = sum(layer.verdict == "agrees" for layer in layers)
+    if not checked:
+        return [table, "No function could be compared: the reference has no tensor for any."]
     rest = " The reference has no tensor for the others." * (checked < len(layers))
     return [table, f"{checked} of {len(layers)} functions were compared, and all agree.{rest}"]
 
