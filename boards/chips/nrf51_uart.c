@@ -13,9 +13,9 @@
 #define TX_DATA REGISTER(0x51C)
 #define BAUD_RATE REGISTER(0x524)
 #define TIMER1_START (*(volatile uint32_t *)0x40009000)
-#define TIMER1_SHUT_DOWN (*(volatile uint32_t *)0x40009010)
+#define TIMER1_SHORTCUTS (*(volatile uint32_t *)0x40009200)
 
-enum { ENABLED = 4 };
+enum { ENABLED = 4, STOP_AT_COMPARE = 1 << 8 };
 /* The rate as a fraction of 16 MHz, to the nearest of its 20 bits. */
 #define BAUD_SETTING (((uint32_t)(((uint64_t)MD_BAUD << 32) / 16000000) + 0x800) & 0xFFFFF000)
 
@@ -27,8 +27,9 @@ void md_serial_init(void)
     ENABLE = ENABLED;
     START_RX = 1;
     START_TX = 1;
-    TIMER1_START = 1; /* QEMU delivers nothing until a timer has started. */
-    TIMER1_SHUT_DOWN = 1;
+    /* QEMU delivers nothing until a timer has started, or with -icount until one has expired. */
+    TIMER1_SHORTCUTS = STOP_AT_COMPARE;
+    TIMER1_START = 1;
 }
 
 int md_serial_read(void)
