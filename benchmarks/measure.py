@@ -14,6 +14,7 @@ from statistics import geometric_mean
 
 from microdeploy.errors import MicrodeployError
 from microdeploy.project.footprint import measure
+from microdeploy.report.document import predicted_cycles
 from microdeploy.stages.library import compile_library
 from microdeploy.stages.profiling import profile_model
 from microdeploy.stages.settings import Settings, resolve_settings
@@ -66,11 +67,13 @@ def measure_model(model: Path, cpu: str, optimize: str, folder: Path) -> dict[st
         **({"cycles": cycles} if cycles else {"instructions": profile.total}),
         "ram": profile.metadata["memory"]["ram_bytes"] + (profile.stack_bytes or 0),
         "flash": flash_bytes(settings, compiler),
+        **({"predicted": predicted_cycles(profile.metadata)} if cycles else {}),
     }
 
 
 def table(cpu: str, results: dict[str, dict[str, int]]) -> str:
-    keys = list(next(iter(results.values())))
+    first = next(iter(results.values()))
+    keys = [key for key in first if key in HEADINGS]
     shares: dict[str, list[float]] = {key: [] for key in keys}
     rows = [["Model", *(cell for key in keys for cell in (HEADINGS[key], "Peer", "Share"))]]
     rows.append(["---", *["--:"] * (3 * len(keys))])
@@ -86,6 +89,10 @@ def table(cpu: str, results: dict[str, dict[str, int]]) -> str:
         rows.append(row)
     means = [f"**{geometric_mean(values):.2f}**" if values else "" for values in shares.values()]
     rows.append(["Geometric mean", *(cell for mean in means for cell in ("", "", mean))])
+    if "predicted" in first:
+        errors = [f"{item['predicted'] / item['cycles'] - 1:+.1%}" for item in results.values()]
+        for row, cell in zip(rows, ["Prediction's error", "--:", *errors, ""], strict=True):
+            row.append(cell)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -55,8 +55,6 @@ def objcopy(image, *formats):
 
 def test_gdb_loads_an_empty_qemu_which_then_validates(built, monkeypatch):
     require_programs("gdb-multiarch")
-    monkeypatch.setattr(connecting, "_GREETING_SECONDS", 0.5)
-    monkeypatch.setattr(connecting, "_COMMON_BAUDS", ())
     arguments, image = built
     with socket.create_server(("127.0.0.1", 0)) as reserved:
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
@@ -65,9 +63,11 @@ def test_gdb_loads_an_empty_qemu_which_then_validates(built, monkeypatch):
     empty = firmware_command("bbc_microbit", image)[:-2]
     with relay([*empty, "-S", "-gdb", f"tcp:{address}"]) as cable:
         validate = ["validate", *arguments, *gdb, "--port", cable.path, "--samples", 2]
-        assert "silent" in microdeploy(*validate, "--no-flash", status=3).stderr
+        with monkeypatch.context() as impatient:
+            impatient.setattr(connecting, "_GREETING_SECONDS", 0.5)
+            impatient.setattr(connecting, "_COMMON_BAUDS", ())
+            assert "silent" in microdeploy(*validate, "--no-flash", status=3).stderr
         assert microdeploy("flash", *arguments, *gdb, "--json").json["flashed"]
-        monkeypatch.undo()
         assert "Flashing" not in microdeploy(*validate).stderr
         # Another model finds the firmware stale, and replaces it.
         other = dense_model(Path("other.tflite"), seed=1)
