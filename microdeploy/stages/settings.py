@@ -30,6 +30,8 @@ class Settings:
     out: Path
     # All that was asked for, in flags or in the file.
     choices: Choices
+    # The user's own file, where `model` is one that was made from it.
+    source: Path | None = None
 
     @property
     def firmware(self) -> FirmwareOptions:
@@ -78,9 +80,10 @@ def resolve_settings(
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     default_out = (root if table_name else Path()) / "build" / options.name / target
     out = choices.out or default_out
+    source = model_path
     if choices.quantize:
         model_path = quantized_model(model_path, choices.quantize, options, out)
-    return Settings(model_path, options, board, platform, app, out, choices)
+    return Settings(model_path, options, board, platform, app, out, choices, source)
 
 
 def resolve_board(**flags: Any) -> tuple[Board | None, Choices]:

@@ -7,6 +7,8 @@ from typing import Any
 from microdeploy.device.tracer import Trace
 from microdeploy.errors import InputError
 from microdeploy.progress import working_on
+from microdeploy.report.layer_table import layer_blocks
+from microdeploy.report.tables import as_text
 from microdeploy.stages.firmware import build_firmware
 from microdeploy.stages.running import run_samples
 from microdeploy.stages.settings import Settings
@@ -21,6 +23,7 @@ from microdeploy.validate.samples import Sample, random_samples
 
 _DEFAULT_SAMPLES = 8
 _SAMPLES_WITH_STATE = 50
+_MISMATCHES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Validation:
+    """It is true if it passed, and prints as `validate` does."""
+
     model: str
     board: str
     reference: str
@@ -47,6 +52,33 @@ class Validation:
     @property
     def passed(self) -> bool:
         return not self.mismatches and not self.first_difference
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        lines = [f"Reference: {self.reference}", f"Tolerance: {self.tolerance}"]
+        lines += [f"Note: {note}" for note in self.notes]
+        for mismatch in self.mismatches[:_MISMATCHES_SHOWN]:
+            worst = mismatch.difference
+            lines.append(
+                f"  sample {mismatch.sample}, {mismatch.output}: {worst.wrong_elements} elements "
+                f"differ; at {list(worst.index)} the board has {worst.actual}, not {worst.expected}"
+            )
+        if self.layers:
+            lines.append(f"\n{as_text(layer_blocks(self.layers, self.first_difference))}\n")
+        if accuracy := self.accuracy:
+            lines.append(
+                f"Accuracy: {accuracy.device:.2%} on the board, "
+                f"{accuracy.reference:.2%} in the reference"
+            )
+        agreeing = self.samples - len({mismatch.sample for mismatch in self.mismatches})
+        lines.append(
+            f"{'PASS' if self.passed else 'FAIL'}: {self.model} on {self.board} agrees on "
+            f"{agreeing} of {self.samples} samples (largest difference: {self.largest_error:.3g})"
+            + (", but a layer differs" if self.first_difference and not self.mismatches else "")
+        )
+        return "\n".join(lines)
 
 
 def validate_model(

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import project_options
 
@@ -10,19 +11,18 @@ from microdeploy.cli.options import project_options
 @project_options
 def command(model: str | None, as_json: bool, **flags: Any) -> None:
     """Build firmware, and print its memory use against the board's."""
-    from microdeploy.stages.firmware import build_firmware
-    from microdeploy.stages.settings import resolve_settings
-
-    firmware = build_firmware(resolve_settings(model, needs_board=True, **flags))
-    project, footprint = firmware.project, firmware.footprint
-    used = {"flash": footprint.flash_bytes, "ram": footprint.ram_bytes} if footprint else {}
-    sizes = {name: region.size for name, region in project.board.memory.items()}
+    firmware = microdeploy.Deployment(model).build(**flags)
+    regions = {
+        "flash": {"used": firmware.flash_bytes, "available": firmware.available_flash_bytes},
+        "ram": {"used": firmware.ram_bytes, "available": firmware.available_ram_bytes},
+    }
+    memory = {name: sizes for name, sizes in regions.items() if sizes["used"] is not None}
     if as_json:
-        memory = {name: {"used": used[name], "available": sizes.get(name)} for name in used}
-        places = {"project": project.path, "firmware": firmware.image}
-        console.emit_json({**places, "board": project.board.name, "memory": memory})
+        places = {"project": firmware.project.path, "firmware": firmware.image}
+        console.emit_json({**places, "board": firmware.project.board, "memory": memory})
         return
     click.echo(f"Firmware: {firmware.image}")
-    for name, size in used.items():
-        share = f" of {sizes[name]:,} ({size / sizes[name]:.1%})" if name in sizes else ""
-        click.echo(f"  {'RAM' if name == 'ram' else 'Flash':<5} {size:>10,} bytes{share}")
+    for name, sizes in memory.items():
+        used, available = sizes["used"] or 0, sizes["available"]
+        share = f" of {available:,} ({used / available:.1%})" if available else ""
+        click.echo(f"  {'RAM' if name == 'ram' else 'Flash':<5} {used:>10,} bytes{share}")

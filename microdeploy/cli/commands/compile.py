@@ -1,8 +1,8 @@
-from pathlib import Path
 from typing import Any
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import PATH, library_options
 
@@ -16,26 +16,17 @@ from microdeploy.cli.options import PATH, library_options
     metavar="DIR",
     help="Write the graph after each pass, and each function's loops beside its C.",
 )
-def command(model: str | None, as_json: bool, dump_ir: Path | None, **flags: Any) -> None:
+def command(model: str | None, as_json: bool, **flags: Any) -> None:
     """Compile a model to a C library. Needs no C compiler."""
-    from microdeploy.stages.firmware import package_library
-    from microdeploy.stages.ir_dump import write_ir
-    from microdeploy.stages.library import compile_library
-    from microdeploy.stages.settings import resolve_settings
-
-    settings = resolve_settings(model, needs_board=False, **flags)
-    if dump_ir:
-        write_ir(settings, dump_ir)
-    library = compile_library(settings, settings.out)
-    package = package_library(library, settings)
-    metadata, memory = library.metadata, library.metadata["memory"]
+    library = microdeploy.Deployment(model).compile(**flags)
     if as_json:
-        console.emit_json({"library": library.path, **metadata})
+        files = {"sources": library.sources, "made_from": library.made_from}
+        console.emit_json({"library": library.path, **files, **library.metadata})
         return
     click.echo(
-        f"{metadata['name']} for {metadata['cpu']}: {len(metadata['functions'])} functions, "
-        f"{memory['ram_bytes']:,} bytes of RAM, {memory['constants_bytes']:,} bytes of constants"
+        f"{library.name} for {library.cpu}: {len(library.metadata['functions'])} functions, "
+        f"{library.ram_bytes:,} bytes of RAM, {library.constants_bytes:,} bytes of constants"
     )
     click.echo(f"Library: {library.path}")
-    if package:
-        click.echo(f"For {settings.platform}: {package}")
+    if library.package:
+        click.echo(f"Package: {library.package}")

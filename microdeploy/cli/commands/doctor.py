@@ -2,6 +2,7 @@ from dataclasses import asdict
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import output_options
 from microdeploy.errors import ToolError
@@ -14,9 +15,7 @@ from microdeploy.errors import ToolError
 @output_options
 def command(board: str | None, platform: str | None, toolchain: str | None, as_json: bool) -> int:
     """Find missing tools, and say how to install them."""
-    from microdeploy.stages.doctor import examine
-
-    findings = examine(board, platform, toolchain)
+    findings = microdeploy.list_tools(board=board, platform=platform, toolchain=toolchain)
     is_ready = not any(finding.problem and finding.required for finding in findings)
     if as_json:
         console.emit_json({"ready": is_ready, "tools": [asdict(finding) for finding in findings]})

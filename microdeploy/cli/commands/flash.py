@@ -1,13 +1,12 @@
 import shlex
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import PATH, flash_options
-from microdeploy.errors import InputError
 
 
 @click.command("flash")
@@ -20,26 +19,9 @@ from microdeploy.errors import InputError
     metavar="SECONDS",
     help="The time that flashing may take.  [default: 120]",
 )
-def command(
-    model: str | None,
-    as_json: bool,
-    image: Path | None,
-    dry_run: bool,
-    timeout: float | None,
-    **flags: Any,
-) -> None:
+def command(model: str | None, as_json: bool, dry_run: bool, **flags: Any) -> None:
     """Put the firmware on a board."""
-    from microdeploy.stages.flashing import flash_file, flash_model
-    from microdeploy.stages.settings import resolve_board, resolve_settings
-
-    if image:
-        del flags["name"]
-        board, choices = resolve_board(**flags)
-        if board is None:
-            raise InputError("--image needs the board to put it on.", "Name it with --board.")
-        flashed = flash_file(image, board, choices, dry_run, timeout)
-    else:
-        flashed = flash_model(resolve_settings(model, needs_board=True, **flags), dry_run, timeout)
+    flashed = microdeploy.Deployment(model).flash(dry_run=dry_run, **flags)
     if as_json:
         console.emit_json({**asdict(flashed), "flashed": bool(flashed.runner) and not dry_run})
     elif flashed.runner is None:

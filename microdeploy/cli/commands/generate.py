@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import project_options
 
@@ -10,13 +11,9 @@ from microdeploy.cli.options import project_options
 @project_options
 def command(model: str | None, as_json: bool, **flags: Any) -> None:
     """Write a board project that builds without microdeploy."""
-    from microdeploy.stages.firmware import generate_project
-    from microdeploy.stages.settings import resolve_settings
-
-    settings = resolve_settings(model, needs_board=True, **flags)
-    project = generate_project(settings)
+    project = microdeploy.Deployment(model).generate(**flags)
     if as_json:
-        board = project.board.name
-        console.emit_json({"project": project.path, "board": board, "platform": settings.platform})
+        target = {"board": project.board, "platform": project.platform}
+        console.emit_json({"project": project.path, **target})
     else:
         click.echo(f"Project: {project.path}")

@@ -2,6 +2,7 @@ from dataclasses import asdict
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import output_options
 
@@ -11,13 +12,14 @@ from microdeploy.cli.options import output_options
 @output_options
 def command(markdown: bool, as_json: bool) -> None:
     """List the supported operators."""
-    from microdeploy.frontend.support import as_markdown, supported_operators
+    if markdown and not as_json:
+        from microdeploy.frontend.support import as_markdown, supported_operators
 
-    rows = supported_operators()
+        click.echo(as_markdown(supported_operators()))
+        return
+    rows = microdeploy.list_operators()
     if as_json:
         console.emit_json([asdict(row) for row in rows])
-    elif markdown:
-        click.echo(as_markdown(rows))
     else:
         cells = [[row.format, row.name, ", ".join(row.types), row.note] for row in rows]
         console.emit_table(["Format", "Operator", "Types of the first input", "Notes"], cells)

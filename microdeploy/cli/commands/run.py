@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import PATH, device_options
 
@@ -22,40 +23,15 @@ _VALUES_SHOWN = 16
 )
 @click.option("--output", type=PATH, metavar="FILE.npz", help="Save the outputs.")
 @click.option("--dump-tensors", type=PATH, metavar="FILE.npz", help="Save each function's results.")
-def command(
-    model: str | None,
-    as_json: bool,
-    inputs: tuple[Path, ...],
-    output: Path | None,
-    dump_tensors: Path | None,
-    **flags: Any,
-) -> None:
+def command(model: str | None, as_json: bool, inputs: tuple[Path, ...], **flags: Any) -> None:
     """Run inference on a board, over serial."""
-    from microdeploy.stages.firmware import build_firmware
-    from microdeploy.stages.running import run_samples
-    from microdeploy.stages.settings import resolve_settings
-    from microdeploy.stages.tracing import TRACING, save_tensors, trace_samples
-    from microdeploy.validate.data_files import read_samples, write_outputs
-
-    settings = resolve_settings(model, needs_board=True, **flags)
-    firmware = build_firmware(settings, TRACING if dump_tensors else None)
-    metadata = firmware.project.metadata
-    given = read_samples(list(inputs), metadata["inputs"])
-    if dump_tensors:
-        results, traces = trace_samples(firmware, settings, given)
-        save_tensors(dump_tensors, traces, metadata["functions"])
-    else:
-        results = run_samples(firmware, settings, given)
-    ports = metadata["outputs"]
-    if output:
-        write_outputs(output, results, ports)
+    run = microdeploy.Deployment(model).run(*inputs, **flags)
+    ports = run.metadata["outputs"]
     if as_json:
-        samples = [[array.tolist() for array in result] for result in results]
-        console.emit_json(
-            {"board": firmware.project.board.name, "outputs": ports, "samples": samples}
-        )
+        samples = [[array.tolist() for array in result] for result in run.samples]
+        console.emit_json({"board": run.board, "outputs": ports, "samples": samples})
         return
-    for index, result in enumerate(results):
+    for index, result in enumerate(run.samples):
         for port, array in zip(ports, result, strict=True):
             click.echo(f"sample {index}, {port['name']}: {_summary(array.ravel(), port)}")
 

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+import microdeploy
 from microdeploy.cli import console
 from microdeploy.cli.options import device_options
 
@@ -20,14 +21,9 @@ from microdeploy.cli.options import device_options
     metavar="SECONDS",
     help="Start no further build after this long.",
 )
-def command(
-    model: str | None, as_json: bool, top: int | None, budget: float | None, **flags: Any
-) -> None:
+def command(model: str | None, as_json: bool, **flags: Any) -> None:
     """Measure kernel variants for the hottest functions."""
-    from microdeploy.stages.settings import resolve_settings
-    from microdeploy.stages.tuning import tune_model
-
-    result = tune_model(resolve_settings(model, needs_board=True, **flags), top, budget)
+    result = microdeploy.Deployment(model).tune(**flags)
     if as_json:
         workloads = [
             {**vars(item), "default": item.default.model_dump(), "best": item.best.model_dump()}

@@ -1,0 +1,1 @@
+"""The Python API, which users import from `microdeploy` itself."""

@@ -1,0 +1,52 @@
+"""The stages read files, so what a caller holds in memory is lent to them as a file."""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from microdeploy.errors import InputError, MicrodeployError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+# A data file, or what it would hold: an array, or arrays by the names of the inputs.
+Data: TypeAlias = PathLike | ArrayLike | Mapping[str, ArrayLike]
+
+DATA_OPTIONS = ("data", "labels", "quantize")
+
+
+@contextmanager
+def lending_folder() -> Iterator[Path]:
+    """Errors name its files without it, since it is gone by the time that they are read."""
+    with tempfile.TemporaryDirectory(prefix="microdeploy-") as folder:
+        try:
+            yield Path(folder)
+        except MicrodeployError as error:
+            prefix = folder + os.sep
+            error.message, error.hint = (t.replace(prefix, "") for t in (error.message, error.hint))
+            error.args = (str(error).replace(prefix, ""),)
+            raise
+
+
+def data_file(data: Any, stem: Path) -> Path:
+    """`data` if it is a path, or else a new file that holds it."""
+    if isinstance(data, str | os.PathLike):
+        return Path(data)
+    try:
+        if not isinstance(data, Mapping):
+            np.save(stem.with_suffix(".npy"), np.asarray(data), allow_pickle=False)
+            return stem.with_suffix(".npy")
+        with zipfile.ZipFile(stem.with_suffix(".npz"), "w") as archive:
+            for name, values in data.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, np.asarray(values), allow_pickle=False)
+        return stem.with_suffix(".npz")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"`{stem.name}` is neither a path, an array nor a dictionary of arrays: {error}"
+        ) from error

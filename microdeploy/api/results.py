@@ -1,0 +1,133 @@
+"""What the calls of the API return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from microdeploy.report.profile import FunctionProfile, Unit
+from microdeploy.stages.flashing import Flashed as Flashed
+from microdeploy.stages.tuning import Tuning as Tuning
+from microdeploy.stages.validation import Validation as Validation
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorInfo:
+    """An input or an output of a model. Only a quantised one has a scale and a zero point."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+    def to_float(self, values: ArrayLike) -> np.ndarray:
+        """The real numbers that this tensor's values stand for."""
+        steps = np.asarray(values, np.float32) - np.float32(self.zero_point or 0)
+        return steps * np.float32(self.scale or 1)
+
+
+def tensor_infos(ports: list[dict[str, Any]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(
+            name=port["name"],
+            shape=tuple(port["shape"]),
+            dtype=port["dtype"],
+            scale=port.get("scale"),
+            zero_point=port.get("zero_point"),
+        )
+        for port in ports
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library:
+    """A C library in the folder `path`."""
+
+    path: Path
+    name: str
+    cpu: str
+    ram_bytes: int
+    constants_bytes: int
+    sources: tuple[Path, ...]
+    # The files that it was made from, for a build system to watch.
+    made_from: tuple[Path, ...]
+    # The Zephyr module or the Arduino library, if that platform was asked for.
+    package: Path | None
+    metadata: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """A board project in the folder `path`, which builds without microdeploy."""
+
+    path: Path
+    board: str
+    platform: str
+    metadata: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Firmware:
+    """What is used is None for an image that is no ELF file, and what is available for `host`."""
+
+    image: Path
+    project: Project
+    flash_bytes: int | None
+    ram_bytes: int | None
+    available_flash_bytes: int | None
+    available_ram_bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Inferences:
+    board: str
+    outputs: tuple[TensorInfo, ...]
+    # For each sample, an array for each output.
+    samples: list[list[np.ndarray]]
+    metadata: dict[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """The cost of one inference, in `unit`. It prints as a table."""
+
+    board: str
+    unit: Unit
+    # What was counted and how, as a sentence.
+    method: str
+    total: int
+    estimated_cycles: int | None
+    stack_bytes: int | None
+    # The hottest first.
+    functions: tuple[FunctionProfile, ...]
+    # What `profile --json` prints.
+    document: dict[str, Any] = field(repr=False)
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """It is true if the model fits its board and budgets, and prints as tables."""
+
+    warnings: tuple[str, ...]
+    failures: tuple[str, ...]
+    # What `report --json` prints.
+    document: dict[str, Any] = field(repr=False)
+    text: str = field(repr=False)
+    markdown: str = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.text

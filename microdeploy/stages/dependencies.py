@@ -1,0 +1,31 @@
+"""The files that a library is made from, for a build system that must know when to compile."""
+
+from pathlib import Path
+
+from microdeploy.model_file import read_model_file
+from microdeploy.stages.config import find_config
+from microdeploy.stages.settings import Settings
+
+# Options that name a file which has no bearing on the library.
+_UNREAD = ("out", "data", "golden", "labels")
+
+
+def files_behind(settings: Settings) -> list[Path]:
+    """As absolute paths: the model, `microdeploy.toml`, and each file that an option names."""
+    model = settings.source or settings.model
+    found: list[object] = [model, *_weight_files(model), find_config(Path.cwd())]
+    found += [settings.board._path] if settings.board else []
+    for key, value in settings.choices:
+        if key not in _UNREAD:
+            found += value if isinstance(value, list | tuple) else [value]
+    paths = (Path(item) for item in found if isinstance(item, str | Path))
+    return list(dict.fromkeys(path.absolute() for path in paths if path.is_file()))
+
+
+def _weight_files(model: Path) -> list[Path]:
+    data, model_format = read_model_file(model)
+    if model_format != "onnx":
+        return []
+    from microdeploy.onnx_file import external_files
+
+    return list(external_files(model, data))

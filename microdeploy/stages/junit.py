@@ -1,0 +1,82 @@
+"""A validation as JUnit XML, which CI systems show."""
+
+import re
+import time
+from pathlib import Path
+from typing import Self
+from xml.etree import ElementTree
+
+from microdeploy.errors import CheckError, InputError
+from microdeploy.stages.saving import save_text
+from microdeploy.stages.settings import Settings
+from microdeploy.stages.validation import Validation
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+class JUnitFile:
+    """Around a validation. One that cannot run is written too, so that no old pass stays."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._started = path, time.monotonic()
+        self._suite = ElementTree.Element("testsuite", name="microdeploy")
+
+    def __enter__(self) -> Self:
+        if self._path and self._path.is_file() and not _is_xml_or_empty(self._path):
+            raise InputError(f"--junit would replace {self._path}.", "Name a new file.")
+        return self
+
+    def begin(self, settings: Settings) -> None:
+        assert settings.board is not None
+        self._suite.set("name", f"microdeploy.{settings.options.name}.{settings.board.name}")
+
+    def finish(self, validation: Validation) -> None:
+        summary = str(validation)
+        if validation.mismatches:
+            outputs = self._case("outputs", "failure", summary.splitlines()[-1], summary)
+        else:
+            outputs = self._case("outputs")
+        ElementTree.SubElement(outputs, "system-out").text = summary
+        for layer in validation.layers:
+            name = f"layer {layer.function}"
+            if layer.verdict == "unchecked":
+                self._case(name, "skipped", "The reference has no tensor for it.")
+            elif layer.verdict == "differs":
+                self._case(name, "failure", f"It differs in sample {layer.sample}.", summary)
+            else:
+                self._case(name)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if self._path is None:
+            return
+        if error is not None:
+            text = str(error) or type(error).__name__
+            outcome = "failure" if isinstance(error, CheckError) else "error"
+            self._case("outputs", outcome, text.splitlines()[0], text)
+        suite, seconds = self._suite, f"{time.monotonic() - self._started:.3f}"
+        suite[0].set("time", seconds)
+        suite.attrib |= {"tests": str(len(suite)), "time": seconds}
+        for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
+        root = ElementTree.Element("testsuites")
+        root.append(suite)
+        ElementTree.indent(root)
+        text = _NOT_IN_XML.sub("?", ElementTree.tostring(root, "unicode"))
+        save_text(self._path, f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
+
+    def _case(
+        self, name: str, outcome: str = "", message: str = "", details: str = ""
+    ) -> ElementTree.Element:
+        suite = self._suite
+        case = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=name)
+        if outcome:
+            ElementTree.SubElement(case, outcome, message=message).text = details
+        return case
+
+
+def _is_xml_or_empty(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(64).lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"<", b"")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
