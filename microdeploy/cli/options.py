@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from microdeploy.cli.console import verbose_option
-from microdeploy.project.pools import parse_pool
 from microdeploy.sizes import parse_frequency, parse_size
 
 Decorator = Callable[[Any], Any]
@@ -32,6 +31,12 @@ def _input_shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...])
             raise click.BadParameter(f"'{text}' is not like NAME=1,3,32,32")
         shapes[name] = tuple(map(int, numbers))
     return shapes or None
+
+
+def _pools(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    from microdeploy.project.pools import parse_pool
+
+    return dict(map(parse_pool, texts)) or None
 
 
 output_options = combine(
@@ -79,7 +84,7 @@ library_options = combine(
         "--pool",
         "pools",
         multiple=True,
-        callback=lambda _, __, texts: dict(map(parse_pool, texts)) or None,
+        callback=_pools,
         metavar="NAME[=SIZE][@SECTION]",
         help="Working memory that the firmware provides. Give the fastest first.",
     ),
