@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from microdeploy.ops.elements import Element, requantize, saturate
+from microdeploy.ops.elements import Element, equal, requantize, saturate, where
 from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
@@ -76,6 +76,27 @@ class Sum(Layer):
         return graph.compute(
             self.label, lambda data: reduce_axes(data, self.axes, te.sum, "int32", finish), *inputs
         )
+
+
+def scaled_product(
+    data: Any, axes: tuple[int, ...], scales: tuple[float, float], zero_points: tuple[int, int]
+) -> Any:
+    """In TE, the product of quantised values. Each step applies its share of the change of scale."""
+    count = math.prod(int(data.shape[axis]) for axis in axes)
+    factor = quantize_multiplier(scales[0] / scales[1] ** (1 / count))
+    empty = tirx.min_value("int32")
+
+    def step(total: Element, value: Element) -> Element:
+        wide = total.astype("int64") * value.astype("int64")
+        return where(equal(total, empty), value, requantize(wide, *factor))
+
+    def finish(total: Element) -> Element:
+        return saturate(
+            requantize(total.astype("int64"), *factor) + zero_points[1], str(data.dtype)
+        )
+
+    terms = te.compute(data.shape, lambda *i: data(*i).astype("int32") - zero_points[0], "term")
+    return reduce_axes(terms, axes, te.comm_reducer(step, lambda _: empty), "int32", finish)
 
 
 def index_of_extreme(data: Any, axis: int, is_max: bool, dtype: str) -> Any:

@@ -52,7 +52,8 @@ def test_functions_that_only_litert_runs():
         for x in sources[:2]:
             bench.apply("EXP", [x], bench.result(x.shape, x.dtype, 30))
         for x in (bench.sweep("int8", 0.03, -128), bench.real((999,), "int16", span=(0, 32767))):
-            bench.apply("LOG", [x], bench.result(x.shape, x.dtype))
+            for name in ("LOG", "SQRT"):
+                bench.apply(name, [x], bench.result(x.shape, x.dtype))
         bench.apply("RSQRT", [x], bench.result(x.shape, x.dtype))
         for dtype in ("int32", "float32"):
             x = bench.source((9,), dtype, values=np.r_[-4:5])

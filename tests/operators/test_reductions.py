@@ -58,6 +58,15 @@ def test_reductions_that_only_litert_runs():
     check_operators(build, LITERT)
 
 
+def test_quantised_products():
+    def build(bench):
+        for dtype in ("int8", "int16"):
+            inputs = [bench.real((2, 60, 2), dtype, 2), bench.ints([0, 2])]
+            bench.apply("REDUCE_PROD", inputs, bench.result((60,), dtype), "ReducerOptions")
+
+    check_operators(build, LITERT, folds=False)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_batch_matmul(dtype):
     def build(bench):

@@ -48,7 +48,6 @@ _FUNCTIONS: dict[str, tuple[Function, tuple[str, ...]]] = {
     "ROUND": (partial(libm, "nearbyint"), _FLOAT),
     "SIN": (partial(libm, "sin"), _FLOAT),
     "COS": (partial(libm, "cos"), _FLOAT),
-    "SQRT": (partial(libm, "sqrt"), _FLOAT),
     "EXP": (partial(libm, "exp"), _TABULATED),
     "LOG": (partial(libm, "log"), _TABULATED),
     "ELU": (_elu, ("int8", "float32")),
@@ -119,6 +118,23 @@ def absolute(node: Node) -> Operand:
 
 def _magnitude(x: Element) -> Element:
     return elements.maximum(x, 0 - x)
+
+
+@converts("SQRT", dtypes=_TABULATED)
+def root(node: Node) -> Operand:
+    data, output = node.tensor(0), node.output
+    if data.dtype == "float32":
+        return _apply(node, partial(libm, "sqrt"))
+    require_one_type(data, output)
+    require_quantized(data, output)
+
+    def element(value: Element) -> Element:
+        real = cast(elements.maximum(centered(value, data), 0), "float32") * data.scale
+        # The reference rounds down.
+        steps = elements.minimum(libm("sqrt", real) / output.scale, 65536.0)
+        return stored(cast(steps, "int32"), output)
+
+    return map_elements(node, element)
 
 
 @converts("RSQRT", dtypes=_TABULATED)

@@ -29,7 +29,7 @@ from microdeploy.ops.formulas import (
     reshaped,
 )
 from microdeploy.ops.ranking import top_positions
-from microdeploy.ops.reduction import Sum, index_of_extreme, product, reduce_axes
+from microdeploy.ops.reduction import Sum, index_of_extreme, product, reduce_axes, scaled_product
 from microdeploy.ops.running_sum import RunningSum
 
 _NUMBERS = ("int8", "int16", "int32", "int64", "float32")
@@ -38,7 +38,7 @@ _PLAIN = ("int32", "int64", "float32")
 _REDUCERS: dict[str, tuple[Any, Any, tuple[str, ...]]] = {
     "SUM": (np.sum, te.sum, _NUMBERS),
     "MEAN": (np.sum, te.sum, _NUMBERS),
-    "REDUCE_PROD": (np.prod, product, _PLAIN),
+    "REDUCE_PROD": (np.prod, product, _NUMBERS),
     "REDUCE_MAX": (np.max, te.max, _NUMBERS),
     "REDUCE_MIN": (np.min, te.min, _NUMBERS),
     "REDUCE_ALL": (np.all, te.min, ("bool",)),
@@ -50,8 +50,8 @@ def reduce(node: Node) -> Operand:
     shape = node.shape(0)
     require_one_type(node.tensor(0), node.output)
     axes = tuple(sorted({checked_axis(axis, len(shape)) for axis in integers(node, 1) if shape}))
-    is_sum = node.operator.type in ("SUM", "MEAN")
-    result = _scaled_sum(node, axes) if is_sum and is_scaled(node.output) else _plain(node, axes)
+    rescales = node.operator.type in ("SUM", "MEAN", "REDUCE_PROD") and is_scaled(node.output)
+    result = _scaled(node, axes) if rescales else _plain(node, axes)
     if not node.option("keep_dims"):
         return result
     return reshaped(node.graph, result, [1 if axis in axes else n for axis, n in enumerate(shape)])
@@ -61,16 +61,21 @@ for _type, (_, _, _dtypes) in _REDUCERS.items():
     converts(_type, dtypes=_dtypes)(reduce)
 
 
-def _scaled_sum(node: Node, axes: tuple[int, ...]) -> Operand:
+def _scaled(node: Node, axes: tuple[int, ...]) -> Operand:
     data, output = node.tensor(0), node.output
     require_quantized(data, output)
+    scales, zero_points = (data.scale, output.scale), (data.zero_point, output.zero_point)
+    if node.operator.type == "REDUCE_PROD":
+        return node.graph.compute(
+            "product", lambda x: scaled_product(x, axes, scales, zero_points), node.value(0)
+        )
     layer = Sum(
         input_shape=node.shape(0),
         dtype=data.dtype,
         axes=axes,
         is_mean=node.operator.type == "MEAN",
-        scales=(data.scale, output.scale),
-        zero_points=(data.zero_point, output.zero_point),
+        scales=scales,
+        zero_points=zero_points,
     )
     return layer.emit(node.graph, node.value(0))
 
