@@ -38,6 +38,11 @@ def library_name(text: str) -> str:
     return f"{name}_model" if name.lower() in _RESERVED else name
 
 
+def is_keyword(word: str) -> bool:
+    """In C or C++."""
+    return word in _KEYWORDS.split()
+
+
 def unique(name: str, taken: set[str]) -> str:
     """`name`, numbered if it is in `taken`, to which it is then added."""
     candidate, number = name, 1

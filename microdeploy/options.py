@@ -1,9 +1,12 @@
 """Everything besides the model that decides what the compiler writes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from microdeploy.cpus import Cpu
+
+if TYPE_CHECKING:
+    from microdeploy.plugin.loaded import LoadedPlugin
 
 Optimize = Literal["speed", "ram", "flash"]
 
@@ -35,3 +38,5 @@ class CompileOptions:
     # The fastest first.
     pools: tuple[Pool, ...] = ()
     constants_section: str | None = None
+    # The first that takes a layer has it.
+    plugins: "tuple[LoadedPlugin, ...]" = ()

@@ -100,6 +100,15 @@ class Support:
 
 
 @dataclass(frozen=True)
+class PluginCode:
+    """A plug-in, and the name and text of each of its C files and headers."""
+
+    name: str
+    version: str
+    files: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
 class RowWindow:
     """The input rows behind each output row. Rows are axis 1 of a tensor whose batch is 1.
 
@@ -150,6 +159,8 @@ class Kernel:
     features: frozenset[str] = frozenset()
     # Arithmetic in floating point, which is slow without an FPU.
     uses_float: bool = False
+    # Who supplied it, if it is not one of ours.
+    plugin: PluginCode | None = None
 
     def lead(self, input_index: int) -> int | None:
         return self.leads[input_index] if input_index < len(self.leads) else None

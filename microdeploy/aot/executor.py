@@ -18,6 +18,7 @@ from microdeploy.names import identifier, unique
 from microdeploy.ops.control_flow import control_of
 from microdeploy.ops.graph import Model, Sources, Value, constant_data, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
+from microdeploy.ops.supplied import Supplied
 from microdeploy.ops.view import Excerpt, Join, View
 from microdeploy.options import CompileOptions
 from microdeploy.passes.fusion import LABELS, MACS, SOURCES
@@ -125,6 +126,10 @@ class _Executor:
         raise InputError(f"'{what}'{where} cannot be compiled ahead of time.")
 
     def call_layer(self, layer: Layer, inputs: list[Operand], sources: Sources) -> Result:
+        if isinstance(layer, Supplied):
+            kernel = layer.kernel(self.options)
+            outputs = self.call(layer.label, kernel, inputs, list(layer.results), sources)
+            return outputs if len(outputs) > 1 else outputs[0]
         if isinstance(layer, Excerpt):
             skipped = size_in_bytes((layer.first_element,), layer.dtype)
             inputs = [replace(inputs[0], shape=layer.shape, offset=inputs[0].offset + skipped)]

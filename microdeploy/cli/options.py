@@ -78,6 +78,14 @@ library_options = combine(
         help="Give each input and output its own bytes.",
     ),
     click.option("--tuning-log", type=PATH, metavar="FILE", help="Kernels that `tune` measured."),
+    click.option(
+        "--plugin",
+        "plugins",
+        multiple=True,
+        callback=lambda _, __, places: places or None,
+        metavar="FILE.py|NAME",
+        help="Kernels of your own. The first plug-in that takes a layer has it.",
+    ),
     click.option("--max-ram", type=parse_size, metavar="SIZE", help="A budget, such as 64k."),
     click.option("--max-flash", type=parse_size, metavar="SIZE", help="A budget, such as 256k."),
     click.option(

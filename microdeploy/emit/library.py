@@ -11,6 +11,7 @@ import numpy as np
 from microdeploy.emit import entry
 from microdeploy.emit.helpers import helper_definitions
 from microdeploy.emit.metadata import describe
+from microdeploy.emit.plugin_sources import plugin_sources
 from microdeploy.emit.symbols import Array, Symbols
 from microdeploy.literals import c_literal
 from microdeploy.memory.plan import OWN_POOLS, Plan
@@ -54,8 +55,10 @@ def _sources(plan: Plan, symbols: Symbols, common: dict[str, Any]) -> dict[str, 
     shared_c = [item.text for item in support.values() if item.language == "c"]
     code = "\n".join([*shared_c, *(function.body for function in symbols.functions)])
     run_lines = entry.run_lines(name, plan, symbols)
+    plugins = plugin_sources(name, calls)
     values = {
         **common,
+        "plugin_headers": plugins.headers,
         "functions": symbols.functions,
         "arrays": [_array(array) for array in symbols.arrays],
         "assembly": assembly,
@@ -80,7 +83,7 @@ def _sources(plan: Plan, symbols: Symbols, common: dict[str, Any]) -> dict[str, 
     return {
         f"src/{file}": re.sub(r"\bmd_(\w+)", prefixed, render(f"library/{template}.j2", **values))
         for file, template in templates.items()
-    }
+    } | plugins.files
 
 
 def _ports(ports: tuple[tuple[Port, Operand], ...], plan: Plan) -> list[dict[str, Any]]:

@@ -81,7 +81,7 @@ def _pruning(call: Call) -> dict[str, Any]:
 
 
 def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
-    kernel = call.kernel
+    kernel, plugin = call.kernel, call.kernel.plugin
 
     def argument(role: str, shape: Any, dtype: Any, place: Any) -> dict[str, Any]:
         return {"role": role, "shape": list(shape), "dtype": str(dtype), "place": place}
@@ -118,6 +118,7 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
         **_pruning(call),
         "kernel": kernel.name,
         **({"workload": call.workload} if call.workload else {}),
+        **({"plugin": {"name": plugin.name, "version": plugin.version}} if plugin else {}),
         "macs": kernel.macs,
         "estimated_cycles": kernel.cycles,
         "uses_float": kernel.uses_float,

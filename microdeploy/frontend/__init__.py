@@ -13,14 +13,14 @@ from microdeploy.torch_file import load_program
 
 
 def load_model(path: Path, options: CompileOptions) -> Model:
-    convert = _importer(path)
+    convert = _importer(path, options)
     try:
         return convert(dict(options.input_shapes))
     except InputError as error:
         raise InputError(f"{path}: {error.message}", error.hint) from error
 
 
-def _importer(path: Path) -> Callable[[dict[str, Shape]], Model]:
+def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]], Model]:
     data, model_format = read_model_file(path)
     if model_format == "onnx":
         from microdeploy.frontend.onnx.importer import import_onnx
@@ -34,4 +34,4 @@ def _importer(path: Path) -> Callable[[dict[str, Shape]], Model]:
         return partial(import_program, program)
     from microdeploy.frontend.tflite.importer import import_tflite
 
-    return partial(import_tflite, data)
+    return partial(import_tflite, data, options=options)

@@ -43,6 +43,10 @@ class Layer(ABC):
         return self.dtype
 
     @property
+    def result_type(self) -> Any:
+        return tensor_type(self.output_shape, self.output_dtype)
+
+    @property
     def macs(self) -> int:
         return 0
 
@@ -71,7 +75,7 @@ class Layer(ABC):
         call = relax.call_dps_packed(
             _PREFIX + type(self).__name__,
             [*inputs, *map(constant, arrays.values())],
-            tensor_type(self.output_shape, self.output_dtype),
+            self.result_type,
         )
         text = json.dumps({"arrays": list(arrays), **scalars}, default=lambda value: value.item())
         return graph.emit(tvm.ir.Call(call.op, call.args, {"layer": text}, call.ty_args))

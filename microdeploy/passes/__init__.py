@@ -10,6 +10,7 @@ from microdeploy.options import CompileOptions
 from microdeploy.passes.clamps import drop_idle_clamps
 from microdeploy.passes.fusion import fuse
 from microdeploy.passes.layers import define_untuned_layers, reshapes_to_views
+from microdeploy.passes.plugin_patterns import offer_to_plugins
 from microdeploy.passes.prune_channels import prune_channels
 from microdeploy.passes.views import slices_to_views
 
@@ -21,6 +22,8 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("decompose", transform.DecomposeOpsForInference()),
         ("fold_constants", transform.FoldConstant()),
         ("reshapes_to_views", reshapes_to_views),
+        # Before any pass changes a layer, so that plug-ins see the model's own channels.
+        ("offer_to_plugins", partial(offer_to_plugins, options=options)),
         ("prune_channels", prune_channels),
         ("drop_idle_clamps", drop_idle_clamps),
         ("define_untuned_layers", partial(define_untuned_layers, options=options)),

@@ -1,5 +1,6 @@
 """`microdeploy.toml`: shared settings at the top, and a table for each model."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,14 @@ _lowercase = BeforeValidator(
 )
 
 
+def _plugin_places(value: Any) -> Any:
+    """A file becomes a path. Any other word is the name of an entry point."""
+    items = [value] if isinstance(value, str | Path) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(i, str | Path) for i in items):
+        raise ValueError("give a list of .py files or of installed plug-ins' names")
+    return tuple(Path(i) if re.search(r"\.py$|[/\\]", str(i)) else i for i in items)
+
+
 class Choices(Table):
     """Each has a flag of the same name. None means that it was not given."""
 
@@ -33,6 +42,7 @@ class Choices(Table):
     quantize: Path | None = None
     separate_io: bool | None = None
     tuning_log: Path | None = None
+    plugins: Annotated[tuple[Path | str, ...], BeforeValidator(_plugin_places)] | None = None
     max_ram: Size | None = None
     max_flash: Size | None = None
     pools: PoolTables | None = None
@@ -56,11 +66,13 @@ class Choices(Table):
     def given(self, folder: Path) -> dict[str, Any]:
         """The values that were set, with paths taken from `folder`."""
         values = {key: getattr(self, key) for key in Choices.model_fields}
-        return {
-            key: folder / value if isinstance(value, Path) else value
-            for key, value in values.items()
-            if value is not None
-        }
+        return {key: _within(folder, value) for key, value in values.items() if value is not None}
+
+
+def _within(folder: Path, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_within(folder, item) for item in value)
+    return folder / value if isinstance(value, Path) else value
 
 
 class ModelTable(Choices):

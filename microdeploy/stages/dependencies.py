@@ -15,6 +15,7 @@ def files_behind(settings: Settings) -> list[Path]:
     model = settings.source or settings.model
     found: list[object] = [model, *_weight_files(model), find_config(Path.cwd())]
     found += [settings.board._path] if settings.board else []
+    found += [file for plugin in settings.options.plugins for file in plugin.files]
     for key, value in settings.choices:
         if key not in _UNREAD:
             found += value if isinstance(value, list | tuple) else [value]

@@ -12,6 +12,7 @@ from microdeploy.progress import working_on
 from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest
 from microdeploy.stages.budgets import check_limits, warn_if_squeezed, with_board_budget
+from microdeploy.stages.plugins import warn_of_idle_plugins
 from microdeploy.stages.settings import Settings
 from microdeploy.stages.tuning_log import announce_choices, with_tuning_log
 
@@ -37,6 +38,7 @@ def compile_library(settings: Settings, path: Path) -> Library:
     check_limits(metadata, settings)
     warn_if_squeezed(metadata, settings)
     announce_choices(metadata, settings)
+    warn_of_idle_plugins(metadata, options)
     sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
     return Library(path, metadata, tuple(sorted(sources)))
 

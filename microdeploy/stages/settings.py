@@ -9,6 +9,7 @@ from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.errors import InputError, suggestion
 from microdeploy.names import library_name
 from microdeploy.options import CompileOptions
+from microdeploy.plugin.loading import load_plugins
 from microdeploy.project.boards import Board, Emulator, find_board, locate_board, sdk_board
 from microdeploy.project.mlperf_tiny import ENERGY_BAUD, check_energy_mode
 from microdeploy.project.platform import APPS, FirmwareOptions
@@ -76,6 +77,7 @@ def resolve_settings(
         max_flash=choices.max_flash,
         pools=resolve_pools(pools, board.memory if board else {}),
         constants_section=choices.constants_section or (board.constants_section if board else None),
+        plugins=load_plugins(choices.plugins or ()),
     )
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     default_out = (root if table_name else Path()) / "build" / options.name / target

@@ -10,6 +10,7 @@ from microdeploy.progress import working_on
 from microdeploy.report.layer_table import layer_blocks
 from microdeploy.report.tables import as_text
 from microdeploy.stages.firmware import build_firmware
+from microdeploy.stages.plugins import reference_answers, stand_ins
 from microdeploy.stages.running import run_samples
 from microdeploy.stages.settings import Settings
 from microdeploy.stages.tracing import TRACING, trace_samples
@@ -18,7 +19,7 @@ from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.golden import load_golden, save_golden
 from microdeploy.validate.labels import Accuracy, find_labels, measure_accuracy
 from microdeploy.validate.layers import LayerResult, compare_layers, first_difference
-from microdeploy.validate.references import Job, differences, expected_outputs, judge
+from microdeploy.validate.references import Job, differences, judge
 from microdeploy.validate.samples import Sample, random_samples
 
 _DEFAULT_SAMPLES = 8
@@ -103,8 +104,9 @@ def validate_model(
     else:
         samples = choose_samples(settings, metadata, seed)
         job = Job(settings.model, samples, len(metadata["outputs"]), per_layer)
+        job = replace(job, stand_ins=stand_ins(metadata, settings.options))
         with working_on("Running the reference"):
-            expected = expected_outputs(job)
+            expected = reference_answers(job, metadata)
         if per_layer:
             results, traces = trace_samples(firmware, settings, samples)
         else:

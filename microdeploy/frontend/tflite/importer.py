@@ -10,11 +10,14 @@ from microdeploy.frontend.tflite.scope import Conversion, Scope
 from microdeploy.ops.control_flow import trace
 from microdeploy.ops.formulas import as_value
 from microdeploy.ops.graph import GraphBuilder, Model, Value, shape_of, tensor_type
+from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, Port, Shape
 
 
-def import_tflite(data: bytes, input_shapes: dict[str, Shape]) -> Model:
-    conversion = Conversion(read_subgraphs(data))
+def import_tflite(
+    data: bytes, input_shapes: dict[str, Shape], options: CompileOptions | None = None
+) -> Model:
+    conversion = Conversion(read_subgraphs(data), options)
     main, blocks, states = conversion.subgraphs[0], conversion.blocks, conversion.states
     if not main.outputs:
         raise InputError("the model has no outputs.")

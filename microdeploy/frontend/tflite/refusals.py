@@ -23,7 +23,10 @@ _ADVICE = {
         "Signal operators are TFLite Micro's audio front end. Compute the features in your "
         "firmware, and compile the network that takes them."
     ),
-    "CUSTOM:": f"A custom operator's code is not in the model file. {_CUT_OFF}",
+    "CUSTOM:": (
+        "A custom operator's code is not in the model file. Supply it with --plugin FILE.py. "
+        f"Otherwise: {_CUT_OFF}"
+    ),
     "": f"{_CUT_OFF} `microdeploy ops` lists the supported operators and types.",
 }
 _STATIC_SHAPES = (

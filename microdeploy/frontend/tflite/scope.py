@@ -12,6 +12,7 @@ from tvm import relax
 
 from microdeploy.errors import InputError
 from microdeploy.frontend.tflite.folds import fold
+from microdeploy.frontend.tflite.plugin_operators import is_offered, supplied_results
 from microdeploy.frontend.tflite.reader import Operator, Subgraph, Tensor
 from microdeploy.frontend.tflite.refusals import DEPENDS_ON_DATA, Refusals, missing_converter
 from microdeploy.frontend.tflite.registry import (
@@ -28,6 +29,7 @@ from microdeploy.frontend.tflite.tensor_lists import with_row_stores
 from microdeploy.ops.control_flow import ShapeChangeError, branch
 from microdeploy.ops.formulas import Operand, as_value
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
+from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, SourceOp
 
 _log = logging.getLogger(__name__)
@@ -47,7 +49,8 @@ class Pause:
 class Conversion:
     """What all the subgraphs of a file share."""
 
-    def __init__(self, subgraphs: Sequence[Subgraph]) -> None:
+    def __init__(self, subgraphs: Sequence[Subgraph], options: CompileOptions | None) -> None:
+        self.options = options
         self.subgraphs = [with_row_stores(graph) for graph in subgraphs]
         self.source_ops = tuple(
             SourceOp(operator.index, operator.type, operator.name, number)
@@ -169,7 +172,8 @@ class Scope:
         """Returns the condition of a `Pause`."""
         proceed, guessing = None, any(t and t.index in self.guessed for t in operator.inputs)
         try:
-            require(operator.type in CONVERTERS, missing_converter(operator))
+            is_known = operator.type in CONVERTERS or is_offered(operator, self.conversion.options)
+            require(is_known, missing_converter(operator))
             node = Node(operator, tuple(map(self._value_of, operator.inputs)), graph, self)
             results = self._convert(node)
             if results and isinstance(results[0], Pause):
@@ -191,6 +195,8 @@ class Scope:
         return proceed
 
     def _convert(self, node: Node) -> list[Any]:
+        if supplied := supplied_results(node, self.conversion.options):
+            return supplied
         folded = fold(node, self.producers)
         results = convert(node) if folded is None else [folded]
         require(len(results) == len(node.operator.outputs), "it has the wrong number of outputs")

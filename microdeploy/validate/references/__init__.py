@@ -1,6 +1,7 @@
 """Outside runtimes that say what the right answer is. None of this is our own arithmetic."""
 
 from dataclasses import replace
+from functools import partial
 
 from microdeploy.errors import ToolError
 from microdeploy.model_file import read_model_file
@@ -28,7 +29,7 @@ def expected_outputs(job: Job) -> Expected:
     failures: list[str] = []
     for runtime in runtimes:
         try:
-            return replace(run_in_child(runtime, job), notes=tuple(failures))
+            return replace(_ask(runtime, job), notes=tuple(failures))
         except RefusedError as reason:
             failures.append(f"{runtime.title} cannot run this model: {reason}.")
     raise ToolError(
@@ -45,7 +46,7 @@ def judge(job: Job, expected: Expected, results: list[Sample]) -> Expected:
     if not (others and is_first and _any_wrong(results, expected.outputs, expected.tolerance)):
         return expected
     try:
-        second = run_in_child(others[0], job)
+        second = _ask(others[0], job)
     except RefusedError as reason:
         note = f"{others[0].title} could not give a second opinion: {reason}."
         return replace(expected, notes=(note,))
@@ -74,6 +75,14 @@ def differences(
         ]
         for pair in zip(actual, expected, strict=True)
     ]
+
+
+def _ask(runtime: Runtime, job: Job) -> Expected:
+    if not job.stand_ins:
+        return run_in_child(runtime, job)
+    from microdeploy.validate.references.custom_operators import with_stand_ins
+
+    return with_stand_ins(partial(run_in_child, runtime), job)
 
 
 def _any_wrong(actual: list[Sample], expected: list[Sample], tolerance: Tolerance) -> bool:

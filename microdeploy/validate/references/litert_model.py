@@ -41,10 +41,7 @@ class LitertModel:
         )
 
     def adjusted(self) -> bytes:
-        for buffer in self._model.buffers:
-            if buffer.offset > 1:
-                buffer.data = np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset)
-                buffer.offset = buffer.size = 0
+        inline_buffers(self._model, self._data)
         for graph in self._model.subgraphs:
             for tensor in graph.tensors or []:
                 # Old converters gave a bias the axis of its weights, which LiteRT refuses.
@@ -125,6 +122,14 @@ class LitertModel:
         tensor.type = _TYPES.INT32
         self._model.buffers.append(buffer)
         return _add_like(graph, tensor, [len(values)], len(self._model.buffers) - 1)
+
+
+def inline_buffers(model: Any, data: bytes) -> None:
+    """Those that lie after the flatbuffer would be lost when it is packed again."""
+    for buffer in model.buffers:
+        if buffer.offset > 1:
+            buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
 
 
 def _add_like(graph: Any, original: Any, shape: list[int], buffer: int = 0) -> int:

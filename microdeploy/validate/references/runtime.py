@@ -5,8 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
+from microdeploy.plugin.loaded import LoadedPlugin
+from microdeploy.program import Shape
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.samples import Sample
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A custom operator of the main graph, and the plug-in whose reference computes it."""
+
+    index: int
+    name: str
+    output_shapes: tuple[Shape, ...]
+    plugin: LoadedPlugin
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,7 @@ class Job:
     output_count: int
     # Whether to keep what every operator wrote.
     intermediates: bool = False
+    stand_ins: tuple[StandIn, ...] = ()
 
 
 @dataclass(frozen=True)
