@@ -81,7 +81,7 @@ class Sum(Layer):
 def scaled_product(
     data: Any, axes: tuple[int, ...], scales: tuple[float, float], zero_points: tuple[int, int]
 ) -> Any:
-    """In TE, the product of quantised values. Each step applies its share of the change of scale."""
+    """In TE, the product of quantised values. Each step takes its share of the rescaling."""
     count = math.prod(int(data.shape[axis]) for axis in axes)
     factor = quantize_multiplier(scales[0] / scales[1] ** (1 / count))
     empty = tirx.min_value("int32")
