@@ -88,6 +88,7 @@ def blocked_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
         group_words=BLOCK_PIXELS * steps,
         group_weights=weights.data.size // conv.groups,
         patch_blocks=patch_blocks,
+        has_inner_pixels=borders < 1,
         border_word=gather.repeated_byte(conv.input_zero_point),
     )
 

@@ -19,6 +19,7 @@ def fills_a_word(pool: Pool) -> bool:
         pool.dtype == "int8"
         and pool.input_shape[0] == 1
         and pool.input_shape[3] >= 4
+        and pool.dilation == (1, 1)
         and is_summable
     )
 
