@@ -69,7 +69,7 @@ def depthwise_pools_and_adds(path):
     for scales in [
         (0.5, 0.5, 1.0),
         (0.25, 1.0, 2.0),
-        (0.0313, 0.00071, 0.0219),
+        (0.031, 0.0007, 0.02),
         (0.01, 0.07, 0.003),
     ]:
         for name in ("ADD", "SUB"):

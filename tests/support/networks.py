@@ -37,8 +37,8 @@ class Network(Graph):
 
     def pool(self, x, kind, size, *, stride=None, padding="VALID", activation="NONE"):
         size, stride = _pair(size), _pair(stride or size)
-        shape = (x.shape[0], *_positions(x, size, stride, (1, 1), padding), x.shape[3])
-        fields = _window_fields(stride, padding, activation)
+        shape = (x.shape[0], *positions(x, size, stride, (1, 1), padding), x.shape[3])
+        fields = window_fields(stride, padding, activation)
         settings = options("Pool2DOptions", filterHeight=size[0], filterWidth=size[1], **fields)
         return self.operator(f"{kind}_POOL_2D", [x], self.like(x, shape), settings)
 
@@ -63,10 +63,10 @@ class Network(Graph):
         stride=1, dilation=1, padding="SAME", activation="NONE", per_channel=True, **settings,
     ):  # fmt: skip
         stride, dilation = _pair(stride), _pair(dilation)
-        size = _positions(x, shape[1:3], stride, dilation, padding)
+        size = positions(x, shape[1:3], stride, dilation, padding)
         output = self._output(x, (x.shape[0], *size, shape[axis]), activation, settings)
         inputs = self._parameters(x, output, shape, axis, per_channel, **settings)
-        fields = _window_fields(stride, padding, activation) | extra
+        fields = window_fields(stride, padding, activation) | extra
         fields |= {"dilationHFactor": dilation[0], "dilationWFactor": dilation[1]}
         return self.operator(name, inputs, output, options(table, **fields))
 
@@ -118,7 +118,7 @@ def _activation(name):
     return getattr(schema.ActivationFunctionType, name)
 
 
-def _window_fields(stride, padding, activation):
+def window_fields(stride, padding, activation):
     return {
         "strideH": stride[0],
         "strideW": stride[1],
@@ -127,6 +127,6 @@ def _window_fields(stride, padding, activation):
     }
 
 
-def _positions(x, size, stride, dilation, padding):
+def positions(x, size, stride, dilation, padding):
     lost = [0 if padding == "SAME" else (size[axis] - 1) * dilation[axis] for axis in (0, 1)]
     return [math.ceil((x.shape[1 + axis] - lost[axis]) / stride[axis]) for axis in (0, 1)]

@@ -2,9 +2,12 @@
 
 import pytest
 
+from microdeploy.kernels import arm_dsp, portable
 from tests.support import layer_cases
 from tests.support.checks import assert_matches_reference, kernels_of
 from tests.support.networks import Network
+from tests.support.onnx_networks import OnnxGraph
+from tests.support.row_pieces import run_in_pieces
 
 BOARD = "mps2_an386"
 
@@ -29,9 +32,17 @@ def large_layers(path):
 
 @pytest.mark.parametrize("optimize", ["speed", "flash"])
 @pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, large_layers])
-def test_bit_equal(case, optimize, tmp_path):
+def test_any_rows_at_the_stated_lead(case, optimize, tmp_path, monkeypatch):
+    run_in_pieces(monkeypatch, arm_dsp, portable)
     model = case(tmp_path / "case.tflite")
     metadata = assert_matches_reference(model, BOARD, "--optimize", optimize, samples=2)
     tuned = [kernel.startswith("arm_dsp") for kernel in kernels_of(metadata)]
     # A batch, a broadcast, or fewer channels than a word holds is left to the portable kernels.
     assert tuned.count(False) <= 2
+
+
+def test_a_dilated_pool(tmp_path):
+    graph = OnnxGraph()
+    x = graph.input(1, 4, 3, 3, dtype="int8")
+    pooled = graph.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2])
+    assert_matches_reference(graph.save(tmp_path / "pool.onnx", pooled), BOARD)

@@ -1,85 +1,28 @@
 """The kernels for CPUs without SIMD, against TensorFlow Lite Micro."""
 
 import ctypes
-import math
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from microdeploy import kernels
 from microdeploy.cpus import find_cpu
 from microdeploy.emit.helpers import helper_definitions
 from microdeploy.kernels import portable
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.kernels.portable.scaling import RESCALE_LIMIT, rescale_support
-from microdeploy.ops.add import Add
 from microdeploy.ops.fixed_point import requantize_array
-from microdeploy.program import C_TYPES
 from tests.support import layer_cases
 from tests.support.checks import assert_matches_reference, kernels_of
 from tests.support.networks import Network
-
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
-
-# Runs a kernel on 1, 2, 3, 1... rows at a time, with its output exactly its lead below its input.
-# A store past the rows asked for spoils the result.
-IN_PIECES = """
-{type} *const results = (void *)((char *)scratch + {scratch});
-{type} *const data = results + {lead};
-int spoilt = 0;
-memcpy(data, input, {inputs} * sizeof *data);
-(void)first_row;
-for (int32_t at = 0, size = 1; at < row_count; at += size, size = size % 3 + 1) {{
-    const int32_t rows = md_min_i32(size, row_count - at);
-    {type} after[4];
-    memcpy(after, results + (at + rows) * {output_row}, sizeof after);
-    {{
-        const int32_t first_row = at, row_count = rows;
-        const {type} *input = data + md_max_i32(at * {stride} - {padding}, 0) * {input_row};
-        {type} *output = results + at * {output_row};
-        {body}
-    }}
-    spoilt |= memcmp(after, results + (at + rows) * {output_row}, sizeof after);
-}}
-memcpy(output, results, {outputs} * sizeof *results);
-if (spoilt) {{
-    memset(output, 0x55, {outputs} * sizeof *results);
-}}
-"""
-
-
-def in_pieces(generator):
-    def generate(layer, options):
-        kernel = generator.generate(layer, options)
-        if kernel.window is None or isinstance(layer, Add):
-            return kernel
-        size = np.dtype(layer.dtype).itemsize
-        inputs, outputs = math.prod(layer.input_shape), math.prod(layer.output_shape)
-        lead = max(kernel.lead(0), 0) // size
-        body = IN_PIECES.format(
-            type=C_TYPES[layer.dtype],
-            scratch=kernel.scratch_bytes,
-            lead=lead,
-            inputs=inputs,
-            outputs=outputs,
-            input_row=inputs // layer.input_shape[1],
-            output_row=outputs // layer.output_shape[1],
-            stride=kernel.window.stride,
-            padding=kernel.window.padding,
-            body=kernel.body,
-        )
-        scratch = kernel.scratch_bytes + (max(lead + inputs, outputs) + 4) * size
-        return replace(kernel, body=body, scratch_bytes=scratch, leads=(), call_cycles=10**9)
-
-    return replace(generator, generate=generate)
+from tests.support.rig import STRICT
+from tests.support.row_pieces import run_in_pieces
 
 
 @pytest.fixture
 def check(monkeypatch, tmp_path):
     """Validates a case in pieces of rows, and returns the names of the kernels that it took."""
-    monkeypatch.setattr(kernels, "_FAMILIES", ((set(), [*map(in_pieces, portable.GENERATORS)]),))
+    run_in_pieces(monkeypatch, portable)
 
     def run(case, board, *options, dtype=None):
         sanitizers = " -fsanitize=address,undefined -fno-sanitize-recover=all -O0"
@@ -88,7 +31,9 @@ def check(monkeypatch, tmp_path):
         names = kernels_of(assert_matches_reference(model, board, *options, samples=2))
         (layers,) = tmp_path.glob("*/model/src/*_layers.c")
         # The header's check of the CPU is for the assembly, which is not compiled here.
-        subprocess.run(["cc", *STRICT, "-fsyntax-only", "-D__thumb2__", layers], check=True)
+        subprocess.run(
+            ["cc", *STRICT, "-Werror", "-fsyntax-only", "-D__thumb2__", layers], check=True
+        )
         return {name.removeprefix("portable_") for name in names}
 
     return run

@@ -1,0 +1,52 @@
+"""The Helium kernels on an emulated Cortex-M55, against TensorFlow Lite Micro."""
+
+import shutil
+
+import pytest
+
+from microdeploy.kernels import helium
+from tests.support import helium_cases, layer_cases
+from tests.support.checks import assert_matches_reference, kernels_of, missing
+from tests.support.networks import Network
+from tests.support.row_pieces import run_in_pieces
+
+BOARD = "mps3_an547"
+OWN_CASES = [helium_cases.convolutions, helium_cases.depthwise_pools_and_adds]
+
+
+@pytest.fixture
+def clang():
+    if not (shutil.which("clang-19") or shutil.which("clang")):
+        missing("clang is not installed")
+
+
+def check(case, tmp_path, *options):
+    model = case(tmp_path / "case.tflite")
+    names = kernels_of(assert_matches_reference(model, BOARD, *options, samples=2))
+    assert all(name.startswith("helium") for name in names)
+
+
+@pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, *OWN_CASES])
+def test_any_rows_at_the_stated_lead(case, tmp_path, monkeypatch):
+    run_in_pieces(monkeypatch, helium)
+    check(case, tmp_path)
+
+
+@pytest.mark.parametrize("case", OWN_CASES)
+def test_rolled_routines_under_clang_without_floating_point(case, tmp_path, clang):
+    check(case, tmp_path, "--optimize", "flash", "--toolchain", "clang", "--cpu", "cortex-m55+nofp")
+
+
+def test_unrolled_routines_under_clang(classifier, clang):
+    assert_matches_reference(classifier, BOARD, "--toolchain", "clang", samples=2)
+
+
+def test_layers_of_one_shape_share_their_code(tmp_path):
+    net = Network()
+    x = net.image((1, 6, 5, 16))
+    for _ in range(3):
+        x = net.conv(net.depthwise(x, activation="RELU"), 16, 1)
+    assert_matches_reference(net.save(tmp_path / "chain.tflite", x), BOARD, samples=2)
+    assembly = next(tmp_path.rglob("*_kernels.S")).read_text().split(".global ")[1:]
+    kinds = sorted(routine.partition("_mve_")[2].partition("_")[0] for routine in assembly)
+    assert kinds == ["copy", "depthwise", "dot", "fill"]

@@ -1,0 +1,1 @@
+"""Random networks: `recipes` draws them, `graphs` builds them, `trials` judges them."""
