@@ -19,7 +19,7 @@ _HEADERS = """
 # NAME_t must not redefine a standard type, and NAME_* must not meet our own firmware's symbols.
 _PREFIXES = """
     clock dev div id int8 int16 int32 int64 intmax intptr key ldiv md microdeploy mode off pid
-    ptrdiff size ssize timer uint8 uint16 uint32 uint64 uintmax uintptr wint
+    ptrdiff size ssize timer tvmgen_default uint8 uint16 uint32 uint64 uintmax uintptr wint
 """
 _RESERVED = frozenset(f"{_KEYWORDS} {_HEADERS} {_PREFIXES}".split())
 

@@ -38,5 +38,7 @@ class CompileOptions:
     # The fastest first.
     pools: tuple[Pool, ...] = ()
     constants_section: str | None = None
+    # The module's name in microTVM's C interface, if the library is to have that too.
+    microtvm_module: str | None = None
     # The first that takes a layer has it.
     plugins: "tuple[LoadedPlugin, ...]" = ()

@@ -48,6 +48,8 @@ class Port:
     dtype: str
     scale: float | None = None
     zero_point: int | None = None
+    # In a TFLite file, what the tensor itself is called. `name` may be the signature's.
+    tensor_name: str = ""
 
     @property
     def bytes(self) -> int:

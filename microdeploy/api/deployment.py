@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from microdeploy.api import results
 from microdeploy.api.files import DATA_OPTIONS, Data, PathLike, data_file, lending_folder
@@ -19,6 +19,7 @@ from microdeploy.report.page import report_page
 from microdeploy.report.profile_tables import profile_blocks, profile_csv
 from microdeploy.report.sections import report_blocks
 from microdeploy.stages import firmware, flashing, running, tracing
+from microdeploy.stages.archiving import write_archive
 from microdeploy.stages.config import Choices
 from microdeploy.stages.dependencies import files_behind
 from microdeploy.stages.ir_dump import write_ir
@@ -65,9 +66,15 @@ class Deployment:
         checked = self._options.keys() - {"name", *DATA_OPTIONS}
         check_table(Choices, {key: self._options[key] for key in checked}, Path("options"))
 
-    def compile(self, *, dump_ir: PathLike | None = None, **options: Any) -> results.Library:
-        """Write the C library. It needs no C compiler."""
-        with self._settings(options, needs_board=False) as settings:
+    def compile(
+        self,
+        *,
+        format: Literal["library", "mlf"] = "library",
+        dump_ir: PathLike | None = None,
+        **options: Any,
+    ) -> results.Library:
+        """Write the C library, which needs no C compiler. For `mlf`, `out` names a .tar file."""
+        with self._settings(options | {"format": format}, needs_board=False) as settings:
             if dump_ir:
                 write_ir(settings, Path(dump_ir))
             library = compile_library(settings, settings.out)
@@ -83,6 +90,7 @@ class Deployment:
             # What was lent from memory is gone by now.
             made_from=tuple(path for path in made_from if path.is_file()),
             package=firmware.package_library(library, settings),
+            archive=settings.archive and write_archive(library, settings.archive),
             metadata=metadata,
         )
 

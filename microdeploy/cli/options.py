@@ -77,6 +77,11 @@ library_options = combine(
         default=None,
         help="Give each input and output its own bytes.",
     ),
+    click.option(
+        "--microtvm-api/--no-microtvm-api",
+        default=None,
+        help="Add microTVM's tvmgen_NAME.h and its entry point.",
+    ),
     click.option("--tuning-log", type=PATH, metavar="FILE", help="Kernels that `tune` measured."),
     click.option(
         "--plugin",

@@ -11,6 +11,7 @@ import numpy as np
 from microdeploy.emit import entry
 from microdeploy.emit.helpers import helper_definitions
 from microdeploy.emit.metadata import describe
+from microdeploy.emit.microtvm import microtvm_files
 from microdeploy.emit.plugin_sources import plugin_sources
 from microdeploy.emit.symbols import Array, Symbols
 from microdeploy.literals import c_literal
@@ -39,6 +40,8 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
     header = f"include/{name}.h"
     unhashed = [*files.values(), render("library/api.h.j2", model_hash=0, **common)]
     model_hash = int.from_bytes(hashlib.sha256("".join(unhashed).encode()).digest()[:4], "big")
+    if options.microtvm_module:
+        files |= microtvm_files(options.microtvm_module, program, common)
     sources = [path for path in files if not path.endswith(".h")]
     return {
         header: render("library/api.h.j2", model_hash=model_hash, **common),

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from typing import Any
 
+from microdeploy.emit.microtvm import microtvm_names
 from microdeploy.emit.plan_metadata import describe_plan
 from microdeploy.emit.symbols import Symbols
 from microdeploy.memory.plan import Plan, align_up, scratch_name
@@ -14,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: int) -> Any:
-    program = plan.program
+    program, module = plan.program, options.microtvm_module
     return {
         "format_version": FORMAT_VERSION,
         "microdeploy_version": __version__,
@@ -24,6 +25,7 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
         "model_hash": f"{model_hash:08x}",
         "inputs": [_port(*pair) for pair in program.inputs],
         "outputs": [_port(*pair) for pair in program.outputs],
+        **({"microtvm": {"module": module, **microtvm_names(program)}} if module else {}),
         "memory": {
             "ram_bytes": plan.ram_bytes,
             **describe_plan(plan, options),

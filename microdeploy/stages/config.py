@@ -41,6 +41,7 @@ class Choices(Table):
     input_shape: dict[str, tuple[PositiveInt, ...]] | None = None
     quantize: Path | None = None
     separate_io: bool | None = None
+    microtvm_api: bool | None = None
     tuning_log: Path | None = None
     plugins: Annotated[tuple[Path | str, ...], BeforeValidator(_plugin_places)] | None = None
     max_ram: Size | None = None

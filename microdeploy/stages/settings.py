@@ -7,7 +7,7 @@ from typing import Any
 
 from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.errors import InputError, suggestion
-from microdeploy.names import library_name
+from microdeploy.names import identifier, library_name
 from microdeploy.options import CompileOptions
 from microdeploy.plugin.loading import load_plugins
 from microdeploy.project.boards import Board, Emulator, find_board, locate_board, sdk_board
@@ -33,6 +33,8 @@ class Settings:
     choices: Choices
     # The user's own file, where `model` is one that was made from it.
     source: Path | None = None
+    # Where the library goes as a Model Library Format archive, if one is wanted.
+    archive: Path | None = None
 
     @property
     def firmware(self) -> FirmwareOptions:
@@ -51,7 +53,12 @@ class Settings:
 
 
 def resolve_settings(
-    model: str | Path | None, *, needs_board: bool, name: str | None = None, **flags: Any
+    model: str | Path | None,
+    *,
+    needs_board: bool,
+    name: str | None = None,
+    format: str = "library",
+    **flags: Any,
 ) -> Settings:
     """`flags` are fields of `Choices`, and win over the file."""
     config_path = find_config(Path.cwd())
@@ -59,6 +66,10 @@ def resolve_settings(
     root = Path(os.path.relpath(config_path.parent)) if config_path else Path()
     table_name, model_path = _select_model(model, config, root)
     from_flags = check_table(Choices, flags, Path("options")).given(Path())
+    is_mlf = _one_of("format", format.lower(), dict.fromkeys(("library", "mlf"))) == "mlf"
+    archive = from_flags.pop("out", None) if is_mlf else None
+    if archive and (archive.suffix.lower() != ".tar" or archive.is_dir()):
+        raise InputError(f"--format mlf writes one file, and {archive} is not like FILE.tar.")
     layers = [config, *([config.models[table_name]] if table_name else [])]
     choices = _merge([*(table.given(root) for table in layers), from_flags], needs_board)
     board_name = choices.board or ("host" if needs_board else None)
@@ -66,6 +77,7 @@ def resolve_settings(
     folders = [Path(), root] if "board" in from_flags else [root]
     board, platform = _target(board_name, folders, choices, app, needs_board)
     pools = board.pools if board and choices.pools is None else choices.pools or {}
+    module = identifier(name or table_name or "") or "default"
     options = CompileOptions(
         name=library_name(name or table_name or model_path.stem),
         cpu=_cpu(choices.cpu, board),
@@ -77,15 +89,19 @@ def resolve_settings(
         max_flash=choices.max_flash,
         pools=resolve_pools(pools, board.memory if board else {}),
         constants_section=choices.constants_section or (board.constants_section if board else None),
+        microtvm_module=module if is_mlf or choices.microtvm_api else None,
         plugins=load_plugins(choices.plugins or ()),
     )
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     default_out = (root if table_name else Path()) / "build" / options.name / target
     out = choices.out or default_out
+    if is_mlf:
+        out = (choices.out or default_out.parent) / "mlf"
+        archive = archive or out / f"{options.name}.tar"
     source = model_path
     if choices.quantize:
         model_path = quantized_model(model_path, choices.quantize, options, out)
-    return Settings(model_path, options, board, platform, app, out, choices, source)
+    return Settings(model_path, options, board, platform, app, out, choices, source, archive)
 
 
 def resolve_board(**flags: Any) -> tuple[Board | None, Choices]:

@@ -11,6 +11,12 @@ from microdeploy.cli.options import PATH, library_options
 @library_options
 @click.option("--platform", help="Also package it: zephyr for a module, arduino for a library.")
 @click.option(
+    "--format",
+    type=click.Choice(["library", "mlf"], case_sensitive=False),
+    default="library",
+    help="mlf is microTVM's Model Library Format, for which -o names a .tar file.",
+)
+@click.option(
     "--dump-ir",
     type=PATH,
     metavar="DIR",
@@ -20,7 +26,8 @@ def command(model: str | None, as_json: bool, **flags: Any) -> None:
     """Compile a model to a C library. Needs no C compiler."""
     library = microdeploy.Deployment(model).compile(**flags)
     if as_json:
-        files = {"sources": library.sources, "made_from": library.made_from}
+        files: dict[str, Any] = {"sources": library.sources, "made_from": library.made_from}
+        files |= {"archive": library.archive} if library.archive else {}
         console.emit_json({"library": library.path, **files, **library.metadata})
         return
     click.echo(
@@ -28,5 +35,9 @@ def command(model: str | None, as_json: bool, **flags: Any) -> None:
         f"{library.ram_bytes:,} bytes of RAM, {library.constants_bytes:,} bytes of constants"
     )
     click.echo(f"Library: {library.path}")
+    if microtvm := library.metadata.get("microtvm"):
+        click.echo(f"Entry point: tvmgen_{microtvm['module'].lower()}_run")
+    if library.archive:
+        click.echo(f"Archive: {library.archive}")
     if library.package:
         click.echo(f"Package: {library.package}")

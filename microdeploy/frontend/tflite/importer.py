@@ -52,6 +52,6 @@ def import_tflite(
 
 
 def _port(tensor: Tensor, shape: Shape) -> Port:
-    if tensor.is_quantized:
-        return Port(tensor.name, shape, tensor.dtype, tensor.scale, tensor.zero_point)
-    return Port(tensor.name, shape, tensor.dtype)
+    scale, zero_point = (tensor.scale, tensor.zero_point) if tensor.is_quantized else (None, None)
+    own_name = tensor.stored_name or tensor.name
+    return Port(tensor.name, shape, tensor.dtype, scale, zero_point, own_name)

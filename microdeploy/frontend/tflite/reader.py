@@ -30,6 +30,8 @@ class Tensor:
     dynamic_axes: tuple[int, ...]
     is_variable: bool
     is_sparse: bool = False
+    # Its own name, where `name` is the signature's.
+    stored_name: str = ""
 
     @property
     def is_quantized(self) -> bool:
@@ -184,7 +186,9 @@ def _with_signature_names(graph: Subgraph, model: Any) -> Subgraph:
 
     def renamed(tensors: tuple[Tensor, ...], side: str) -> tuple[Tensor, ...]:
         names = {entry.TensorIndex(): _text(entry.Name()) for entry in _each(signature, side)}
-        return tuple(replace(t, name=names.get(t.index) or t.name) for t in tensors)
+        return tuple(
+            replace(t, name=names.get(t.index) or t.name, stored_name=t.name) for t in tensors
+        )
 
     inputs, outputs = renamed(graph.inputs, "Inputs"), renamed(graph.outputs, "Outputs")
     return replace(graph, inputs=inputs, outputs=outputs)

@@ -1,0 +1,32 @@
+"""C library to Model Library Format archive."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from microdeploy.emit.model_library_format import archive_bytes
+from microdeploy.errors import InputError
+from microdeploy.output_folder import OutputFolder
+from microdeploy.project.platform import Library
+from microdeploy.text_files import read_text
+
+
+def write_archive(library: Library, path: Path) -> Path:
+    """The library goes in as it is on disk, with any edits."""
+    names = OutputFolder(library.path).generated_files()
+    files = {name: read_text(library.path / name) for name in names}
+    # With a fixed date, `make` would take a newly unpacked model for one that it has built.
+    newest = max((library.path / name).stat().st_mtime for name in names)
+    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
+    data = archive_bytes(files, int(epoch) if epoch.isdecimal() else int(newest))
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        if not (path.is_file() and path.read_bytes() == data):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(data)
+            partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    return path
