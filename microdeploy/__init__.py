@@ -1,6 +1,6 @@
 """Compile neural networks to plain C for microcontrollers, and validate them over serial.
 
-The names in `__all__` are the Python API. Every module below this one is internal.
+The names in `__all__` and in `microdeploy.plugin` are the Python API. Other modules are internal.
 """
 
 import importlib

@@ -8,13 +8,17 @@ from microdeploy.errors import InputError
 
 # The tags of the fields with which an ONNX file can begin: mostly its IR version.
 _ONNX_TAGS = b"\x08\x12\x1a\x3a\x42"
+# Heads the file that stands for a Relax module given to the Python API.
+RELAX_MAGIC = b"microdeploy Relax module\n"
 
 
 def read_model_file(path: Path) -> tuple[bytes, str]:
-    """The format is `tflite`, `onnx` or `pt2`."""
+    """The format is `tflite`, `onnx`, `pt2` or `relax`."""
     data = _read(path, "the model")
     if data[4:8] == b"TFL3":
         return data, "tflite"
+    if data.startswith(RELAX_MAGIC):
+        return data, "relax"
     if data.startswith(b"PK"):
         if _is_exported_program(data):
             return data, "pt2"

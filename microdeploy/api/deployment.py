@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from microdeploy.api import results
-from microdeploy.api.files import DATA_OPTIONS, Data, PathLike, data_file, lending_folder
+from microdeploy.api.files import (
+    DATA_OPTIONS,
+    Data,
+    PathLike,
+    data_file,
+    kept_model,
+    lending_folder,
+    model_file,
+)
 from microdeploy.api.session import Session
 from microdeploy.errors import InputError
 from microdeploy.options import Optimize
@@ -59,7 +67,7 @@ class Deployment:
         out: PathLike | None = None,
         **options: Any,
     ) -> None:
-        self._model = _kept(model)
+        self._model = kept_model(model)
         named = {"board": board, "cpu": cpu, "optimize": optimize, "name": name, "out": out}
         self._options = _given(named | options)
         # A misspelt option is reported where it was written.
@@ -269,16 +277,10 @@ class Deployment:
         with lending_folder() as folder:
             for key in flags.keys() & DATA_OPTIONS:
                 flags[key] = data_file(flags[key], folder / key)
-            yield self._resolve(self._model, flags, needs_board)
+            yield self._resolve(model_file(self._model, folder), flags, needs_board)
 
     def _resolve(self, model: str | None, flags: dict[str, Any], needs_board: bool) -> Settings:
         return resolve_settings(model, needs_board=needs_board, **flags)
-
-
-def _kept(model: Any) -> str | None:
-    if model is None or isinstance(model, str | os.PathLike):
-        return None if model is None else os.fspath(model)
-    raise InputError(f"A model is a path, not {type(model).__name__}.")
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

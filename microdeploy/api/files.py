@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from microdeploy import relax_file
 from microdeploy.errors import InputError, MicrodeployError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -31,6 +32,26 @@ def lending_folder() -> Iterator[Path]:
             error.message, error.hint = (t.replace(prefix, "") for t in (error.message, error.hint))
             error.args = (str(error).replace(prefix, ""),)
             raise
+
+
+def kept_model(model: Any) -> str | bytes | None:
+    """A module is kept as its bytes, so that neither side can change the other's."""
+    if model is None or isinstance(model, str | os.PathLike):
+        return None if model is None else os.fspath(model)
+    if relax_file.is_module(model):
+        return relax_file.module_bytes(model)
+    raise InputError(
+        f"A model is a path or a Relax module, not {type(model).__name__}.",
+        "Save it as a .tflite, .onnx or .pt2 file, and give that file's path.",
+    )
+
+
+def model_file(kept: str | bytes | None, folder: Path) -> str | None:
+    if not isinstance(kept, bytes):
+        return kept
+    path = folder / "model.relax"
+    path.write_bytes(kept)
+    return str(path)
 
 
 def data_file(data: Any, stem: Path) -> Path:

@@ -27,6 +27,10 @@ def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]
         from microdeploy.onnx_file import load_onnx
 
         return partial(import_onnx, load_onnx(path, data))
+    if model_format == "relax":
+        from microdeploy.frontend.relax_module import import_module
+
+        return partial(import_module, data)
     if model_format == "pt2":
         program = load_program(path, data)
         from microdeploy.frontend.torch.importer import import_program

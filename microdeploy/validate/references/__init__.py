@@ -20,6 +20,7 @@ RUNTIMES = {
     ),
     "onnx": (Runtime("ONNX Runtime", "onnxruntime", "onnxruntime", f"{__name__}.onnx_runtime"),),
     "pt2": (Runtime("PyTorch", "torch", "torch", f"{__name__}.pytorch"),),
+    "relax": (Runtime("Relax VM", "tvm", "apache-tvm", f"{__name__}.relax_vm"),),
 }
 
 
