@@ -12,7 +12,8 @@ from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import Board, board_names, find_board
 from microdeploy.project.tools import require_tool
 from microdeploy.project.zephyr import find_workspace
-from microdeploy.stages.settings import resolve_board
+from microdeploy.stages.flashing import flasher_for
+from microdeploy.stages.settings import Settings, resolve_board
 
 
 @dataclass
@@ -57,10 +58,24 @@ def examine(
     return list(findings.values())
 
 
-def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:
-    def program(name: str, purpose: str, is_optional: bool = False) -> _Check:
-        return _Check(name, partial(require_tool, name, purpose), is_optional)
+def missing_tools(settings: Settings) -> list[str]:
+    """What stands in the way of building and running with just these settings."""
+    board, choices = settings.board, settings.choices
+    assert board is not None
+    checks = [check.run for check in _build_checks(board, settings.platform, choices.toolchain)]
+    if settings.emulator:
+        checks.append(partial(require_tool, settings.emulator.command[0], f"emulates {board.name}"))
+    if not settings.is_emulated and choices.flash is not False:
+        flasher = flasher_for(board, settings.platform, choices)
+        checks += [flasher.check_tools] if flasher else []
+    return list(filter(None, map(_problem, checks)))
 
+
+def _program(name: str, purpose: str, is_optional: bool = False) -> _Check:
+    return _Check(name, partial(require_tool, name, purpose), is_optional)
+
+
+def _build_checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:
     if platform == "baremetal":
         toolchain = toolchain_for(board, toolchain_name or "gcc")
         parts = [toolchain.name] if toolchain.name != "gcc" else []
@@ -68,18 +83,22 @@ def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator
         yield _Check(" with ".join(parts), toolchain.check)
     elif platform == "zephyr":
         yield _Check("Zephyr workspace", find_workspace)
-        yield from (program(name, "builds Zephyr") for name in ("west", "cmake", "ninja"))
+        yield from (_program(name, "builds Zephyr") for name in ("west", "cmake", "ninja"))
     elif board.arduino:
         core = ":".join(board.arduino.fqbn.split(":")[:2])
         yield _Check(f"arduino-cli with {core}", partial(find_builder, board))
+
+
+def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:
+    yield from _build_checks(board, platform, toolchain_name)
     if board.emulator:
-        yield program(board.emulator.command[0], f"emulates {board.name}", board.is_hardware)
+        yield _program(board.emulator.command[0], f"emulates {board.name}", board.is_hardware)
     flasher = choose_flasher(board, platform, None, None, None)
     if flasher and flasher.program not in ("copy", "arduino-cli"):
         yield _Check(flasher.program, flasher.check_tools)
         runner = board.zephyr.runner if board.zephyr and flasher.program == "west" else None
         if runner in ("openocd", "pyocd", "nrfutil"):
-            yield program(runner, "west flashes with")
+            yield _program(runner, "west flashes with")
 
 
 def _problem(check: Callable[[], object]) -> str:

@@ -1,0 +1,63 @@
+"""Deployments for the pytest plug-in, whose tests and workers share builds and boards."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from microdeploy.api.deployment import Deployment
+from microdeploy.names import library_name
+from microdeploy.output_folder import OutputFolder
+from microdeploy.stages.config import find_config
+from microdeploy.stages.doctor import missing_tools
+from microdeploy.stages.firmware import generate_project
+from microdeploy.stages.settings import Settings
+
+# Options that do not change what is built.
+_FOR_RUNNING = ("data", "labels", "golden", "samples", "timeout", "clock", "port", "probe", "flash")
+
+
+class CachedDeployment(Deployment):
+    """Builds in a folder of `cache` that belongs to the model's content and the options."""
+
+    def __init__(
+        self,
+        model: Any,
+        cache: Path,
+        on_missing_tools: Callable[[str], None],
+        options: dict[str, Any],
+    ) -> None:
+        super().__init__(model, **options)
+        self._cache, self._on_missing_tools = cache, on_missing_tools
+
+    def _resolve(self, model: str | None, flags: dict[str, Any], needs_board: bool) -> Settings:
+        built_from = {key: flags[key] for key in flags.keys() - {*_FOR_RUNNING}}
+        built_from |= {"model": model, "config": find_config(Path.cwd()), "project": needs_board}
+        text = repr([(key, _identity(built_from[key])) for key in sorted(built_from)])
+        parts = [library_name(Path(part).stem) for part in (model, flags.get("board")) if part]
+        name = "-".join([*parts, hashlib.sha256(text.encode()).hexdigest()[:12]])
+        return super()._resolve(model, {"out": self._cache / name, **flags}, needs_board)
+
+    @contextmanager
+    def _settings(self, options: dict[str, Any], needs_board: bool = True) -> Iterator[Settings]:
+        with super()._settings(options, needs_board) as settings, ExitStack() as held:
+            if needs_board:
+                if problems := missing_tools(settings):
+                    self._on_missing_tools("\n".join(problems))
+                # Other workers wait for this one, and find the library current.
+                with OutputFolder(settings.out).locked():
+                    generate_project(settings)
+                if not settings.is_emulated:
+                    self._cache.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(FileLock(self._cache / "hardware.lock", is_singleton=True))
+            yield settings
+
+
+def _identity(value: object) -> object:
+    """A file counts by its name and content, since a test may make it anew in another folder."""
+    if isinstance(value, str | Path) and Path(value).is_file():
+        return Path(value).name, hashlib.sha256(Path(value).read_bytes()).hexdigest()
+    return value
