@@ -1,7 +1,8 @@
 """Every failure that a user can cause, and the exit status that it maps to."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class MicrodeployError(Exception):
@@ -27,6 +28,13 @@ class InputError(MicrodeployError):
     exit_status = 2
 
 
+class DamagedModelError(InputError):
+    """The model contradicts its own format. `finding` is a phrase, to follow the file's name."""
+
+    def __init__(self, finding: str, hint: str = "") -> None:
+        super().__init__(f"{finding}.", hint or "The file is damaged. Copy or export it again.")
+
+
 class ToolError(MicrodeployError):
     """A compiler, emulator or reference failed or is missing."""
 
@@ -35,7 +43,17 @@ class DeviceError(MicrodeployError):
     """The device failed or stopped answering."""
 
 
+@contextmanager
+def concerning(path: object) -> Iterator[None]:
+    """Puts a file's name before what is found wrong with its content."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error.message}", error.hint) from error
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A "did you mean" sentence with a trailing space, or nothing if no choice is close."""
-    close = difflib.get_close_matches(word.lower(), list(choices), n=1)
-    return f"Did you mean '{close[0]}'? " if close else ""
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), list(spellings), n=1)
+    return f"Did you mean '{spellings[close[0]]}'? " if close else ""

@@ -1,36 +1,41 @@
 """Reads a model file and tells its format from its content."""
 
 import io
+import stat
 import zipfile
 from pathlib import Path
 
-from microdeploy.errors import InputError
+from microdeploy import mistaken_files
+from microdeploy.errors import InputError, suggestion
+from microdeploy.limits import check_file_bytes
 
 # The tags of the fields with which an ONNX file can begin: mostly its IR version.
 _ONNX_TAGS = b"\x08\x12\x1a\x3a\x42"
 # Heads the file that stands for a Relax module given to the Python API.
 RELAX_MAGIC = b"microdeploy Relax module\n"
+_TELLING_BYTES = 16384
 
 
 def read_model_file(path: Path) -> tuple[bytes, str]:
     """The format is `tflite`, `onnx`, `pt2` or `relax`."""
     data = _read(path, "the model")
+    if not data:
+        raise InputError(f"{path} is empty.", mistaken_files.DOWNLOAD_AGAIN)
     if data[4:8] == b"TFL3":
         return data, "tflite"
     if data.startswith(RELAX_MAGIC):
         return data, "relax"
-    if data.startswith(b"PK"):
-        if _is_exported_program(data):
+    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        members = _archive_members(path, data)
+        if any(name.endswith(("/archive_format", "exported_program.json")) for name in members):
             return data, "pt2"
-        raise InputError(
-            f"{path} is an archive, but not one that torch.export.save wrote.",
-            "Save a PyTorch model with torch.export.save or torch.onnx.export, and convert a "
-            "Keras model to .tflite.",
-        )
-    if data and data[0] in _ONNX_TAGS:
+        raise _not_a_model(path, mistaken_files.recognise_archive(members))
+    if finding := mistaken_files.recognise(data[:_TELLING_BYTES]):
+        raise _not_a_model(path, finding)
+    if data[0] in _ONNX_TAGS:
         return data, "onnx"
-    what = "is not a TensorFlow Lite, ONNX or PyTorch model" if data else "is empty"
-    raise InputError(f"{path} {what}.", "Give a .tflite, .onnx or .pt2 file.")
+    what = "truncated" if len(data) < 8 else "not a TensorFlow Lite, ONNX or PyTorch model"
+    raise InputError(f"{path} is {what}.", mistaken_files.FORMATS)
 
 
 def model_contents(path: Path) -> list[bytes]:
@@ -46,14 +51,32 @@ def model_contents(path: Path) -> list[bytes]:
 
 def _read(path: Path, what: str) -> bytes:
     try:
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            if (path / "saved_model.pb").exists():
+                finding = "a TensorFlow SavedModel", mistaken_files.CONVERT_TENSORFLOW
+                raise _not_a_model(path, finding)
+            raise _not_a_model(path, ("a folder", mistaken_files.FORMATS))
+        if not stat.S_ISREG(status.st_mode):
+            raise _not_a_model(path, ("a pipe or a device", "Save the model to a file."))
+        check_file_bytes(str(path), status.st_size)
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {what} {path}: {error.strerror}.") from error
+        is_missing = isinstance(error, FileNotFoundError)
+        neighbours = [file.name for file in path.parent.glob("*")] if is_missing else []
+        hint = suggestion(path.name, set(neighbours) - {path.name}).strip()
+        raise InputError(f"Cannot read {what} {path}: {error.strerror}.", hint) from error
 
 
-def _is_exported_program(data: bytes) -> bool:
+def _not_a_model(path: Path, finding: mistaken_files.Finding) -> InputError:
+    return InputError(f"{path} is {finding[0]}, not a model that can be compiled.", finding[1])
+
+
+def _archive_members(path: Path, data: bytes) -> list[str]:
     try:
-        names = zipfile.ZipFile(io.BytesIO(data)).namelist()
-    except zipfile.BadZipFile:
-        return False
-    return any(name.endswith(("/archive_format", "exported_program.json")) for name in names)
+        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        message = f"{path} is a zip archive, as a .pt2 file is, but truncated or damaged."
+        raise InputError(message, mistaken_files.DOWNLOAD_AGAIN) from error
+    check_file_bytes(f"{path}, once unpacked,", sum(member.file_size for member in members))
+    return [member.filename for member in members]

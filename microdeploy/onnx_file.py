@@ -1,13 +1,14 @@
 """Reads an ONNX file with its external data, for the compiler, the quantiser and the reference."""
 
-from collections.abc import Iterator
+import os
 from pathlib import Path
-from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
-from microdeploy.errors import InputError
+from microdeploy.errors import InputError, concerning
+from microdeploy.limits import check_file_bytes
+from microdeploy.onnx_checks import check_contents, check_structure, messages_in
 
 _EXPORT_AGAIN = "Copy or export the model again."
 
@@ -15,10 +16,15 @@ _EXPORT_AGAIN = "Copy or export the model again."
 def load_onnx(path: Path, data: bytes) -> onnx.ModelProto:
     """`data` is the content of `path`. The result refers to no other file."""
     model = _parse(path, data)
+    size = len(data)
     for tensor in _external_tensors(model):
-        tensor.raw_data = _external_bytes(path, tensor)
+        tensor.raw_data = raw = _external_bytes(path, tensor)
+        size += len(raw)
+        check_file_bytes(f"{path}, with its external data,", size)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
+    with concerning(path):
+        check_contents(model)
     return model
 
 
@@ -36,32 +42,31 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError as error:
-        raise InputError(f"{path} is damaged, or not an ONNX model.", _EXPORT_AGAIN) from error
+        raise InputError(
+            f"{path} is truncated or damaged, or not an ONNX model.", _EXPORT_AGAIN
+        ) from error
     if not model.graph.output or not model.opset_import:
-        raise InputError(f"{path} is cut short, or not an ONNX model.", _EXPORT_AGAIN)
+        raise InputError(f"{path} is truncated, or not an ONNX model.", _EXPORT_AGAIN)
+    with concerning(path):
+        check_structure(model)
     return model
 
 
-def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _external_tensors(child)
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = (item for item in messages_in(model) if isinstance(item, onnx.TensorProto))
+    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
 
 
 def _location(path: Path, tensor: onnx.TensorProto) -> Path:
     name = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
     file = path.parent / name
-    if "\0" in name or not file.resolve().is_relative_to(path.parent.resolve()):
+    if "\0" in name or not Path(os.path.realpath(file)).is_relative_to(path.parent.resolve()):
         raise InputError(
             f"{path} keeps '{tensor.name}' in {name!r}, outside the model's own folder.",
             "Export the model with its data file beside it.",
         )
-    if not file.is_file():
+    # Unlike `Path.is_file`, this answers for a name that is too long.
+    if not os.path.isfile(file):  # noqa: PTH113
         raise InputError(
             f"{path} keeps its weights in {file}, which is missing.",
             "Copy that file along with the model.",
@@ -78,7 +83,10 @@ def _external_bytes(path: Path, tensor: onnx.TensorProto) -> bytes:
         length = int(entries.get("length", size - offset))
         if not 0 <= offset <= offset + length <= size:
             raise ValueError("the file is too short")
+        check_file_bytes(str(file), size)
         with file.open("rb") as stream:
+            if stream.read(23) == b"version https://git-lfs":
+                raise InputError(f"{file} is a Git LFS pointer.", "Fetch it with: git lfs pull")
             stream.seek(offset)
             return stream.read(length)
     except (OSError, ValueError) as error:

@@ -1,6 +1,5 @@
 """Reads text and TOML files as people save them."""
 
-import codecs
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -9,6 +8,7 @@ import pydantic
 
 from microdeploy.errors import InputError, suggestion
 from microdeploy.sizes import parse_frequency, parse_size
+from microdeploy.text_encodings import decode_text
 
 Size = Annotated[int, pydantic.BeforeValidator(parse_size)]
 Frequency = Annotated[float, pydantic.BeforeValidator(parse_frequency)]
@@ -38,12 +38,7 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode_text(data)
 
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:

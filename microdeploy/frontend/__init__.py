@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from microdeploy.errors import InputError
+from microdeploy.errors import concerning
 from microdeploy.model_file import read_model_file
 from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
@@ -14,10 +14,8 @@ from microdeploy.torch_file import load_program
 
 def load_model(path: Path, options: CompileOptions) -> Model:
     convert = _importer(path, options)
-    try:
+    with concerning(path):
         return convert(dict(options.input_shapes))
-    except InputError as error:
-        raise InputError(f"{path}: {error.message}", error.hint) from error
 
 
 def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]], Model]:

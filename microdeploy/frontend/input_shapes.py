@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from microdeploy.errors import InputError, suggestion
+from microdeploy.limits import check_tensor
 from microdeploy.program import Shape
 
 
@@ -15,7 +16,12 @@ def resolve_input_shapes(
         if name not in names:
             hint = f"{suggestion(name, names)}Its inputs are: {', '.join(names)}."
             raise InputError(f"--input-shape names '{name}', which is not an input.", hint)
-    return [_resolve(name, extents, given.get(name)) for name, extents in declared]
+    shapes = [_resolve(name, extents, given.get(name)) for name, extents in declared]
+    for name, shape in zip(names, shapes, strict=True):
+        check_tensor(f"the input '{name}'", shape)
+        if 0 in shape:
+            raise InputError(f"the input '{name}' is empty: its shape is {list(shape)}.")
+    return shapes
 
 
 def _resolve(name: str, extents: Sequence[int | None], given: Shape | None) -> Shape:

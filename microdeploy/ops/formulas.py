@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
+from microdeploy.limits import check_tensor
 from microdeploy.ops.elements import Element, limits_of
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
 from microdeploy.ops.lookup import emit_lookup, lookup_behind
@@ -44,6 +45,7 @@ def generate(
 ) -> Operand:
     """`formula` gets the index of an element, then for each input a function that reads it."""
     shape = tuple(map(int, shape))
+    check_tensor("a result", shape)
     if are_known(*inputs):
         grid = np.indices(shape, np.int32, sparse=True)
         with np.errstate(all="ignore"):

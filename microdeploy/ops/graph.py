@@ -8,6 +8,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from microdeploy.limits import check_tensor
 from microdeploy.program import Port, Shape, SourceOp
 
 # A Relax expression. TVM's classes carry no usable static types.
@@ -66,6 +67,15 @@ def source_span(sources: Iterable[int]) -> Any:
     return tvm.ir.Span(tvm.ir.SourceName(name), 0, 0, 0, 0)
 
 
+def _check_size(ty: Any) -> None:
+    if isinstance(ty, tvm.ir.TupleType):
+        for item in ty.fields:
+            _check_size(item)
+    elif isinstance(ty, relax.TensorType) and isinstance(ty.shape, relax.ShapeExpr):
+        extents = [n.value if isinstance(n, tvm.tirx.IntImm) else 1 for n in ty.shape.values]
+        check_tensor("a result", extents, tvm.DataType(str(ty.dtype) or "int8").itemsize)
+
+
 class GraphBuilder:
     """Appends bindings to a dataflow block, labelled with the current `sources`."""
 
@@ -76,6 +86,7 @@ class GraphBuilder:
     def emit(self, expression: Value) -> Value:
         """Bind a Relax expression, such as `relax.op.add(a, b)`."""
         expression = self.blocks.normalize(expression)
+        _check_size(expression.ty)
         variable = relax.DataflowVar("value", expression.ty, source_span(self.sources))
         self.blocks.emit_normalized(relax.VarBinding(variable, expression))
         return variable

@@ -9,6 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from microdeploy.limits import check_tensor
 from microdeploy.ops.graph import GraphBuilder, Value, constant, constant_data, tensor_type
 from microdeploy.program import RowWindow, Shape
 
@@ -142,6 +143,15 @@ class SlidingLayer(Layer):
             return (padded - self.extent[axis]) // self.stride[axis] + 1
 
         return (self.input_shape[0], positions(0), positions(1), self.output_channels)
+
+    def emit(self, graph: GraphBuilder, *inputs: Value) -> Value:
+        batch, *size, channels = self.input_shape
+        reach = [
+            max(size[axis] + self.padding[axis] + self.padding[2 + axis], *steps)
+            for axis, steps in enumerate(zip(self.stride, self.dilation, strict=True))
+        ]
+        check_tensor("the input, with its padding and strides,", (batch, *reach, channels))
+        return super().emit(graph, *inputs)
 
     @property
     def row_window(self) -> RowWindow:

@@ -18,6 +18,7 @@ from microdeploy.frontend.onnx.operation import Operation, from_proto
 from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.walk import Walk
+from microdeploy.onnx_checks import sort_nodes
 from microdeploy.onnx_file import runtime_inputs
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
 from microdeploy.program import C_TYPES, Port, Shape, SourceOp
@@ -42,6 +43,7 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
         for index, node in enumerate(model.graph.node)
     ]
     writers = {name: index for index, node in enumerate(model.graph.node) for name in node.output}
+    sort_nodes(model.graph)
     try:
         model = _modernised(model)
         constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}

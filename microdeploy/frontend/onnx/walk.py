@@ -17,6 +17,7 @@ from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_o
 from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.tvm_converters import TVM_TYPES, through_tvm
+from microdeploy.limits import check_tensor
 from microdeploy.ops.graph import constant_data
 from microdeploy.program import C_TYPES
 
@@ -86,6 +87,8 @@ class Walk:
         node = Node(operation, self.scope)
         is_described = not operation.convert and operation.type not in _CONTROL and schema_of(node)
         expected = inferred_types(node) if is_described else []
+        for dtype, shape in expected:
+            check_tensor("its result", shape or (), np.dtype(dtype or "int8").itemsize)
         results = _without_code(node, expected)
         if results is None and (convert := operation.convert or CONVERTERS.get(operation.type)):
             results = convert(node)

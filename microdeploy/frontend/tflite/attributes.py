@@ -1,5 +1,6 @@
 """What many operators share: operands, axes, fused activations, padding and quantisation."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -110,6 +111,10 @@ def stored(steps: Element, tensor: Tensor) -> Element:
 def map_elements(node: Node, formula: Callable[..., Element], *tables: np.ndarray) -> Operand:
     """Apply `formula` to the broadcast elements of all the node's inputs."""
     inputs = operands(node)
+    try:
+        inspect.signature(formula).bind(*inputs, *tables)
+    except TypeError:
+        raise UnsupportedError(f"it cannot take {len(inputs)} inputs") from None
     common_shape(*map(operand_shape, inputs))
 
     def element(*values: Element) -> Element:

@@ -5,6 +5,7 @@ from tvm import relax
 from microdeploy.errors import InputError
 from microdeploy.frontend.input_shapes import resolve_input_shapes
 from microdeploy.frontend.tflite import operators  # noqa: F401  (registers the converters)
+from microdeploy.frontend.tflite.checks import check_subgraphs
 from microdeploy.frontend.tflite.reader import Tensor, read_subgraphs
 from microdeploy.frontend.tflite.scope import Conversion, Scope
 from microdeploy.ops.control_flow import trace
@@ -17,7 +18,9 @@ from microdeploy.program import C_TYPES, Port, Shape
 def import_tflite(
     data: bytes, input_shapes: dict[str, Shape], options: CompileOptions | None = None
 ) -> Model:
-    conversion = Conversion(read_subgraphs(data), options)
+    subgraphs = read_subgraphs(data)
+    check_subgraphs(subgraphs)
+    conversion = Conversion(subgraphs, options)
     main, blocks, states = conversion.subgraphs[0], conversion.blocks, conversion.states
     if not main.outputs:
         raise InputError("the model has no outputs.")

@@ -3,16 +3,19 @@
 import math
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tflite
 
-from microdeploy.errors import InputError
-from microdeploy.program import Shape
+from microdeploy import limits
+from microdeploy.errors import DamagedModelError, InputError
+from microdeploy.program import Shape, size_in_bytes
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,20 +73,61 @@ class Subgraph:
     operators: tuple[Operator, ...]
 
 
+class _WholeBytes(bytes):
+    """The flatbuffers package slices strings, and would not notice one that is cut off."""
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice) and place.stop > len(self):
+            raise IndexError("past the end")
+        return super().__getitem__(place)
+
+
 def read_subgraphs(data: bytes) -> tuple[Subgraph, ...]:
     """The main graph comes first. Its inputs and outputs carry the signature's names."""
     try:
-        model = tflite.Model.GetRootAsModel(data, 0)
-        graphs = [_subgraph(data, model, graph) for graph in _each(model, "Subgraphs")]
-        return (_with_signature_names(graphs[0], model), *graphs[1:])
-    except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
+        return _subgraphs(_WholeBytes(data))
+    except (struct.error, IndexError, ValueError, TypeError) as error:
+        # These are how the flatbuffers package says that an offset leads outside the file.
         hint = "Copy, download or convert it again."
         raise InputError("the TensorFlow Lite file is truncated or damaged.", hint) from error
 
 
+def _subgraphs(data: bytes) -> tuple[Subgraph, ...]:
+    model = tflite.Model.GetRootAsModel(data, 0)
+    tables = _each(model, "Subgraphs")
+    if not tables:
+        raise DamagedModelError("it holds no graph")
+    limits.check_operator_count(sum(table.OperatorsLength() for table in tables))
+    # Every tensor takes some bytes, unless damage has made several tables one.
+    if sum(table.TensorsLength() for table in tables) > len(data) // 4:
+        raise IndexError("tensors")
+    model.Description()
+    buffers = [_buffer(data, buffer) for buffer in _each(model, "Buffers")]
+    types = [_operator_type(code) for code in _each(model, "OperatorCodes")]
+    graphs = [_subgraph(table, buffers, types) for table in tables]
+    return (_with_signature_names(graphs[0], model), *graphs[1:])
+
+
+def _buffer(data: bytes, buffer: Any) -> bytes:
+    if buffer.Offset() > 1:
+        return data[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    return _vector(buffer, "Data", np.uint8).tobytes()
+
+
+def _item(items: Sequence[_Item], index: int, user: str, kind: str) -> _Item:
+    if not 0 <= index < len(items):
+        count = f"there {'is' if len(items) == 1 else 'are'} {len(items)}"
+        raise DamagedModelError(f"{user} has the {kind} index {index}, out of range: {count}")
+    return items[index]
+
+
 def _each(table: Any, name: str) -> list[Any]:
     item: Callable[[int], Any] = getattr(table, name)
-    return [item(index) for index in range(getattr(table, f"{name}Length")())]
+    count = getattr(table, f"{name}Length")()
+    if count:
+        # A length that is damaged shows at once in the last item.
+        item(count - 1)
+    return [item(index) for index in range(count)]
 
 
 def _vector(table: Any, name: str, dtype: type) -> np.ndarray:
@@ -101,24 +145,29 @@ def _enum_names(enum: type) -> dict[int, str]:
     return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
 
 
-def _subgraph(data: bytes, model: Any, graph: Any) -> Subgraph:
-    tensors = dict(
-        enumerate(_tensor(data, model, *item) for item in enumerate(_each(graph, "Tensors")))
-    )
-    types = [_operator_type(code) for code in _each(model, "OperatorCodes")]
-    operators = tuple(
-        Operator(
+def _subgraph(graph: Any, buffers: list[bytes], types: list[str]) -> Subgraph:
+    tensors = [_tensor(buffers, *item) for item in enumerate(_each(graph, "Tensors"))]
+
+    def named(index: int, user: str) -> Tensor:
+        return _item(tensors, index, user, "tensor")
+
+    def operator(index: int, table: Any) -> Operator:
+        kind = _item(types, table.OpcodeIndex(), f"operator #{index}", "operator code")
+        user = f"#{index} {kind}"
+        return Operator(
             index,
-            types[operator.OpcodeIndex()],
-            tuple(None if i == -1 else tensors[i] for i in _each(operator, "Inputs")),
-            tuple(tensors[i] for i in _each(operator, "Outputs")),
-            _options(operator),
-            _vector(operator, "CustomOptions", np.uint8).tobytes(),
+            kind,
+            tuple(None if i == -1 else named(i, user) for i in _each(table, "Inputs")),
+            tuple(named(i, user) for i in _each(table, "Outputs")),
+            _options(table),
+            _vector(table, "CustomOptions", np.uint8).tobytes(),
         )
-        for index, operator in enumerate(_each(graph, "Operators"))
+
+    return Subgraph(
+        tuple(named(i, "an input of the graph") for i in _each(graph, "Inputs")),
+        tuple(named(i, "an output of the graph") for i in _each(graph, "Outputs")),
+        tuple(operator(*item) for item in enumerate(_each(graph, "Operators"))),
     )
-    inputs, outputs = (tuple(tensors[i] for i in _each(graph, s)) for s in ("Inputs", "Outputs"))
-    return Subgraph(inputs, outputs, operators)
 
 
 def _operator_type(code: Any) -> str:
@@ -127,33 +176,41 @@ def _operator_type(code: Any) -> str:
     return f"CUSTOM:{_text(code.CustomCode())}" if name == "CUSTOM" else name
 
 
-def _tensor(data: bytes, model: Any, index: int, tensor: Any) -> Tensor:
-    dtype = _enum_names(tflite.TensorType)[tensor.Type()].lower()
-    shape = tuple(int(extent) for extent in _vector(tensor, "Shape", np.int64))
+def _tensor(buffers: list[bytes], index: int, tensor: Any) -> Tensor:
+    name = _text(tensor.Name())
+    what = f"the tensor '{name}'"
+    dtype = _enum_names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
+    shape = tuple(_vector(tensor, "Shape", np.int64).tolist())
     quantization = tensor.Quantization()
-    if not 0 <= tensor.Buffer() < model.BuffersLength():
-        raise IndexError("buffer")
-    buffer = model.Buffers(tensor.Buffer())
-    raw = _vector(buffer, "Data", np.uint8).tobytes()
-    if buffer.Offset() > 1:
-        raw = data[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    raw = _item(buffers, tensor.Buffer(), what, "buffer") if tensor.Buffer() or buffers else b""
+    is_sparse = tensor.Sparsity() is not None
+    if raw:
+        limits.check_tensor(what, shape)
     if dtype == "int4" and raw:
         dtype, raw = "int8", _unpacked_int4(raw)[: math.prod(shape)]
-    is_sparse = tensor.Sparsity() is not None
     readable = raw and dtype in np.sctypeDict and not is_sparse
+    signature = _vector(tensor, "ShapeSignature", np.int64)[: len(shape)]
+    is_open = [*np.flatnonzero(signature < 0), *np.flatnonzero(np.less(shape, 0))]
     return Tensor(
         index=index,
-        name=_text(tensor.Name()),
+        name=name,
         shape=shape,
         dtype=dtype,
         scales=_vector(quantization, "Scale", np.float32),
         zero_points=_vector(quantization, "ZeroPoint", np.int64),
         quantized_axis=quantization.QuantizedDimension() if quantization else 0,
-        data=np.frombuffer(raw, dtype).reshape(shape) if readable else None,
-        dynamic_axes=tuple(np.flatnonzero(_vector(tensor, "ShapeSignature", np.int64) < 0)),
+        data=_array(what, raw, shape, dtype) if readable else None,
+        dynamic_axes=tuple(sorted(set(is_open))),
         is_variable=bool(tensor.IsVariable()),
         is_sparse=is_sparse,
     )
+
+
+def _array(what: str, raw: bytes, shape: Shape, dtype: str) -> np.ndarray:
+    if min(shape, default=0) < 0 or len(raw) != size_in_bytes(shape, dtype):
+        raise DamagedModelError(f"{what} is {dtype}{list(shape)}, and has {len(raw):,} bytes")
+    array = np.frombuffer(raw, dtype).reshape(shape)
+    return array.view(np.uint8) != 0 if dtype == "bool" and shape else array
 
 
 def _unpacked_int4(raw: bytes) -> bytes:
@@ -165,7 +222,7 @@ def _unpacked_int4(raw: bytes) -> bytes:
 def _options(operator: Any) -> dict[str, Any]:
     table = operator.BuiltinOptions()
     kind = _enum_names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), "NONE")
-    if table is None or kind == "NONE":
+    if table is None or not hasattr(tflite, kind):
         return {}
     options = getattr(tflite, kind)()
     options.Init(table.Bytes, table.Pos)

@@ -33,6 +33,7 @@ class Node:
 
     @property
     def output(self) -> Tensor:
+        require(self.operator.outputs, "it has no output")
         return self.operator.outputs[0]
 
     def has(self, position: int) -> bool:

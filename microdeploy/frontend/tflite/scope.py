@@ -26,8 +26,9 @@ from microdeploy.frontend.tflite.registry import (
 )
 from microdeploy.frontend.tflite.states import Resource, States, cleared
 from microdeploy.frontend.tflite.tensor_lists import with_row_stores
+from microdeploy.limits import TensorLimitError, check_operator_count
 from microdeploy.ops.control_flow import ShapeChangeError, branch
-from microdeploy.ops.formulas import Operand, as_value
+from microdeploy.ops.formulas import Operand, as_value, operand_dtype
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, SourceOp
@@ -36,6 +37,7 @@ _log = logging.getLogger(__name__)
 
 # The options by which an operator names a subgraph that it runs.
 _CALLS = tuple(f"{role}_subgraph_index" for role in ("cond", "body", "then", "else"))
+_REFUSING = (UnsupportedError, ShapeChangeError, TensorLimitError, ValueError, LookupError)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Conversion:
         self.states = States()
         self.refusals = Refusals()
         self.reasons: dict[int, str] = {}
+        # Loops whose turns are written out make more operators than the file has.
+        self.steps = 0
 
     @cached_property
     def written_states(self) -> list[Hashable]:
@@ -70,8 +74,8 @@ class Conversion:
 
 
 class Scope:
-    def __init__(self, conversion: Conversion, number: int, callers: tuple[int, ...] = ()) -> None:
-        self.conversion, self.number, self.callers = conversion, number, callers
+    def __init__(self, conversion: Conversion, number: int) -> None:
+        self.conversion, self.number = conversion, number
         self.subgraph, self.states = conversion.subgraphs[number], conversion.states
         # By tensor index: an `Operand`, or a `Resource`.
         self.values: dict[int, Any] = {}
@@ -82,14 +86,13 @@ class Scope:
         self.initializes = False
 
     def nested(self, number: int) -> "Scope":
-        callers = (*self.callers, self.number)
         require(0 < number < len(self.conversion.subgraphs), f"there is no subgraph {number}")
-        require(number not in callers, "it is recursive")
-        return Scope(self.conversion, number, callers)
+        return Scope(self.conversion, number)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         inputs = self.subgraph.inputs
         require(len(arguments) == len(inputs), f"subgraph {self.number} takes {len(inputs)} values")
+        _require_declared_types(inputs, arguments)
         self.values.update(zip((tensor.index for tensor in inputs), arguments, strict=True))
         return self._walk(self.subgraph.operators)
 
@@ -138,6 +141,8 @@ class Scope:
 
     def _walk(self, operators: Sequence[Operator]) -> list[Any]:
         for at, operator in enumerate(operators):
+            self.conversion.steps += 1
+            check_operator_count(self.conversion.steps)
             position = self.conversion.first_positions[self.number] + operator.index
             graph = GraphBuilder(self.conversion.blocks, (position,))
             if (proceed := self._step(operator, graph)) is not None:
@@ -178,11 +183,12 @@ class Scope:
             results = self._convert(node)
             if results and isinstance(results[0], Pause):
                 proceed, results = results[0].proceed, [results[0].result]
+            _require_declared_types(operator.outputs, results)
             for tensor, result in zip(operator.outputs, results, strict=True):
                 self.producers[tensor.index] = node
                 if tensor.is_variable:
                     self.states.write(graph, self.variable(tensor), result)
-        except (UnsupportedError, ShapeChangeError, ValueError, LookupError) as error:
+        except _REFUSING as error:
             is_certain = operator.type not in CONVERTERS or str(error) == type_problem(operator)
             if is_certain or not guessing:
                 self.conversion.refusals.add(self.number, operator, _reason(error))
@@ -220,12 +226,24 @@ def resource_of(operator: Operator) -> Resource:
     return Resource((options.get("container") or b"", options.get("shared_name") or b""))
 
 
+def _require_declared_types(tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
+    """Converters, and the library's header, go by the type in the file."""
+    for tensor, value in zip(tensors, values, strict=True):
+        require(value is not None, f"nothing is given for '{tensor.name}'")
+        dtype = "resource" if isinstance(value, Resource) else operand_dtype(value)
+        is_stand_in = tensor.dtype not in (*C_TYPES, "resource") and dtype == "int32"
+        reason = f"'{tensor.name}' is declared as {tensor.dtype}, and gets {dtype}"
+        require(dtype == tensor.dtype or is_stand_in, reason)
+
+
 def _reason(error: Exception) -> str:
     is_shape = isinstance(error, NotConstantError) and error.holds_shape
     if is_shape or isinstance(error, ShapeChangeError):
         return f"{DEPENDS_ON_DATA}: {error}"
     if isinstance(error, UnsupportedError):
         return str(error)
+    if isinstance(error, TensorLimitError):
+        return error.message.rstrip(".")
     _log.debug("The converter failed.", exc_info=error)
     detail = str(error).strip().partition("\n")[0][:120]
     return f"its tensors and options do not fit together ({type(error).__name__}: {detail})"

@@ -10,6 +10,7 @@ from tvm import relax
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import from_proto, renamed, require
 from microdeploy.frontend.onnx.tensors import Known, Tensor
+from microdeploy.limits import check_tensor
 from microdeploy.ops import control_flow
 from microdeploy.ops.graph import Value, constant, constant_data
 
@@ -90,6 +91,7 @@ def _counted_loop(node: Node, initial: list[Value]) -> list[Value]:
         require(not node.has(1) or (array is not None and array.item()), reason)
         return results[: len(initial)], results[len(initial) :]
 
+    check_tensor("its counter", [node.array(0).item()], 8)
     turns = constant(np.arange(node.array(0).item(), dtype=np.int64))
     finals, stacks = control_flow.scan(node.graph, step, initial, [turns])
     return [*finals, *stacks]

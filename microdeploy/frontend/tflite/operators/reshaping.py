@@ -14,6 +14,7 @@ from microdeploy.frontend.tflite.attributes import (
     operands,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.limits import check_tensor
 from microdeploy.ops.elements import Element, equal, maximum, where
 from microdeploy.ops.formulas import Index, Operand, broadcast_index, generate, reshaped
 from microdeploy.program import Shape
@@ -113,5 +114,8 @@ def zeros_like(node: Node) -> Operand:
 def number_range(node: Node) -> Operand:
     require(all(node.array(i).size == 1 for i in range(3)), "its inputs must be single numbers")
     start, stop, step = (node.array(position).flat[0] for position in range(3))
-    require(step != 0 and (stop - start) / step >= 0, "its step never reaches its limit")
-    return (start + np.arange(math.ceil((stop - start) / step)) * step).astype(node.output.dtype)
+    with np.errstate(all="ignore"):
+        count = (stop - start) / step
+    require(0 <= count < math.inf, "its step never reaches its limit")
+    check_tensor("its result", [math.ceil(count)], start.itemsize)
+    return (start + np.arange(math.ceil(count)) * step).astype(node.output.dtype)

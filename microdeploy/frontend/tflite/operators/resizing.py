@@ -7,6 +7,7 @@ import numpy as np
 from microdeploy.frontend.tflite.attributes import integers, operand, require_one_type
 from microdeploy.frontend.tflite.operators.rearranging import moved
 from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.limits import check_tensor
 from microdeploy.ops.elements import Element, cast, rounding_shift
 from microdeploy.ops.fixed_point import round_half_away
 from microdeploy.ops.formulas import Index, Operand, generate
@@ -21,6 +22,7 @@ def _output_shape(node: Node) -> Shape:
     require_one_type(node.tensor(0), node.output)
     require(len(shape) == 4, "its input must have four dimensions")
     require(len(size) == 2 and min(size) > 0, f"{size} is not the size of an image")
+    check_tensor("its result", (shape[0], *size, shape[3]))
     return (shape[0], *size, shape[3])
 
 

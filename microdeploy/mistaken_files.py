@@ -1,0 +1,76 @@
+"""Tells what a file is that people give in place of a model, and what to do about it."""
+
+import re
+
+from microdeploy.text_encodings import decode_text
+
+# What it is, and the next step.
+Finding = tuple[str, str]
+
+FORMATS = "Give a .tflite, .onnx or .pt2 file."
+CONVERT_TENSORFLOW = "Convert it to .tflite with tf.lite.TFLiteConverter."
+DOWNLOAD_AGAIN = "Copy or download it again."
+_EXPORT_TORCH = "Load it in PyTorch, and save it with torch.export.save or torch.onnx.export."
+_ORIGINAL = "Use the model file that it was made from."
+_UNPACK = "Unpack it, and give the model inside."
+
+# Patterns for the start of a file. The first that matches wins.
+_BINARY: dict[bytes, Finding] = {
+    rb"\x89HDF\r\n": ("a Keras checkpoint (HDF5)", CONVERT_TENSORFLOW),
+    rb"\x80\x02\x8a\x0a": ("a PyTorch checkpoint", _EXPORT_TORCH),
+    rb"\x80[\x02-\x05][\x95c}\](]": (
+        "a Python pickle, such as a PyTorch or scikit-learn checkpoint",
+        "Load it in Python, and export the model to ONNX.",
+    ),
+    rb'....\0\0\0\0\{"': ("a safetensors checkpoint: weights without a graph", _EXPORT_TORCH),
+    rb"\x08\x01\x12.{1,5}\n.*(?:serve|tensorflow)": ("a TensorFlow SavedModel", CONVERT_TENSORFLOW),
+    rb"\n.*\x12(?:\x0bPlaceholder|\x05Const)": ("a frozen TensorFlow graph", CONVERT_TENSORFLOW),
+    rb"....ET\d\d": ("an ExecuTorch program", _ORIGINAL),
+    rb"....ORTM": ("a model in ONNX Runtime's own format", _ORIGINAL),
+    rb"GGUF": ("a GGUF file", FORMATS),
+    rb"\x7fELF": ("a compiled program (ELF)", _ORIGINAL),
+    rb"\x93NUMPY": ("a NumPy array", "Samples go after --input or --data."),
+    rb"\x89PNG|\xff\xd8\xff|BM....\0\0\0\0|GIF8": ("an image", "It goes after --input or --data."),
+    rb"\x1f\x8b|BZh\d|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd": ("a compressed file", _UNPACK),
+    rb".{257}ustar": ("a tar archive", _UNPACK),
+    rb"\0+\Z": ("filled with zeros", DOWNLOAD_AGAIN),
+}
+_TEXT: dict[str, Finding] = {
+    r"version https://git-lfs": ("a Git LFS pointer", "Fetch the file itself with: git lfs pull"),
+    r"\S*/annex/objects/": ("a git-annex pointer", "Fetch the file itself with: git annex get"),
+    r"(?i:<.*(?:<|doctype )(?:html|head|body)|<!doctype html|<html)": (
+        "an HTML page",
+        "Download the file itself. On GitHub, that is the link named Raw.",
+    ),
+    r"<": ("an XML document", "It may be a server's error message. Download the model again."),
+    r".*(?:0[xX][0-9a-fA-F]{2},\s*){4}": (
+        "C source with an array of bytes, as `xxd -i` writes",
+        f"{_ORIGINAL} Or get that back with: grep -o '0x..' FILE | xxd -r -p > model.tflite",
+    ),
+    r'\{\s*"': ("a JSON document", FORMATS),
+    r"": ("a text file", FORMATS),
+}
+# By the end of a member's name.
+_ARCHIVES: dict[str, Finding] = {
+    "model.weights.h5": ("a Keras checkpoint", CONVERT_TENSORFLOW),
+    "/constants.pkl": ("a TorchScript model", _EXPORT_TORCH),
+    "data.pkl": ("a PyTorch checkpoint", _EXPORT_TORCH),
+    ".npy": ("an archive of NumPy arrays", "Samples go after --input or --data."),
+    "": ("a zip archive", _UNPACK),
+}
+
+
+def recognise(start: bytes) -> Finding | None:
+    """By the first few kilobytes of the file."""
+    for binary, finding in _BINARY.items():
+        if re.match(binary, start, re.DOTALL):
+            return finding
+    text = decode_text(start).lstrip()
+    if re.search(r"[\0-\x08\x0e-\x1f]", text):
+        return None
+    return next(found for pattern, found in _TEXT.items() if re.match(pattern, text, re.DOTALL))
+
+
+def recognise_archive(members: list[str]) -> Finding:
+    names = members or [""]
+    return next(found for end, found in _ARCHIVES.items() if any(n.endswith(end) for n in names))

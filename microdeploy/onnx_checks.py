@@ -1,0 +1,170 @@
+"""What must hold of a whole ONNX model before ONNX's own tools, or ours, work on it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import Message
+from onnx import helper, numpy_helper
+
+from microdeploy import limits
+from microdeploy.errors import DamagedModelError
+from microdeploy.graph_order import Wiring, running_order
+
+# Which inputs of an operator are scales.
+_SCALES = {
+    "QuantizeLinear": (1,),
+    "DequantizeLinear": (1,),
+    "QGemm": (1, 4, 7),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), (1, 4, 6)),
+    **{
+        f"QLinear{name}": (1, 3)
+        for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+    },
+}
+
+
+def messages_in(message: Any) -> Iterator[Any]:
+    """`message` and all that it holds, at any depth."""
+    yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is not None:
+            value = getattr(message, field.name)
+            is_single = isinstance(value, Message)
+            for child in [value] * message.HasField(field.name) if is_single else value:
+                yield from messages_in(child)
+
+
+def check_structure(model: onnx.ModelProto) -> None:
+    """All that needs no external data."""
+    functions = {(item.domain, item.name, item.overload): item for item in model.functions}
+    _expansion(model.graph, functions, (), {})
+    for message in messages_in(model):
+        _check_text(message)
+        if isinstance(message, onnx.TensorProto):
+            _check_declaration(message)
+        elif isinstance(message, onnx.OperatorSetIdProto) and not 0 < message.version < 2**31:
+            raise DamagedModelError(f"it asks for the opset {message.version}")
+    names = [value.name for value in model.graph.input]
+    if "" in names or len(set(names)) < len(names):
+        raise DamagedModelError(f"its inputs need distinct names, and have {names}")
+
+
+def check_contents(model: onnx.ModelProto) -> None:
+    messages = list(messages_in(model))
+    for tensor in (item for item in messages if isinstance(item, onnx.TensorProto)):
+        _check_data(tensor)
+    for graph in (item for item in messages if isinstance(item, onnx.GraphProto)):
+        _check_scales(graph)
+        _order(graph)
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """ONNX asks for a running order, but ONNX Runtime does not, so some tools write none."""
+    for node in graph.node:
+        for inner in _subgraphs(node):
+            sort_nodes(inner)
+    if (order := _order(graph)) != sorted(order):
+        nodes = [graph.node[position] for position in order]
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [g for item in node.attribute for g in ([item.g] * item.HasField("g") or item.graphs)]
+
+
+def _expansion(
+    body: Any, functions: dict[Any, Any], path: tuple[Any, ...], known: dict[Any, tuple[int, int]]
+) -> tuple[int, int]:
+    """The operators and the depth of a graph or function, with every call written out."""
+    limits.check_subgraph_depth(len(path))
+    limits.check_operator_count(len(body.node))
+    inner = []
+    for node in body.node:
+        inner += [_expansion(g, functions, (*path, None), known) for g in _subgraphs(node)]
+        if (key := (node.domain, node.op_type, node.overload)) in functions:
+            if key in path:
+                raise DamagedModelError(f"its function '{node.op_type}' calls itself in a cycle")
+            if key not in known:
+                known[key] = _expansion(functions[key], functions, (*path, key), known)
+            inner.append(known[key])
+    count = len(body.node) + sum(count for count, _ in inner)
+    depth = max((depth + 1 for _, depth in inner), default=0)
+    limits.check_operator_count(count)
+    limits.check_subgraph_depth(depth)
+    return count, depth
+
+
+def _check_text(message: Any) -> None:
+    """Protobuf hands out as bytes what it cannot decode."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type == field.TYPE_STRING and field.name != "doc_string":
+            value = getattr(message, field.name)
+            for text in [value] if isinstance(value, str | bytes) else value:
+                if isinstance(text, bytes):
+                    raise DamagedModelError(f"the {field.name} {text[:40]!r} is not UTF-8 text")
+
+
+def _check_declaration(tensor: onnx.TensorProto) -> None:
+    what = f"the tensor '{tensor.name}'"
+    if tensor.data_type not in helper.get_all_tensor_dtypes():
+        raise DamagedModelError(f"{what} has the unknown type {tensor.data_type}")
+    element_bytes = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    limits.check_tensor(what, tensor.dims, element_bytes)
+    if min(tensor.dims, default=0) < 0:
+        raise DamagedModelError(f"{what} has the shape {list(tensor.dims)}")
+
+
+def _check_data(tensor: onnx.TensorProto) -> None:
+    try:
+        numpy_helper.to_array(tensor)
+    except ValueError as error:
+        raise DamagedModelError(
+            f"the data of the tensor '{tensor.name}' are not the {math.prod(tensor.dims):,} "
+            f"elements of its shape {list(tensor.dims)}"
+        ) from error
+
+
+def _check_scales(graph: onnx.GraphProto) -> None:
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.output and node.attribute:
+            stored[node.output[0]] = node.attribute[0].t
+    for node in graph.node:
+        is_concat = node.op_type == "QLinearConcat"
+        positions = (0, *range(3, len(node.input), 3)) if is_concat else _SCALES.get(node.op_type)
+        for name in (node.input[at] for at in positions or () if at < len(node.input)):
+            if name in stored and stored[name].data_type == onnx.TensorProto.FLOAT:
+                scales = numpy_helper.to_array(stored[name]).ravel()
+                if (unusable := scales[~np.isfinite(scales) | (scales == 0)]).size:
+                    scale = f"{unusable[0]:g}".replace("nan", "NaN")
+                    raise DamagedModelError(
+                        f"the scale '{name}' of {node.op_type} is {scale}",
+                        "Quantise the model again, and check that its calibration data is finite "
+                        "and varies.",
+                    )
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """With what its subgraphs take from outside."""
+    names = list(node.input)
+    for graph in _subgraphs(node):
+        own = {item.name for item in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [
+            *(n for inner in graph.node for n in _reads(inner)),
+            *(v.name for v in graph.output),
+        ]
+        names += [name for name in used if name not in own]
+    return names
+
+
+def _order(graph: onnx.GraphProto) -> list[int]:
+    wiring = [
+        Wiring(f"#{index} {node.op_type}", _reads(node), list(filter(None, node.output)))
+        for index, node in enumerate(graph.node)
+    ]
+    return running_order(wiring, [item.name for item in (*graph.input, *graph.initializer)])
