@@ -9,6 +9,7 @@ from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
 from microdeploy.frontend import load_model
 from microdeploy.kernels import kernels_for
+from microdeploy.limits import check_memory_bytes
 from microdeploy.memory.planner import plan_memory
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
@@ -19,7 +20,11 @@ from microdeploy.program import Kernel
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     model = load_model(path, options)
     program = build_program(model, run_passes(model.module, options), options)
-    return emit_library(plan_memory(program, options), options)
+    plan = plan_memory(program, options)
+    constants = {*program.constants, *(c for call in program.calls for c in call.kernel.constants)}
+    check_memory_bytes(f"{path}: its constants", sum(item.data.nbytes for item in constants))
+    check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)
+    return emit_library(plan, options)
 
 
 def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, int]]:

@@ -48,7 +48,7 @@ def check_tensor(what: str, shape: Sequence[int], element_bytes: int = 1) -> Non
         raise TensorLimitError(f"{what} has {len(shape):,} dimensions", str(TENSOR_AXES))
     size = math.prod(max(int(extent), 1) for extent in shape) * element_bytes
     if size > TENSOR_BYTES:
-        finding = f"{what} has the shape {list(map(int, shape))} and takes {size:,} bytes"
+        finding = f"{what} has the shape {list(map(int, shape))} and takes at least {size:,} bytes"
         raise TensorLimitError(finding, f"{format_size(TENSOR_BYTES)} for one tensor")
 
 

@@ -1,6 +1,7 @@
 """Walks operators in order, and converts each in the first way that works."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -165,4 +166,8 @@ def _reason(error: Exception) -> str:
     if isinstance(error, UnsupportedError):
         return str(error)
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return lines[0][:200].rstrip(".") if lines else "this form of it is not supported"
+    if not lines:
+        return "this form of it is not supported"
+    detail = re.sub(r"^\[\w+\] ", "", lines[0])[:200].rstrip(".")
+    is_internal = type(error) in (AttributeError, IndexError, KeyError, TypeError, ValueError)
+    return f"its tensors and attributes do not fit together ({detail})" if is_internal else detail

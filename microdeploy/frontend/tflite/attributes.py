@@ -10,6 +10,7 @@ import tflite
 
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, UnsupportedError, require
+from microdeploy.limits import check_tensor
 from microdeploy.ops.elements import Element, cast, saturate
 from microdeploy.ops.fixed_point import round_half_away
 from microdeploy.ops.formulas import Operand, elementwise, operand_shape
@@ -82,6 +83,8 @@ def checked_axis(axis: int, rank: int) -> int:
 
 
 def common_shape(*shapes: Shape) -> Shape:
+    for shape in shapes:
+        check_tensor("a result", shape)
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -114,7 +117,7 @@ def map_elements(node: Node, formula: Callable[..., Element], *tables: np.ndarra
     try:
         inspect.signature(formula).bind(*inputs, *tables)
     except TypeError:
-        raise UnsupportedError(f"it cannot take {len(inputs)} inputs") from None
+        raise UnsupportedError(f"it has the wrong number of inputs ({len(inputs)})") from None
     common_shape(*map(operand_shape, inputs))
 
     def element(*values: Element) -> Element:

@@ -1,5 +1,6 @@
 """The table of supported operators, and what a converter sees of one operator."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -91,6 +92,7 @@ class Adapter:
     applies: Callable[[Node], bool]
 
 
+_TAKING_HANDLES = ("READ_VARIABLE", "ASSIGN_VARIABLE", "IF", "WHILE")
 CONVERTERS: dict[str, Converter] = {}
 ADAPTERS: list[Adapter] = []
 
@@ -116,6 +118,10 @@ def adapts(*types: str, kind: str, when: Callable[[Node], bool]) -> Callable[[Co
 def convert(node: Node) -> list[Any]:
     """The operator's results, from the first adapter that applies or else from its converter."""
     kind = node.operator.type
+    for name, value in node.operator.options.items():
+        require(not isinstance(value, float) or math.isfinite(value), f"its {name} is {value}")
+    has_handle = any(tensor and tensor.dtype == "resource" for tensor in node.operator.inputs)
+    require(not has_handle or kind in _TAKING_HANDLES, "an input is a variable's handle")
     adapters = (a for a in ADAPTERS if kind in a.types and a.applies(node))
     chosen = next(adapters, None) or CONVERTERS[kind]
     if isinstance(chosen, Converter) and (problem := type_problem(node.operator)):

@@ -115,9 +115,11 @@ class Scope:
             keys += [self.variable(t) for t in (*present, *operator.outputs) if t.is_variable]
             if operator.type == "CUSTOM:CIRCULAR_BUFFER":
                 keys += [self.variable(operator.outputs[0]), self.run_count(operator)]
-            if operator.type == "VAR_HANDLE":
+            if operator.type == "VAR_HANDLE" and operator.outputs:
                 handles[operator.outputs[0].index] = resource_of(operator)
             if operator.type == "ASSIGN_VARIABLE":
+                is_whole = len(present) == 2 and present[0].index in handles
+                require(is_whole, f"#{operator.index} assigns to no variable")
                 keys.append(handles[present[0].index])
                 self.states.declare(keys[-1], cleared(present[1]))
             passed = present[1:] if operator.type == "IF" else present

@@ -32,6 +32,7 @@ Formula = Callable[..., Element]
 
 def _is_quantized(node: Node) -> bool:
     """Also checks that the inputs and the output agree."""
+    require(len(node.values) <= 2 or node.operator.type == "ADD_N", "it has more than two inputs")
     tensors = [*map(node.tensor, range(max(len(node.values), 2))), node.output]
     require_one_type(*tensors)
     if any(map(is_scaled, tensors)):

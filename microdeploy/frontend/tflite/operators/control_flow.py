@@ -17,7 +17,7 @@ _MOST_UNROLLED_TURNS = 256
 @converts("IF", dtypes=("bool",), note="Both branches give the same shapes.")
 def if_else(node: Node) -> list[Any]:
     arguments, states = node.values[1:], node.scope.states
-    _require_flag(node.values[0])
+    _require_flag(node.value(0))
     if node.is_constant(0):
         node.scope.explain(node, "its condition is known at compile time")
         return _call(node, "then" if node.array(0).item() else "else", arguments)
@@ -125,6 +125,7 @@ def _test(node: Node, arguments: list[Any]) -> Any:
 
 
 def _require_flag(value: Any) -> None:
+    require(value is not None and not isinstance(value, Resource), "its condition is missing")
     is_flag = operand_dtype(value) == "bool" and np.prod(operand_shape(value)) == 1
     require(is_flag, "its condition must be one bool")
 

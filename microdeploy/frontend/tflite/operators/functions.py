@@ -75,7 +75,7 @@ def _apply(node: Node, function: Function) -> Operand:
     data, output = node.tensor(0), node.output
     require_one_type(data, output)
     if data.dtype not in ("int8", "int16"):
-        return map_elements(node, function)
+        return map_elements(node, lambda x: function(x))
     require_quantized(data, output)
     lowest, highest = (
         np.array(limits_of(data.dtype), np.float32) - output.zero_point
@@ -106,7 +106,7 @@ def absolute(node: Node) -> Operand:
     data, output = node.tensor(0), node.output
     require_one_type(data, output)
     if data.dtype == "float32":
-        return map_elements(node, partial(libm, "abs"))
+        return map_elements(node, lambda x: libm("abs", x))
     if not is_scaled(data):
         return map_elements(node, _magnitude)
     require_quantized(data, output)

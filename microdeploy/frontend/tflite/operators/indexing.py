@@ -78,6 +78,7 @@ def _take(node: Node, data: Operand, positions: Operand, axis: int, batch: int =
 def gather_nd(node: Node) -> Operand:
     shape, picks = node.shape(0), node.shape(1)
     require(picks and picks[-1] <= len(shape), "its indices are longer than its input's shape")
+    require(len(node.values) == 2, "it has more than two inputs")
     leading, depth = len(picks) - 1, picks[-1]
     _check_positions(node, 1, shape[:depth])
 
@@ -131,6 +132,7 @@ def reverse_sequence(node: Node) -> Operand:
     require(
         axis != batch and node.shape(1) == (shape[batch],), "it needs a length for each sequence"
     )
+    require(len(node.values) == 2, "it has more than two inputs")
     _check_positions(node, 1, shape[axis] + 1)
 
     def element(index: Index, read: Any, lengths: Any) -> Element:

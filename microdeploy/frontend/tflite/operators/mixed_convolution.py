@@ -29,7 +29,8 @@ def _has_byte_weights(node: Node) -> bool:
 
 
 def _is_hybrid(node: Node) -> bool:
-    return node.output.dtype == "float32" and _has_byte_weights(node)
+    data = node.tensor(2 if node.operator.type == "TRANSPOSE_CONV" else 0)
+    return data.dtype == node.output.dtype == "float32" and _has_byte_weights(node)
 
 
 @adapts(*_LAYERS, kind="hybrid", when=_is_hybrid)

@@ -233,4 +233,4 @@ def dynamic_update_slice(node: Node) -> Operand:
                 inside += [position[axis] >= 0, position[axis] < size]
         return where(both(*inside), update(*position), read(*index))
 
-    return generate(node.graph, "update_slice", shape, element, *operands(node))
+    return generate(node.graph, "update_slice", shape, element, *operands(node)[:3])
