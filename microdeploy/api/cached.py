@@ -12,7 +12,7 @@ from microdeploy.api.deployment import Deployment
 from microdeploy.names import library_name
 from microdeploy.output_folder import OutputFolder
 from microdeploy.stages.config import find_config
-from microdeploy.stages.doctor import missing_tools
+from microdeploy.stages.doctor import missing_build_tools, missing_device_tools
 from microdeploy.stages.firmware import generate_project
 from microdeploy.stages.settings import Settings
 
@@ -39,21 +39,32 @@ class CachedDeployment(Deployment):
         text = repr([(key, _identity(built_from[key])) for key in sorted(built_from)])
         parts = [library_name(Path(part).stem) for part in (model, flags.get("board")) if part]
         name = "-".join([*parts, hashlib.sha256(text.encode()).hexdigest()[:12]])
-        return super()._resolve(model, {"out": self._cache / name, **flags}, needs_board)
+        out = self._cache / name
+        out = out / "model.tar" if flags.get("format") == "mlf" else out
+        return super()._resolve(model, {"out": out, **flags}, needs_board)
 
     @contextmanager
     def _settings(self, options: dict[str, Any], needs_board: bool = True) -> Iterator[Settings]:
-        with super()._settings(options, needs_board) as settings, ExitStack() as held:
+        with super()._settings(options, needs_board) as settings:
             if needs_board:
-                if problems := missing_tools(settings):
-                    self._on_missing_tools("\n".join(problems))
+                self._require(missing_build_tools(settings))
                 # Other workers wait for this one, and find the library current.
                 with OutputFolder(settings.out).locked():
                     generate_project(settings)
-                if not settings.is_emulated:
-                    self._cache.mkdir(parents=True, exist_ok=True)
-                    held.enter_context(FileLock(self._cache / "hardware.lock", is_singleton=True))
             yield settings
+
+    @contextmanager
+    def _device_settings(self, options: dict[str, Any]) -> Iterator[Settings]:
+        with self._settings(options) as settings, ExitStack() as turn:
+            self._require(missing_device_tools(settings))
+            if not settings.is_emulated:
+                self._cache.mkdir(parents=True, exist_ok=True)
+                turn.enter_context(FileLock(self._cache / "hardware.lock", is_singleton=True))
+            yield settings
+
+    def _require(self, problems: list[str]) -> None:
+        if problems:
+            self._on_missing_tools("\n".join(problems))
 
 
 def _identity(value: object) -> object:

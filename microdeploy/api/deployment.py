@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -131,7 +131,7 @@ class Deployment:
     ) -> results.Flashed:
         """Put the firmware, or else the ELF file `image`, on the board within `timeout` seconds."""
         if not image:
-            with self._settings(options) as settings:
+            with self._device_settings(options) as settings:
                 return flashing.flash_model(settings, dry_run, timeout)
         merged = self._options | _given(options)
         board, choices = resolve_board(
@@ -144,7 +144,7 @@ class Deployment:
     @contextmanager
     def open_session(self, **options: Any) -> Iterator[Session]:
         """For a `with` block: start the emulator, or reach the board and flash it if need be."""
-        with self._settings(options) as settings:
+        with self._device_settings(options) as settings:
             built = firmware.build_firmware(settings)
             with running.open_session(built, settings) as connection:
                 session = Session(connection, built.project.board.name, built.project.metadata)
@@ -163,7 +163,7 @@ class Deployment:
         """Run samples in order, in a session of their own. Each argument is as one `--input`."""
         if not inputs:
             raise InputError("`run` was given no input.", "Give it arrays or data files.")
-        with self._settings(options) as settings, lending_folder() as folder:
+        with self._device_settings(options) as settings, lending_folder() as folder:
             files = [data_file(data, folder / f"input{at}") for at, data in enumerate(inputs)]
             built = firmware.build_firmware(settings, tracing.TRACING if dump_tensors else None)
             metadata = built.project.metadata
@@ -197,7 +197,7 @@ class Deployment:
         """Compare the board with an independent reference. The result is false if they differ."""
         _require_at_least(0, seed=seed)
         options |= {"samples": samples, "data": data, "labels": labels}
-        with JUnitFile(_path(junit)) as record, self._settings(options) as settings:
+        with JUnitFile(_path(junit)) as record, self._device_settings(options) as settings:
             record.begin(settings)
             validation = validate_model(settings, seed, _path(save_golden), per_layer)
             record.finish(validation)
@@ -212,7 +212,7 @@ class Deployment:
         **options: Any,
     ) -> results.Profile:
         """Measure each function on the board, on the first sample of `data` or a random one."""
-        with self._settings(options | {"data": data}) as settings:
+        with self._device_settings(options | {"data": data}) as settings:
             profile = profile_model(settings if fuse else unfused(settings))
         if csv:
             save_text(Path(csv), profile_csv(profile))
@@ -268,7 +268,7 @@ class Deployment:
     ) -> results.Tuning:
         """Measure kernel variants for the `top` hottest workloads, for about `budget` seconds."""
         _require_at_least(1, top=top)
-        with self._settings(options) as settings:
+        with self._device_settings(options) as settings:
             return tune_model(settings, top, budget)
 
     @contextmanager
@@ -278,6 +278,10 @@ class Deployment:
             for key in flags.keys() & DATA_OPTIONS:
                 flags[key] = data_file(flags[key], folder / key)
             yield self._resolve(model_file(self._model, folder), flags, needs_board)
+
+    def _device_settings(self, options: dict[str, Any]) -> AbstractContextManager[Settings]:
+        """For a call that goes on to use the board."""
+        return self._settings(options)
 
     def _resolve(self, model: str | None, flags: dict[str, Any], needs_board: bool) -> Settings:
         return resolve_settings(model, needs_board=needs_board, **flags)

@@ -58,11 +58,17 @@ def examine(
     return list(findings.values())
 
 
-def missing_tools(settings: Settings) -> list[str]:
-    """What stands in the way of building and running with just these settings."""
+def missing_build_tools(settings: Settings) -> list[str]:
+    assert settings.board is not None
+    checks = _build_checks(settings.board, settings.platform, settings.choices.toolchain)
+    return list(filter(None, (_problem(check.run) for check in checks)))
+
+
+def missing_device_tools(settings: Settings) -> list[str]:
+    """The emulator or the flasher, whichever these settings use."""
     board, choices = settings.board, settings.choices
     assert board is not None
-    checks = [check.run for check in _build_checks(board, settings.platform, choices.toolchain)]
+    checks: list[Callable[[], object]] = []
     if settings.emulator:
         checks.append(partial(require_tool, settings.emulator.command[0], f"emulates {board.name}"))
     if not settings.is_emulated and choices.flash is not False:

@@ -1,5 +1,6 @@
 """The pytest plug-in. `test_examples.py` runs it under pytest-xdist."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -67,10 +68,13 @@ def test_the_board_may_come_from_the_projects_file_and_the_cache_may_be_off(run)
 
 
 def test_a_missing_tool_is_a_skip_or_on_request_a_failure(run, monkeypatch):
+    require_board("mps2_an386")
+    compiler = shutil.which("arm-none-eabi-gcc")
     monkeypatch.setenv("PATH", str(Path.cwd()))
     arguments = ["--microdeploy-board", "mps2_an386", "-k", "test_sum"]
     printed = run(*arguments)
-    assert "1 skipped" in printed and "qemu-system-arm" in printed
+    assert "1 skipped" in printed and "arm-none-eabi-gcc" in printed
+    Path("arm-none-eabi-gcc").symlink_to(compiler)
     printed = run(*arguments, "--microdeploy-require-tools")
-    assert "1 failed" in printed and "arm-none-eabi-gcc" in printed
+    assert "1 failed" in printed and "qemu-system-arm" in printed
     assert "Did you mean 'mps2_an386'" in run("--microdeploy-board=mps2_an368", "-k", "test_sum")

@@ -59,6 +59,7 @@ def test_a_module_validates_and_is_left_unchanged(caplog, monkeypatch):
     assert tvm.ir.save_json(module) == before
 
     monkeypatch.setattr(logging.getLogger("microdeploy"), "propagate", True)
+    caplog.clear()
     with caplog.at_level(logging.INFO, "microdeploy"):
         metadata = Deployment(module, board="mps2_an386").build().project.metadata
     assert "Building" in caplog.text and "Compiling" not in caplog.text
