@@ -1,5 +1,6 @@
-"""Turns names from models and paths into text that is safe in C."""
+"""Turns names from models and paths into text that is safe in generated files."""
 
+import json
 import re
 import unicodedata
 
@@ -11,17 +12,27 @@ _KEYWORDS = """
     typeof union unsigned using virtual void volatile while xor
 """
 _HEADERS = """
-    alloca assert complex ctype endian errno fcntl features fenv inttypes iso646 limits locale
-    malloc math memory newlib picolibc pthread sched setjmp signal stdalign stdarg stdatomic stdbool
-    stddef stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar unistd wchar
-    wctype
+    alloca arduino arm_acle arm_mve assert complex ctype endian errno fcntl features fenv inttypes
+    iso646 limits locale malloc math memory newlib picolibc pthread sched setjmp signal stdalign
+    stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string strings tgmath threads
+    time uchar unistd wchar wctype
 """
+# Windows has no files of these names.
+_DEVICES = "aux com1 com2 com3 com4 con lpt1 lpt2 nul prn"
 # NAME_t must not redefine a standard type, and NAME_* must not meet our own firmware's symbols.
 _PREFIXES = """
-    clock dev div id int8 int16 int32 int64 intmax intptr key ldiv md microdeploy mode off pid
-    ptrdiff size ssize timer tvmgen_default uint8 uint16 uint32 uint64 uintmax uintptr wint
+    blkcnt blksize caddr clock clockid daddr dev div error fd_set fexcept fpos fpregset fsblkcnt
+    fsfilcnt fsid gid greg gregset id imaxdiv in_addr in_port ino intmax intptr key ldiv lldiv loff
+    max_align mbstate mcontext microdeploy mode mve_pred16 nlink off pid ptrdiff quad sbintime sig
+    sig_atomic sigevent siginfo sigset sigval size ssize stack suseconds timer tvmgen_default u_quad
+    u_register ucontext uid uintmax uintptr useconds wint
 """
-_RESERVED = frozenset(f"{_KEYWORDS} {_HEADERS} {_PREFIXES}".split())
+_RESERVED = frozenset(f"{_KEYWORDS} {_HEADERS} {_DEVICES} {_PREFIXES}".split())
+_TYPE_FAMILIES = re.compile(
+    r"(u_?)?(int|b?float|char)(_fast|_least)?(8|16|32|64)(x\d+){0,2}|pthread_\w+"
+)
+# File systems end at 255 bytes, and build systems add to a name.
+_LONGEST_NAME = 100
 
 
 def identifier(text: str) -> str:
@@ -32,10 +43,12 @@ def identifier(text: str) -> str:
 
 def library_name(text: str) -> str:
     """`text` as the prefix of a library's files and symbols."""
-    name = identifier(text) or "model"
-    if name[0].isdigit():
-        name = f"model_{name}"
-    return f"{name}_model" if name.lower() in _RESERVED else name
+    name = identifier(text)[:_LONGEST_NAME].rstrip("_") or "model"
+    # Our own firmware's symbols and headers start so.
+    if re.match(r"\d|md(_|$)|microdeploy_", name, re.IGNORECASE):
+        return f"model_{name}"
+    is_taken = name.lower() in _RESERVED or _TYPE_FAMILIES.fullmatch(name.lower())
+    return f"{name}_model" if is_taken else name
 
 
 def is_keyword(word: str) -> bool:
@@ -51,6 +64,11 @@ def unique(name: str, taken: set[str]) -> str:
         candidate = f"{name}_{number}"
     taken.add(candidate)
     return candidate
+
+
+def toml_string(text: str) -> str:
+    """A JSON string, but for one control character that only TOML forbids."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def comment_text(text: str, limit: int = 72) -> str:

@@ -1,13 +1,15 @@
 """The templates and board files that ship with the package."""
 
 import hashlib
+import re
 import shlex
 from functools import cache
+from importlib import util
 from pathlib import Path
 
 import jinja2
 
-from microdeploy.names import comment_text
+from microdeploy.names import comment_text, identifier, toml_string
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -22,8 +24,8 @@ BOARDS = _shipped("boards")
 
 
 def _make_word(word: str) -> str:
-    """`word` as one argument of a recipe in a Makefile."""
-    return shlex.quote(word).replace("$", "$$").replace("#", r"\#")
+    """`word` as one argument in the value of a Makefile's variable."""
+    return re.sub(r"(\\*)#", r"\1\1\\#", shlex.quote(word).replace("$", "$$"))
 
 
 @cache
@@ -36,6 +38,8 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["comment"] = comment_text
+    environment.filters["identifier"] = identifier
+    environment.filters["toml_string"] = toml_string
     environment.filters["make_word"] = _make_word
     return environment
 
@@ -46,9 +50,13 @@ def render(template: str, /, **values: object) -> str:
 
 @cache
 def installation_digest() -> str:
-    """Changes with any code or template, so that a changed microdeploy always rebuilds."""
+    """Changes with any code, template or TVM, so that a changed microdeploy always rebuilds."""
     digest = hashlib.sha256()
     for path in sorted({*_PACKAGE.rglob("*.py"), *TEMPLATES.rglob("*"), *BOARDS.rglob("*")}):
         if path.is_file():
             digest.update(path.read_bytes())
+    # An installed package's folder carries its version, which takes far longer to look up.
+    if (tvm := util.find_spec("tvm")) and tvm.origin:
+        versions = Path(tvm.origin).parents[1].glob("apache_tvm*.dist-info")
+        digest.update(" ".join(sorted(path.name for path in versions)).encode())
     return digest.hexdigest()

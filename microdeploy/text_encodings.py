@@ -3,13 +3,13 @@
 import codecs
 import re
 
-# By how a file starts. UTF-16 without its mark shows in the zeros beside ASCII letters.
+# By how a file starts. UTF-16 without its mark shows in the zeros beside Latin letters.
 _ENCODINGS = {
     re.escape(codecs.BOM_UTF32_LE): "utf-32",
     re.escape(codecs.BOM_UTF32_BE): "utf-32",
     rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"([\t\n\r -~]\0){3}": "utf-16-le",
-    rb"(\0[\t\n\r -~]){3}": "utf-16-be",
+    rb"([\t\n\r -\xff]\0){3}": "utf-16-le",
+    rb"(\0[\t\n\r -\xff]){3}": "utf-16-be",
 }
 
 

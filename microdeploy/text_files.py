@@ -1,5 +1,6 @@
 """Reads text and TOML files as people save them."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -12,6 +13,17 @@ from microdeploy.text_encodings import decode_text
 
 Size = Annotated[int, pydantic.BeforeValidator(parse_size)]
 Frequency = Annotated[float, pydantic.BeforeValidator(parse_frequency)]
+# By a pattern in a line that does not parse. The first that matches wins.
+_TOML_SLIPS = {
+    "[\u2018\u2019\u201c-\u201e]": 'It has typographic quotes. Use straight ones: ".',
+    "[\xa0\u200b\u202f\ufeff]": "It has an invisible character, such as a no-break space.",
+    r'"[^"]*\\': "In double quotes, a backslash starts an escape. Write paths with /.",
+    r"^(;|//)": "A comment starts with #.",
+    r"^[\w.-]+ *:": "Write key = value, with an equals sign.",
+    r"= *(True|False|TRUE|FALSE|[Yy]es|[Nn]o)\b": "Write true or false, in small letters.",
+    r"= *-?\d+,\d+ *(#|$)": "Write a number with a decimal point, and a list in [brackets].",
+    r"""= *(?!true|false|0x[\da-fA-F_]+ *(#|$))[^\s"'\[{]*[A-Za-z/]""": "Text needs quotes.",
+}
 
 
 class Table(pydantic.BaseModel):
@@ -42,17 +54,26 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        values = tomllib.loads(read_text(path))
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
-    version = values.get("format_version", 1)
-    if isinstance(version, int) and version > newest_version:
+        raise InputError(f"{path} is not valid TOML: {error}.", _advice(text, error)) from error
+    version = str(values.get("format_version", 1))
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", version) and float(version) > newest_version:
         raise InputError(
             f"{path} has format_version {version}; this microdeploy reads up to {newest_version}.",
             "Upgrade microdeploy.",
         )
     return values
+
+
+def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The line at fault, and its likely cause."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = (text.split("\n")[int(place[1]) - 1] if place else text.split("\n")[-1]).strip(" \t")
+    causes = (cause for pattern, cause in _TOML_SLIPS.items() if re.search(pattern, line))
+    return f"  {line[:100]}\n{next(causes, '')}".rstrip()
 
 
 def check_table(table: type[TableType], values: dict[str, Any], path: Path) -> TableType:
@@ -63,5 +84,10 @@ def check_table(table: type[TableType], values: dict[str, Any], path: Path) -> T
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"]))
             message = problem["msg"].removeprefix("Value error, ")
-            problems.append(f"{path}: {key}: {message}." if key else f"{path}: {message}.")
+            if problem["type"] == "literal_error":
+                choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
+                message = f"{message}. {suggestion(str(problem['input']), choices)}"
+            message = message.rstrip(". ")
+            message += "" if message.endswith("?") else "."
+            problems.append(f"{path}: {key}: {message}" if key else f"{path}: {message}")
         raise InputError("\n".join(problems)) from error

@@ -26,16 +26,16 @@ from microdeploy.report import changes, tables
 from microdeploy.report.page import report_page
 from microdeploy.report.profile_tables import profile_blocks, profile_csv
 from microdeploy.report.sections import report_blocks
+from microdeploy.saving import save_text
 from microdeploy.stages import firmware, flashing, running, tracing
 from microdeploy.stages.archiving import write_archive
 from microdeploy.stages.config import Choices
 from microdeploy.stages.dependencies import files_behind
 from microdeploy.stages.ir_dump import write_ir
 from microdeploy.stages.junit import JUnitFile
-from microdeploy.stages.library import compile_library
+from microdeploy.stages.library import held_library
 from microdeploy.stages.profiling import profile_model, unfused
 from microdeploy.stages.reporting import report_model
-from microdeploy.stages.saving import save_text
 from microdeploy.stages.settings import Settings, resolve_board, resolve_settings
 from microdeploy.stages.tuning import tune_model
 from microdeploy.stages.validation import validate_model
@@ -85,7 +85,9 @@ class Deployment:
         with self._settings(options | {"format": format}, needs_board=False) as settings:
             if dump_ir:
                 write_ir(settings, Path(dump_ir))
-            library = compile_library(settings, settings.out)
+            with held_library(settings, settings.out) as library:
+                package = firmware.package_library(library, settings)
+                archive = settings.archive and write_archive(library, settings.archive)
             metadata = library.metadata
             made_from = files_behind(settings)
         return results.Library(
@@ -97,8 +99,8 @@ class Deployment:
             sources=tuple(library.path / source for source in library.sources),
             # What was lent from memory is gone by now.
             made_from=tuple(path for path in made_from if path.is_file()),
-            package=firmware.package_library(library, settings),
-            archive=settings.archive and write_archive(library, settings.archive),
+            package=package,
+            archive=archive,
             metadata=metadata,
         )
 

@@ -1,6 +1,7 @@
 """Projects that need no SDK: start-up code, a linker script, a UART driver and a Makefile."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,7 +85,8 @@ def _code(project: Project, toolchain: Toolchain) -> dict[str, str]:
         )
     for source in map(Path, board.baremetal.sources):
         # A chip's file may share its name with one of the start-up code's.
-        name = source.name
+        # Make cannot name a file with a space or a $ in it. Headers must keep their names.
+        name = source.name if source.suffix == ".h" else re.sub(r"[^\w.+-]", "_", source.name)
         while f"board/{name}" in files:
             name = f"chip_{name}"
         files[f"board/{name}"] = read_text(source)

@@ -1,5 +1,6 @@
 """Board files: a board is data, and adding one touches no Python."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,11 @@ def _usb_id(text: str) -> str:
     return text.lower()
 
 
+# These go into Makefiles, linker scripts and C as they are.
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Line = Annotated[str, Field(pattern=r"^[^\n\r\x00]*$")]
+
+
 class Region(Table):
     # Only bare-metal projects need it, since an SDK brings its own linker script.
     origin: int = Field(default=0, ge=0)
@@ -41,7 +47,7 @@ class Region(Table):
 
 
 class Emulator(Table):
-    command: tuple[str, ...] = Field(min_length=1)
+    command: tuple[Line, ...] = Field(min_length=1)
     # Of `md_counter`, when QEMU counts one instruction as one nanosecond.
     instructions_per_tick: float = Field(default=1, gt=0)
     # Which of the machine's UARTs the firmware uses.
@@ -53,7 +59,7 @@ class Baremetal(Table):
     startup: Literal["cortex_m", "riscv", "x86", "native"] | None = None
     # The chip's own code, relative to the board file.
     sources: tuple[str, ...] = ()
-    defines: dict[str, str | int] = {}
+    defines: dict[Identifier, Line | int] = {}
     stack_size: Size = 1024
     # Where the core looks for its vectors, if that is not the start of flash.
     vectors_origin: int | None = None
@@ -65,7 +71,7 @@ class Baremetal(Table):
 
 class Zephyr(Table):
     board: str = Field(min_length=1)
-    config: dict[str, bool | int | str] = {}
+    config: dict[Identifier, bool | int | str] = {}
     overlay: str = ""
     # For `west flash --runner`.
     runner: str | None = None
@@ -82,7 +88,7 @@ class Arduino(Table):
     # The index of a core that Arduino's own does not list.
     core_url: str | None = None
     # Keys of an environment in `platformio.ini`.
-    platformio: dict[str, str] = {}
+    platformio: dict[Line, str] = {}
     serial: str = "Serial"
     timestamp_pin: int | None = Field(default=None, ge=0)
     support: Support = "generated"
@@ -117,7 +123,7 @@ class Board(Table):
     description: str = ""
     aliases: tuple[str, ...] = ()
     cpu: Annotated[str, AfterValidator(_known_cpu)]
-    memory: dict[str, Region] = {}
+    memory: dict[Identifier, Region] = {}
     pools: PoolTables = {}
     constants_section: Section | None = None
     baremetal: Baremetal = Baremetal()
@@ -202,7 +208,7 @@ def find_board(name: str, folders: Sequence[Path] = ()) -> Board:
     """By name, or by the path of a file. The user's own files are sought from `folders`."""
     path = locate_board(name, folders)
     if path is None:
-        raise _unknown(name)
+        raise _unknown(name, folders)
     return read_board(path)
 
 
@@ -212,17 +218,24 @@ def locate_board(name: str, folders: Sequence[Path], but: Path | None = None) ->
     if name.lower().endswith(".toml"):
         candidates = [folder / Path(name).expanduser() for folder in folders or [Path()]]
     else:
-        candidates = [folder / "boards" / f"{name}.toml" for folder in folders]
+        candidates = [path for folder in folders for path in _named(folder / "boards", name)]
         candidates += [BOARDS / f"{wanted}.toml"] if wanted in board_names() else []
-        candidates += [folder / f"{name}.toml" for folder in folders]
+        candidates += [path for folder in folders for path in _named(folder, name)]
     for path in candidates:
-        if path.is_file() and path.resolve() != but:
+        if os.path.isfile(path) and path.resolve() != but:  # noqa: PTH113
             return path
     for board in (read_board(BOARDS / f"{name}.toml") for name in board_names()):
         sdk_names = (board.zephyr and board.zephyr.board, board.arduino and board.arduino.fqbn)
-        if wanted in board.aliases or name in sdk_names:
+        if wanted in board.aliases or name.lower() in (n.lower() for n in sdk_names if n):
             return board._path
     return None
+
+
+def _named(folder: Path, name: str) -> list[Path]:
+    """The board files that `name` may mean, in any letter case, the exact one first."""
+    wanted = f"{name}.toml".lower().replace("-", "_")
+    others = (path for path in folder.glob("*") if path.name.lower().replace("-", "_") == wanted)
+    return [folder / f"{name}.toml", *sorted(others)]
 
 
 def read_board(path: Path) -> Board:
@@ -239,12 +252,13 @@ def sdk_board(name: str, platform: str, cpu: str) -> Board:
     return board
 
 
-def _unknown(name: str) -> InputError:
+def _unknown(name: str, folders: Sequence[Path]) -> InputError:
     if name.lower().endswith(".toml"):
         return InputError(f"There is no board file {name}.")
+    known = [*board_names(), *(path.stem for top in folders for path in top.glob("boards/*.toml"))]
     return InputError(
         f"Unknown board '{name}'.",
-        f"{suggestion(name, board_names())}`microdeploy boards` lists them. Any other board of "
+        f"{suggestion(name, known)}`microdeploy boards` lists them. Any other board of "
         "Zephyr or Arduino works by its own name, with --platform and --cpu.",
     )
 
@@ -259,7 +273,7 @@ def _merged_values(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         return values
     parent = locate_board(parent_name, [path.parent], but=path.resolve())
     if parent is None:
-        error = _unknown(parent_name)
+        error = _unknown(parent_name, [path.parent])
         raise InputError(f"{path}: extends: {error.message}", error.hint)
     inherited = _merged_values(parent, (*children, path.resolve()))
     # A board's other names, and how far it was checked, are its own.
@@ -288,7 +302,8 @@ def _resolve_paths(values: dict[str, Any], path: Path) -> None:
     for table, key in (("baremetal", "sources"), ("flashing", "openocd_scripts")):
         names = values[table].get(key) if isinstance(values.get(table), dict) else None
         for index, name in enumerate(names if isinstance(names, list) else ()):
-            candidates = (folder / str(name) for folder in (path.parent, BOARDS))
+            spellings = (str(name), str(name).replace("\\", "/"))
+            candidates = (folder / text for folder in (path.parent, BOARDS) for text in spellings)
             if found := next((file for file in candidates if file.is_file()), None):
                 values[table][key][index] = str(found.resolve())
             elif key == "sources":

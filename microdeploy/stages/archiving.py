@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from microdeploy.emit.model_library_format import archive_bytes
-from microdeploy.errors import InputError
 from microdeploy.output_folder import OutputFolder
 from microdeploy.project.platform import Library
+from microdeploy.saving import save_bytes
 from microdeploy.text_files import read_text
 
 
@@ -19,14 +19,8 @@ def write_archive(library: Library, path: Path) -> Path:
     newest = max((library.path / name).stat().st_mtime for name in names)
     epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
     data = archive_bytes(files, int(epoch) if epoch.isdecimal() else int(newest))
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        if not (path.is_file() and path.read_bytes() == data):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(data)
-            partial.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    with suppress(OSError):
+        if path.is_file() and path.read_bytes() == data:
+            return path
+    save_bytes(path, data)
     return path

@@ -1,11 +1,14 @@
 """`microdeploy.toml`: shared settings at the top, and a table for each model."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from microdeploy.errors import InputError
+from microdeploy.names import library_name
 from microdeploy.options import Optimize
 from microdeploy.project.boards import RunnerName
 from microdeploy.project.mlperf_tiny import BenchmarkName
@@ -15,6 +18,17 @@ from microdeploy.text_files import Frequency, Size, Table, check_table, read_tom
 
 FILE_NAME = "microdeploy.toml"
 FORMAT_VERSION = 1
+_PATH_KEYS = {
+    "path",
+    "board",
+    "out",
+    "quantize",
+    "tuning_log",
+    "plugins",
+    "data",
+    "golden",
+    "labels",
+}
 
 _lowercase = BeforeValidator(
     lambda value: value.strip().lower() if isinstance(value, str) else value
@@ -91,4 +105,33 @@ def find_config(start: Path) -> Path | None:
 
 
 def read_config(path: Path) -> Config:
-    return check_table(Config, read_toml(path, FORMAT_VERSION), path)
+    values = read_toml(path, FORMAT_VERSION)
+    models = values.get("models")
+    for table in (values, *(models.values() if isinstance(models, dict) else ())):
+        for key in _PATH_KEYS & table.keys() if isinstance(table, dict) else ():
+            table[key] = _as_meant(table[key], key, path)
+    config = check_table(Config, values, path)
+    owners: dict[str, str] = {}
+    for name in config.models:
+        # Macros are in capitals, and some file systems ignore case too.
+        if (owner := owners.setdefault(library_name(name).lower(), name)) != name:
+            raise InputError(
+                f"{path}: the models '{owner}' and '{name}' have one name in C: "
+                f"{library_name(name)}.",
+                "Rename one, so that they differ in an ASCII letter or a digit.",
+            )
+    return config
+
+
+def _as_meant(value: Any, key: str, config: Path) -> Any:
+    """A path that was typed on Windows, or as for a shell."""
+    if isinstance(value, list):
+        return [_as_meant(item, key, config) for item in value]
+    if not isinstance(value, str) or os.path.lexists(config.parent / value):
+        return value
+    if re.search(r"[\0-\x1f]", value):
+        raise InputError(
+            f"{config}: {key}: {value!r} holds a control character.",
+            "In double quotes, a backslash starts an escape. Write paths with /.",
+        )
+    return os.path.expanduser(value.replace("\\", "/"))  # noqa: PTH111

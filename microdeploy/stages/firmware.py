@@ -1,5 +1,8 @@
 """C library to board project to firmware image."""
 
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +13,7 @@ from microdeploy.project.footprint import Footprint, is_elf, measure
 from microdeploy.project.platform import Instruments, Library, Project
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.stages.instrumenting import instrumented_copy
-from microdeploy.stages.library import compile_library
+from microdeploy.stages.library import held_library
 from microdeploy.stages.settings import Settings
 
 
@@ -19,6 +22,7 @@ class Firmware:
     project: Project
     image: Path
     footprint: Footprint | None
+    digest: bytes = b""
 
 
 def package_library(library: Library, settings: Settings) -> Path | None:
@@ -32,8 +36,14 @@ def package_library(library: Library, settings: Settings) -> Path | None:
 
 
 def generate_project(settings: Settings, instruments: Instruments | None = None) -> Project:
+    with held_library(settings, settings.out / "model") as library:
+        return _write_project(settings, library, instruments)
+
+
+def _write_project(
+    settings: Settings, library: Library, instruments: Instruments | None
+) -> Project:
     assert settings.board is not None
-    library = compile_library(settings, settings.out / "model")
     cpu = settings.options.cpu
     project = Project(
         settings.out,
@@ -49,19 +59,42 @@ def generate_project(settings: Settings, instruments: Instruments | None = None)
     if settings.platform == "zephyr":
         # The application takes the model in as a module.
         package_library(replace(library, path=project.path / "model"), settings)
-    OutputFolder(project.path).write(PLATFORMS[settings.platform].files(project))
+    platform, folder = PLATFORMS[settings.platform], OutputFolder(project.path)
+    fingerprint = project.metadata["model_hash"]
+    is_same_model = folder.is_current(fingerprint)
+    had_files = bool(folder.generated_files())
+    if (folder.write(platform.files(project), fingerprint) or not is_same_model) and had_files:
+        # Should the next build fail or never come, the old image must not pass for its result.
+        platform.image(project).unlink(missing_ok=True)
     return project
 
 
 def build_firmware(settings: Settings, instruments: Instruments | None = None) -> Firmware:
-    project = generate_project(settings, instruments)
-    with OutputFolder(project.path).locked(), working_on(f"Building for {project.board.name}"):
+    with held_library(settings, settings.out / "model") as library:
+        return _build(settings, _write_project(settings, library, instruments))
+
+
+@contextmanager
+def held_firmware(firmware: Firmware, settings: Settings) -> Iterator[None]:
+    """Keeps other builds from its image, which is built again if one has replaced it."""
+    with OutputFolder(settings.out).locked():
+        if _digest(firmware.image) != firmware.digest:
+            build_firmware(settings, firmware.project.instruments)
+        yield
+
+
+def _digest(image: Path) -> bytes:
+    return hashlib.sha256(image.read_bytes()).digest() if image.is_file() else b""
+
+
+def _build(settings: Settings, project: Project) -> Firmware:
+    with working_on(f"Building for {project.board.name}"):
         image = PLATFORMS[settings.platform].build(project)
     footprint = measure(image) if is_elf(image) else None
-    budget = None if instruments else settings.options.max_flash
+    budget = None if project.instruments else settings.options.max_flash
     if footprint and budget is not None and footprint.flash_bytes > budget:
         needed = footprint.flash_bytes
         raise CheckError(
             f"The firmware takes {needed:,} bytes of flash; --max-flash allows {budget:,}."
         )
-    return Firmware(project, image, footprint)
+    return Firmware(project, image, footprint, _digest(image))

@@ -13,7 +13,7 @@ from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.stages.config import Choices
-from microdeploy.stages.firmware import build_firmware, generate_project
+from microdeploy.stages.firmware import build_firmware, generate_project, held_firmware
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -37,13 +37,15 @@ def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None
     assert settings.board is not None
     flasher = _ready_flasher(settings.board, settings.platform, settings.choices, dry_run)
     try:
-        image = build_firmware(settings).image
+        firmware = build_firmware(settings)
     except ToolError as error:
         if not dry_run:
             raise
         _log.warning("The image is not built: %s", error.message)
         image = PLATFORMS[settings.platform].image(generate_project(settings))
-    return _finish(settings.board, flasher, image, dry_run, timeout)
+        return _finish(settings.board, flasher, image, dry_run, timeout)
+    with held_firmware(firmware, settings):
+        return _finish(settings.board, flasher, firmware.image, dry_run, timeout)
 
 
 def flash_file(

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from microdeploy.errors import InputError
 from microdeploy.model_file import model_contents
 from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
@@ -20,22 +23,46 @@ _log = logging.getLogger(__name__)
 
 
 def compile_library(settings: Settings, path: Path) -> Library:
+    with held_library(settings, path) as library:
+        return library
+
+
+@contextmanager
+def held_library(settings: Settings, path: Path) -> Iterator[Library]:
+    """Up to date, and out of any other build's reach for the length of a `with` block."""
     settings = replace(settings, options=with_board_budget(settings))
     settings = replace(settings, options=with_tuning_log(settings))
-    options, folder = settings.options, OutputFolder(path)
-    fingerprint = _fingerprint(settings)
-    if not folder.is_current(fingerprint):
-        with working_on(f"Compiling {settings.model} for {options.cpu.name}"):
-            # Importing TVM takes seconds, which a library that is current should not cost.
-            from microdeploy.compiler import compile_model
+    folder, fingerprint = OutputFolder(path), _fingerprint(settings)
+    # Before the lock, which would make a folder even for a model that is refused.
+    files = None if folder.is_current(fingerprint) else _compile(settings)
+    with OutputFolder(settings.out).locked(), folder.locked():
+        if not folder.is_current(fingerprint):
+            files = files or _compile(settings)
+            # A model that was replaced meanwhile must not pass for the one that was there before.
+            folder.write(files, fingerprint if _fingerprint(settings) == fingerprint else "")
+        yield _checked(settings, folder)
 
-            files = compile_model(settings.model, options)
-        check_limits(json.loads(files["metadata.json"]), settings)
-        folder.write(files, fingerprint)
+
+def _compile(settings: Settings) -> dict[str, str]:
+    with working_on(f"Compiling {settings.model} for {settings.options.cpu.name}"):
+        # Importing TVM takes seconds, which a library that is current should not cost.
+        from microdeploy.compiler import compile_model
+
+        files = compile_model(settings.model, settings.options)
+    check_limits(json.loads(files["metadata.json"]), settings)
+    return files
+
+
+def _checked(settings: Settings, folder: OutputFolder) -> Library:
+    options, path = settings.options, folder.path
     for name in folder.edited_files():
         _log.warning("%s was edited. Delete it to have it generated again.", path / name)
-    metadata = json.loads((path / "metadata.json").read_text())
-    check_limits(metadata, settings)
+    try:
+        metadata = json.loads((path / "metadata.json").read_bytes())
+        check_limits(metadata, settings)
+    except (ValueError, KeyError, TypeError) as error:
+        hint = "Delete it, or move it away, to have it generated again."
+        raise InputError(f"{path / 'metadata.json'} is damaged.", hint) from error
     warn_if_squeezed(metadata, settings)
     announce_choices(metadata, settings)
     warn_of_idle_plugins(metadata, options)

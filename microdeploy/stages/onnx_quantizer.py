@@ -34,9 +34,9 @@ class _Reader(quantization.CalibrationDataReader):
 
 
 def quantize(
-    source: Path, data: Path, input_shapes: dict[str, Shape], target: Path
-) -> dict[str, Any]:
-    """Write the int8 model to `target`. Returns its error on the calibration data."""
+    source: Path, data: Path, input_shapes: dict[str, Shape]
+) -> tuple[bytes, dict[str, Any]]:
+    """The int8 model's file, and its error on the calibration data."""
     model = load_onnx(source, source.read_bytes())
     if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
         raise InputError(f"{source} is quantised already.", "Leave out --quantize.")
@@ -55,10 +55,9 @@ def quantize(
     except Exception as error:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"ONNX Runtime cannot quantise {source}: {reason}") from error
-    target.write_bytes(content)
     columns = ([np.stack(column) for column in zip(*run, strict=True)] for run in runs)
     names = [value.name for value in model.graph.output]
-    return {"samples": len(feeds), "outputs": list(map(_error, names, *columns))}
+    return content, {"samples": len(feeds), "outputs": list(map(_error, names, *columns))}
 
 
 def _with_fixed_inputs(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ from microdeploy.options import CompileOptions
 from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.resources import installation_digest
+from microdeploy.saving import save_bytes, save_text
 
 _log = logging.getLogger(__name__)
 
@@ -30,17 +31,23 @@ def quantized_model(source: Path, data: Path, options: CompileOptions, folder: P
     with OutputFolder(folder).locked():
         record = _read_record(record_path)
         if record.get("fingerprint") != _fingerprint(source, data, options, model):
+            _refuse_to_overwrite(model, record_path, record.get("written", []))
             with working_on(f"Quantising {source} on {data}"):
                 # ONNX Runtime takes a while to import, which a current model should not cost.
                 from microdeploy.stages.onnx_quantizer import quantize
 
-                record = quantize(source, data, dict(options.input_shapes), model)
+                content, errors = quantize(source, data, dict(options.input_shapes))
+            # Until the new model is in place, either is ours and neither is current.
+            written = [hashlib.sha256(content).hexdigest(), *record.get("written", ())[:1]]
+            save_text(record_path, json.dumps({"written": written}))
+            save_bytes(model, content)
             record = {
                 "format_version": 1,
                 "fingerprint": _fingerprint(source, data, options, model),
-                **record,
+                "written": written[:1],
+                **errors,
             }
-            record_path.write_text(json.dumps(record, indent=1) + "\n")
+            save_text(record_path, json.dumps(record, indent=1) + "\n")
     _log.info(_summary(record, model))
     return model
 
@@ -54,6 +61,15 @@ def _fingerprint(source: Path, data: Path, options: CompileOptions, result: Path
     digest = hashlib.sha256(b"".join([*model_contents(source), *files]))
     digest.update(f"{options.input_shapes} {installation_digest()}".encode())
     return digest.hexdigest()
+
+
+def _refuse_to_overwrite(model: Path, record: Path, written: list[str]) -> None:
+    is_theirs = model.exists() and hashlib.sha256(model.read_bytes()).hexdigest() not in written
+    if is_theirs or (record.exists() and not written):
+        raise InputError(
+            f"--quantize would overwrite {model if is_theirs else record}, which it did not write.",
+            "Choose another folder with -o, or move that file away.",
+        )
 
 
 def _read_record(path: Path) -> dict[str, Any]:

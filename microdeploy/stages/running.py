@@ -13,7 +13,7 @@ from microdeploy.device.session import DEFAULT_TIMEOUT, Session
 from microdeploy.device.symbols import function_at
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.progress import working_on
-from microdeploy.stages.firmware import Firmware
+from microdeploy.stages.firmware import Firmware, held_firmware
 from microdeploy.stages.flashing import changed_since_flashing, flasher_for, put_on_board
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.samples import Sample
@@ -31,13 +31,15 @@ def open_session(
     timeout = settings.choices.timeout or DEFAULT_TIMEOUT
     try:
         with ExitStack() as cleanup:
-            if settings.is_emulated:
-                command = [*emulator_command(project.board, firmware.image), *emulator_arguments]
-                emulation = cleanup.enter_context(emulate(command))
-                link = Link(emulation.port, emulation.check_alive)
-                yield Session(link, project.metadata, timeout)
-            else:
-                yield _reach_board(firmware, settings, timeout, cleanup)
+            with held_firmware(firmware, settings):
+                if settings.is_emulated:
+                    command = emulator_command(project.board, firmware.image)
+                    emulation = cleanup.enter_context(emulate([*command, *emulator_arguments]))
+                    link = Link(emulation.port, emulation.check_alive)
+                    session = Session(link, project.metadata, timeout)
+                else:
+                    session = _reach_board(firmware, settings, timeout, cleanup)
+            yield session
     except FaultError as fault:
         function = function_at(firmware.image, fault.address)
         raise FaultError(

@@ -124,7 +124,10 @@ def _merge(layers: list[dict[str, Any]], needs_board: bool) -> Choices:
         if "cpu" in layer and not needs_board:
             values.pop("board", None)
         # The way to reach one board does not go with another.
-        if "board" in layer and layer["board"] != values.get("board", layer["board"]):
+        if (
+            "board" in layer
+            and layer["board"].lower() != values.get("board", layer["board"]).lower()
+        ):
             for key in ("port", "baud", "probe", "runner"):
                 values.pop(key, None)
         values |= layer
@@ -138,7 +141,7 @@ def _target(
     platform = choices.platform and _one_of("platform", choices.platform, PLATFORMS)
     if name is None:
         return None, platform or "baremetal"
-    is_sdk_name = platform in ("zephyr", "arduino") and not name.endswith(".toml")
+    is_sdk_name = platform in ("zephyr", "arduino") and not name.lower().endswith(".toml")
     if is_sdk_name and platform and choices.cpu and not locate_board(name, folders):
         board = sdk_board(name, platform, choices.cpu)
     else:
@@ -169,6 +172,9 @@ def _select_model(model: str | Path | None, config: Config, root: Path) -> tuple
         raise InputError("No model was given.", hint)
     if str(model) in paths and not Path(model).is_file():
         return str(model), paths[str(model)]
+    if not os.path.lexists(model) and not Path(model).suffix and paths:
+        hint = f"{suggestion(str(model), paths)}Its models are: {', '.join(paths)}."
+        raise InputError(f"'{model}' is neither a file nor a model in {FILE_NAME}.", hint)
     owners = [name for name, path in paths.items() if path.resolve() == Path(model).resolve()]
     return (owners[0] if len(owners) == 1 else None), Path(model)
 

@@ -94,7 +94,8 @@ def validate_model(
         raise InputError(f"--save-golden would replace {save_to}.", "Name a new file.")
     firmware = build_firmware(settings, TRACING if per_layer else None)
     metadata = firmware.project.metadata
-    labels = find_labels(choices.data, choices.labels, metadata)
+    given = read_samples([choices.data], metadata["inputs"]) if choices.data else []
+    labels = find_labels(choices.data, choices.labels, metadata, len(given))
     traces: list[Trace] = []
     if choices.golden:
         samples, expected = load_golden(choices.golden, settings.model, metadata)
@@ -102,7 +103,7 @@ def validate_model(
         expected = replace(expected, outputs=expected.outputs[: choices.samples])
         results = run_samples(firmware, settings, samples)
     else:
-        samples = choose_samples(settings, metadata, seed)
+        samples = given[: choices.samples] or _random(choices.samples, metadata, seed)
         job = Job(settings.model, samples, len(metadata["outputs"]), per_layer)
         job = replace(job, stand_ins=stand_ins(metadata, settings.options))
         with working_on("Running the reference"):
@@ -135,12 +136,9 @@ def validate_model(
     )
 
 
-def choose_samples(settings: Settings, metadata: dict[str, Any], seed: int) -> list[Sample]:
-    choices = settings.choices
-    if choices.data:
-        return read_samples([choices.data], metadata["inputs"])[: choices.samples]
+def _random(count: int | None, metadata: dict[str, Any], seed: int) -> list[Sample]:
     default = _SAMPLES_WITH_STATE if _has_state(metadata) else _DEFAULT_SAMPLES
-    return random_samples(metadata["inputs"], choices.samples or default, seed)
+    return random_samples(metadata["inputs"], count or default, seed)
 
 
 def _has_state(metadata: dict[str, Any]) -> bool:

@@ -5,6 +5,7 @@ every sample along a leading axis.
 """
 
 import hashlib
+import io
 import json
 import zipfile
 import zlib
@@ -16,6 +17,7 @@ import numpy as np
 
 from microdeploy.errors import InputError
 from microdeploy.model_file import model_contents
+from microdeploy.saving import save_bytes
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references import Expected
 from microdeploy.validate.samples import Port, Sample
@@ -38,14 +40,9 @@ def save_golden(path: Path, model: Path, samples: list[Sample], expected: Expect
         arrays |= {
             f"{role}{i}": np.stack(column) for i, column in enumerate(zip(*rows, strict=True))
         }
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    data = io.BytesIO()
+    np.savez_compressed(data, **arrays)
+    save_bytes(path, data.getvalue())
 
 
 def load_golden(path: Path, model: Path, metadata: dict[str, Any]) -> tuple[list[Sample], Expected]:

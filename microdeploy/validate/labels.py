@@ -1,7 +1,6 @@
 """The right class of each sample, and how often a model finds it."""
 
 import math
-import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from microdeploy.errors import InputError
-from microdeploy.text_files import read_text
-from microdeploy.validate.data_files import LABELS_ARRAY, read_samples
+from microdeploy.validate.data_files import LABELS_ARRAY, kind_of, reading
+from microdeploy.validate.number_tables import read_table
 from microdeploy.validate.samples import Port, Sample
 
 
@@ -24,14 +23,13 @@ class Accuracy:
 
 
 def find_labels(
-    data: Path | None, labels: Path | None, metadata: dict[str, Any]
+    data: Path | None, labels: Path | None, metadata: dict[str, Any], sample_count: int
 ) -> np.ndarray | None:
     """From a file of their own, or else from among the samples."""
     if labels and not data:
         raise InputError("--labels needs the samples that they belong to.", "Add --data FILE.")
     if not data or not (labels or _has_labels(data, metadata["inputs"])):
         return None
-    sample_count = len(read_samples([data], metadata["inputs"]))
     return _read_labels(labels or data, sample_count, metadata["outputs"][0])
 
 
@@ -48,7 +46,7 @@ def measure_accuracy(
 
 
 def _has_labels(data: Path, inputs: list[Port]) -> bool:
-    if not zipfile.is_zipfile(data) or any(port["name"] == LABELS_ARRAY for port in inputs):
+    if kind_of(data) != ".npz" or any(port["name"] == LABELS_ARRAY for port in inputs):
         return False
     with zipfile.ZipFile(data) as archive:
         return f"{LABELS_ARRAY}.npy" in archive.namelist()
@@ -84,16 +82,13 @@ def _share_right(results: list[Sample], labels: np.ndarray, output: Port) -> flo
 
 
 def _read_array(path: Path) -> np.ndarray:
-    try:
-        if path.suffix.lower() == ".npy":
+    kind = kind_of(path)
+    if kind not in (".npy", ".npz"):
+        return read_table(path)
+    with reading(path):
+        if kind == ".npy":
             return np.asarray(np.load(path))
-        if path.suffix.lower() == ".npz":
-            with np.load(path) as archive:
-                return archive[archive.files[0] if len(archive.files) == 1 else LABELS_ARRAY]
-        lines = [re.findall(r"[^\s,;]+", line) for line in read_text(path).splitlines()]
-        rows = [cells for cells in lines if cells]
-        has_header = bool(rows) and rows[0][0][0].isalpha()
-        return np.array(rows[has_header:], float)
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read labels from {path}: {reason}.") from error
+        with np.load(path) as archive:
+            if len(archive.files) > 1 and LABELS_ARRAY not in archive.files:
+                raise InputError(f"{path} has several arrays, and none is named {LABELS_ARRAY}.")
+            return archive[archive.files[0] if len(archive.files) == 1 else LABELS_ARRAY]

@@ -1,11 +1,14 @@
 """Samples: one array for each input of a model, in its own shape and type."""
 
+import logging
 import math
 from typing import Any
 
 import numpy as np
 
 from microdeploy.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 # An entry of `inputs` or `outputs` in the metadata.
 Port = dict[str, Any]
@@ -53,19 +56,17 @@ def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray
 
 
 def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
-    """Floats are quantised for a quantised input. Nothing else may change a value."""
+    """Floats are quantised for a quantised input. No value changes beyond rounding, unsaid."""
     dtype: Any = np.dtype(port["dtype"])
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {array.dtype}, not numbers.")
     if dtype.kind == "f":
-        return array.astype(dtype)
+        return _as_floats(array, dtype, source)
     if not np.isfinite(array).all():
         raise InputError(f"{source} holds NaN or infinity, which {dtype} cannot.")
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if array.dtype.kind == "f" and "scale" in port:
-        steps = array.astype(np.float32) / np.float32(port["scale"])
-        steps = np.trunc(steps + np.copysign(0.5, steps.astype(np.float64))) + port["zero_point"]
-        return np.clip(steps, low, high).astype(dtype)
+        return _quantized(array, port, source)
     if array.min() < low or array.max() > high or np.any(array != np.round(array)):
         raise InputError(
             f"{source} has values from {array.min()} to {array.max()}, and the input "
@@ -73,3 +74,31 @@ def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
             "Give floats to have them quantised." if "scale" in port else "",
         )
     return array.astype(dtype)
+
+
+def _as_floats(array: np.ndarray, dtype: np.dtype, source: str) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        floats = array.astype(dtype)
+    if (beyond := array[np.isinf(floats) & np.isfinite(array)]).size:
+        raise InputError(f"{source} holds {beyond[0]:g}, which is beyond the range of {dtype}.")
+    if array.dtype.kind != "f" and (rounded := array[floats != array]).size:
+        _log.warning("%s holds %d, which %s can only round.", source, rounded[0], dtype)
+    return floats
+
+
+def _quantized(array: np.ndarray, port: Port, source: str) -> np.ndarray:
+    """Real signals do exceed a calibrated range, so saturation is a warning and no error."""
+    limits, scale, zero_point = np.iinfo(port["dtype"]), port["scale"], port["zero_point"]
+    with np.errstate(over="ignore"):
+        steps = array.astype(np.float32) / np.float32(scale)
+    steps = np.trunc(steps + np.copysign(0.5, steps.astype(np.float64))) + zero_point
+    # A range such as -1 to 1 has one step more than fits.
+    if count := np.count_nonzero((steps < limits.min - 1) | (steps > limits.max + 1)):
+        low, high = ((limit - zero_point) * scale for limit in (limits.min, limits.max))
+        are_whole = bool(np.all(array == np.round(array)))
+        _log.warning(
+            f"{source} has values from {array.min():g} to {array.max():g}, and the input "
+            f"'{port['name']}' has the range {low:.4g} to {high:.4g}: {count:,} of {array.size:,} "
+            "are clipped." + " If they are quantised already, give them as integers." * are_whole
+        )
+    return np.clip(steps, limits.min, limits.max).astype(port["dtype"])

@@ -1,4 +1,4 @@
-import json
+import os
 from pathlib import Path
 
 import click
@@ -19,25 +19,25 @@ def command(model: Path | None, board: str, name: str | None, as_json: bool) -> 
     from microdeploy.names import library_name
     from microdeploy.project.boards import find_board
     from microdeploy.resources import render
+    from microdeploy.saving import save_bytes
     from microdeploy.stages.config import FILE_NAME, FORMAT_VERSION
 
     if model:
         read_model_file(model)
+    found = find_board(board, [Path()])
     text = render(
         "microdeploy.toml.j2",
         format_version=FORMAT_VERSION,
-        board=find_board(board).name,
+        board=board if board.lower().endswith(".toml") else found.name,
         name=library_name(name or (model.stem if model else "model")),
-        # A JSON string is also a TOML string.
-        path=model and json.dumps(model.as_posix(), ensure_ascii=False),
+        path=model and model.as_posix(),
     )
+    if os.path.lexists(FILE_NAME):
+        raise InputError(f"{FILE_NAME} already exists.", "Edit it, or move it away.")
     try:
-        with Path(FILE_NAME).open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError as error:
-        raise InputError(f"{FILE_NAME} already exists.", "Edit it, or move it away.") from error
-    except OSError as error:
-        raise InputError(f"Cannot write {FILE_NAME}: {error.strerror}.") from error
+        save_bytes(Path(FILE_NAME), text.encode())
+    except UnicodeEncodeError as error:
+        raise InputError("TOML cannot hold a path that is not UTF-8.", "Rename it.") from error
     if as_json:
         console.emit_json({"config": FILE_NAME})
     else:

@@ -1,0 +1,50 @@
+"""Writes files so that an interruption or a full disk never leaves half of one."""
+
+import errno
+import os
+from pathlib import Path
+
+from microdeploy.errors import InputError, MicrodeployError, ToolError
+
+# The machine's trouble, as against a path that cannot be written to.
+_MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+def save_text(path: Path, text: str) -> None:
+    save_bytes(path, text.encode(errors="replace"))
+
+
+def save_bytes(path: Path, data: bytes) -> None:
+    """For a file that the user asked for by name, which may be a link, a pipe or a device."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+        else:
+            replace_file(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name[:64]}.{os.getpid()}.part")
+    try:
+        write_through(partial, data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_through(path: Path, data: bytes) -> None:
+    """Some file systems report a full disk only when the data reach it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def cannot_write(path: Path, error: OSError) -> MicrodeployError:
+    if error.errno in _MACHINE_ERRORS:
+        return ToolError(f"Cannot write {path}: {error.strerror}.", "Make room, and run again.")
+    reason = "a file is in the way" if error.errno == errno.EEXIST else error.strerror or error
+    return InputError(f"Cannot write {path}: {reason}.")
