@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 # Graphs that are linked into one program, and graphs that are drawn at once.
 BATCH, CHUNK = 25, 250
-# Each batch runs on the host, and every other one on the next of these too.
+# Each batch runs on the host, and every third one on the next of these too.
 TUNED_CPUS = (
     *("cortex-m4", "cortex-m55", "cortex-m0", "cortex-m4", "cortex-m3", "cortex-m55", "cortex-m4"),
     *("rv32imac", "cortex-m4", "cortex-m55", "cortex-m7", "rv64imac", "cortex-m33"),
@@ -43,7 +43,8 @@ def main() -> None:
 def run(log: Path, seed: int, graphs: int, cpus: tuple[str, ...]) -> None:
     """Append a line to LOG for each graph on each CPU. A run that was cut short goes on."""
     from tests.support.fuzz.recipes import draw_recipes
-    from tests.support.fuzz.trials import Reference, run_trials
+    from tests.support.fuzz.trials import run_trials
+    from tests.support.reference import Reference
 
     draw = cache(lambda chunk: draw_recipes(1000 * seed + chunk, CHUNK))
     with Reference() as reference, log.open("a") as file:
@@ -82,11 +83,12 @@ def summary(log: Path) -> None:
 def shrink(log: Path, line: int) -> None:
     """Print the simplest form of the fault on that line of LOG."""
     from tests.support.fuzz import trials
+    from tests.support.reference import Reference
     from tests.support.rig import Build
 
     entry = read_log(log)[line - 1]
     build = Build(**entry["build"])
-    with trials.Reference() as reference:
+    with Reference() as reference:
         (trial,) = trials.run_trials([entry["recipe"]], build, reference)
         if trial.outcome == "fault":
             trial = trials.shrink(trial, build, reference)
@@ -97,7 +99,7 @@ def batches(graphs: int, cpus: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
     """The number of each batch's first graph, and a way to build it."""
     from tests.support.rig import SANITIZED, TRAPPING, Build
 
-    levels = ("-O0", "-O0 -funsigned-char", "-O0", "-O1")
+    levels = (*("-O0", "-O0 -funsigned-char") * 5, "-O1")
     host_builds = cycle(("gcc", f"{flags} {SANITIZED}") for flags in levels)
     tuned_builds = cycle(
         [
@@ -111,7 +113,7 @@ def batches(graphs: int, cpus: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
     )
     tuned = cycle(cpus or TUNED_CPUS)
     for number, first in enumerate(range(0, graphs, BATCH)):
-        chosen = [next(tuned)] if cpus or number % 2 == 0 else []
+        chosen = [next(tuned)] if cpus or number % 3 == 0 else []
         for cpu in chosen if cpus else ["generic", *chosen]:
             yield first, Build(cpu, *next(host_builds if cpu == "generic" else tuned_builds))
 

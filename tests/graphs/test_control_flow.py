@@ -4,49 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support.checks import microdeploy, validated
+from tests.support.control_flow import below, if_else, ints, is_negative, less, while_loop
 from tests.support.networks import Network
 from tests.support.recurrent import handle
 from tests.support.tflite_writer import options
-
-
-def _ints(net, values):
-    return net.constant(np.array(values, np.int32))
-
-
-def _subgraph(net, arguments, build):
-    inner = Network(len(net.model.subgraphs), parent=net)
-    inner.returns(*build(inner, *(inner.input(x.shape, x.dtype) for x in arguments)))
-    return inner.index
-
-
-def _while(net, initial, condition, body):
-    settings = options(
-        "WhileOptions",
-        condSubgraphIndex=_subgraph(net, initial, condition),
-        bodySubgraphIndex=_subgraph(net, initial, body),
-    )
-    return net.operator("WHILE", initial, [net.like(x) for x in initial], settings)
-
-
-def _if(net, flag, arguments, if_true, if_false):
-    settings = options(
-        "IfOptions",
-        thenSubgraphIndex=_subgraph(net, arguments, if_true),
-        elseSubgraphIndex=_subgraph(net, arguments, if_false),
-    )
-    return net.operator("IF", [flag, *arguments], [net.like(x) for x in arguments], settings)
-
-
-def _less(net, a, b):
-    return net.operator("LESS", [a, b], net.tensor(a.shape, "bool"))
-
-
-def _below(limit):
-    return lambda net, i, *_: [_less(net, i, _ints(net, limit))]
-
-
-def _is_negative(net, x):
-    return _less(net, x, net.constant(np.zeros(x.shape, np.float32)))
 
 
 def _concatenate(net, parts, shape):
@@ -55,7 +16,7 @@ def _concatenate(net, parts, shape):
 
 
 def _position(net, i, rest):
-    return _concatenate(net, [net.reshape(i, [1]), _ints(net, [rest, rest])], [3])
+    return _concatenate(net, [net.reshape(i, [1]), ints(net, [rest, rest])], [3])
 
 
 def _slice(net, x, begin, size):
@@ -67,7 +28,7 @@ def _recurrent_network(path, length, spelling):
     """As the converter writes a Keras layer with `return_sequences`."""
 
     def step(net, i, results, hidden, inputs):
-        following = net.add(i, _ints(net, 1))
+        following = net.add(i, ints(net, 1))
         row = net.operator(
             "GATHER", [inputs, i], net.like(inputs, (1, 4)), options("GatherOptions")
         )
@@ -75,8 +36,8 @@ def _recurrent_network(path, length, spelling):
         hidden = net.operator("TANH", [total], net.like(total))
         element = net.reshape(hidden, (1, 1, 3))
         if spelling == "slices":
-            before = _slice(net, results, _ints(net, [0, 0, 0]), _position(net, i, -1))
-            after = _slice(net, results, _position(net, following, 0), _ints(net, [-1, -1, -1]))
+            before = _slice(net, results, ints(net, [0, 0, 0]), _position(net, i, -1))
+            after = _slice(net, results, _position(net, following, 0), ints(net, [-1, -1, -1]))
             results = _concatenate(net, [before, element, after], results.shape)
         else:
             operands = [results, element, _position(net, i, 0)]
@@ -85,8 +46,8 @@ def _recurrent_network(path, length, spelling):
 
     net = Network()
     zeros = [net.constant(np.zeros(shape, np.float32)) for shape in ((length, 1, 3), (1, 3))]
-    initial = [_ints(net, 0), *zeros, net.image((length, 1, 4), "float32")]
-    return net.save(path, *_while(net, initial, _below(length), step)[1:3])
+    initial = [ints(net, 0), *zeros, net.image((length, 1, 4), "float32")]
+    return net.save(path, *while_loop(net, initial, below(length), step)[1:3])
 
 
 @pytest.mark.parametrize("spelling", ["slices", "update"])
@@ -98,16 +59,18 @@ def test_a_recurrent_layer_stays_a_loop_and_writes_its_list_in_place(spelling, t
 
 def test_the_data_decide_turns_and_branches(tmp_path):
     def turn(net, x, a, b):
-        flag = _less(net, x, net.constant(np.float32([0.3])))
-        a, b = _if(net, flag, [a, b], lambda n, p, q: (n.dense(q, 6), p), lambda n, p, q: (p, p))
+        flag = less(net, x, net.constant(np.float32([0.3])))
+        a, b = if_else(
+            net, flag, [a, b], lambda n, p, q: (n.dense(q, 6), p), lambda n, p, q: (p, p)
+        )
         return net.add(x, net.constant(np.float32([0.25]))), b, net.add(a, b)
 
     def condition(net, x, *_):
-        return [_less(net, x, net.constant(np.float32([0.6])))]
+        return [less(net, x, net.constant(np.float32([0.6])))]
 
     net = Network()
     initial = [net.image(shape, "float32") for shape in ((1,), (1, 6), (1, 6))]
-    results = _while(net, initial, condition, turn)
+    results = while_loop(net, initial, condition, turn)
     model = net.save(tmp_path / "nested.tflite", *results, net.add(initial[1], results[2]))
     validated(model, "host", "--samples", 30)
 
@@ -119,17 +82,17 @@ def test_loops_nest_and_write_variables(tmp_path):
         return [net.add(x, x)]
 
     def inner(net, j, x):
-        (x,) = _if(net, _is_negative(net, x), [x], accumulate, lambda n, v: [n.dense(v, 1)])
-        return net.add(j, _ints(net, 1)), x
+        (x,) = if_else(net, is_negative(net, x), [x], accumulate, lambda n, v: [n.dense(v, 1)])
+        return net.add(j, ints(net, 1)), x
 
     def outer(net, i, x):
-        return net.add(i, _ints(net, 1)), _while(net, [_ints(net, 0), x], _below(2), inner)[1]
+        return net.add(i, ints(net, 1)), while_loop(net, [ints(net, 0), x], below(2), inner)[1]
 
     net = Network()
     init = Network(parent=net)
     init.operator("ASSIGN_VARIABLE", [handle(init, "total"), init.constant(np.float32([[2]]))], [])
     net.operator("CALL_ONCE", [], [], options("CallOnceOptions", initSubgraphIndex=init.index))
-    _, x = _while(net, [_ints(net, 0), net.image((1, 1), "float32")], _below(3), outer)
+    _, x = while_loop(net, [ints(net, 0), net.image((1, 1), "float32")], below(3), outer)
     total = net.operator("READ_VARIABLE", [handle(net, "total")], net.like(x))
     validated(net.save(tmp_path / "variables.tflite", x, total))
 
@@ -138,19 +101,19 @@ def _growing(net, i, x):
     grown = _concatenate(net, [x, net.add(x, x)], x.shape)
     for tensor in (x, grown):
         net.graph.tensors[tensor.index].shapeSignature = [-1]
-    return net.add(i, _ints(net, 1)), grown
+    return net.add(i, ints(net, 1)), grown
 
 
 def test_shapes_that_follow_a_constant_counter_are_unrolled(tmp_path):
     net = Network()
-    _, x = _while(net, [_ints(net, 0), net.image((2,), "float32")], _below(3), _growing)
+    _, x = while_loop(net, [ints(net, 0), net.image((2,), "float32")], below(3), _growing)
     _, metadata = validated(net.save(tmp_path / "growing.tflite", x))
     assert metadata["outputs"][0]["shape"] == [16]
 
 
 def test_shapes_that_follow_the_data_are_refused(tmp_path):
     net = Network()
-    _, x = _while(net, [net.input((), "int32"), net.image((2,), "float32")], _below(3), _growing)
+    _, x = while_loop(net, [net.input((), "int32"), net.image((2,), "float32")], below(3), _growing)
     result = microdeploy("compile", net.save(tmp_path / "growing.tflite", x), status=2)
     assert "#0 WHILE" in result.stderr
     assert "a shape depends on the data" in result.stderr
@@ -159,10 +122,10 @@ def test_shapes_that_follow_the_data_are_refused(tmp_path):
 
 def test_a_refusal_inside_a_loop_names_its_subgraph(tmp_path):
     def turn(net, i, x):
-        return net.add(i, _ints(net, 1)), net.operator("Mystery", [x], net.like(x))
+        return net.add(i, ints(net, 1)), net.operator("Mystery", [x], net.like(x))
 
     net = Network()
-    _, x = _while(net, [_ints(net, 0), net.image((2,), "float32")], _below(3), turn)
+    _, x = while_loop(net, [ints(net, 0), net.image((2,), "float32")], below(3), turn)
     result = microdeploy("compile", net.save(tmp_path / "custom.tflite", x), status=2)
     assert "1 operator cannot" in result.stderr
     assert "#1 of subgraph 2 CUSTOM:Mystery" in result.stderr

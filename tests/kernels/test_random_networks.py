@@ -9,7 +9,8 @@ from microdeploy.kernels import portable
 from microdeploy.ops.conv import Conv
 from tests.support.checks import require_board
 from tests.support.fuzz.recipes import draw_recipes
-from tests.support.fuzz.trials import Reference, run_trials, shrink
+from tests.support.fuzz.trials import run_trials, shrink
+from tests.support.reference import Reference
 from tests.support.rig import SANITIZED, Build
 
 COUNTS = {

@@ -19,8 +19,7 @@ from tests.support.checks import (
     require_board,
 )
 from tests.support.networks import Network
-
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
+from tests.support.rig import STRICT
 
 
 def compiled(model, *options, out="library"):
@@ -38,7 +37,8 @@ def run_c(main, libraries, *flags):
     Path("main.c").write_text(main)
     sources = [str(file) for library in libraries for file in Path(library).glob("src/*.c")]
     includes = [f"-I{library}/include" for library in libraries]
-    subprocess.run(["gcc", *STRICT, *flags, *includes, "main.c", *sources, "-lm"], check=True)
+    command = ["gcc", *STRICT, "-Werror", *flags, *includes, "main.c", *sources, "-lm"]
+    subprocess.run(command, check=True)
     return subprocess.run(["./a.out"], check=True, capture_output=True).stdout
 
 

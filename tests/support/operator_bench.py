@@ -13,13 +13,13 @@ from microdeploy.passes.rewriting import bindings
 from microdeploy.validate.comparison import Tolerance, compare
 from microdeploy.validate.references import RUNTIMES, Job
 from microdeploy.validate.references.child import run_in_child
-from tests.support.checks import microdeploy, require_board
+from tests.support.checks import microdeploy, require_board, require_programs
 from tests.support.networks import Network
+from tests.support.rig import STRICT, Build
 from tests.support.tflite_writer import options
 
 MICRO, LITERT = RUNTIMES["tflite"]
 SAMPLES = 3
-_STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror", "-fsyntax-only")
 
 
 class Bench(Network):
@@ -139,7 +139,10 @@ def check_operators(build, reference=MICRO, *, folds=True, board="host"):
     bench.assert_equal(actual, expected)
     if board == "host":
         sources = list(library.glob("src/*.c"))
-        subprocess.run(["gcc", *_STRICT, f"-I{library}/include", *sources], check=True)
+        flags = [*STRICT, "-Werror", "-fsyntax-only", f"-I{library}/include"]
+        for build in (Build(toolchain="gcc"), Build(toolchain="clang")):
+            require_programs(build.compiler[0])
+            subprocess.run([*build.compiler, *flags, *sources], check=True)
     if folds:
         known = Bench(known=True)
         build(known)

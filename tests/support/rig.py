@@ -12,6 +12,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.device.emulator import emulate, emulator_command
 from microdeploy.errors import DeviceError
@@ -20,7 +21,8 @@ from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import find_board
 from microdeploy.project.pools import linker_values
 from microdeploy.resources import TEMPLATES, render
-from microdeploy.validate.references import Expected, differences
+from microdeploy.validate.references import Expected, Job, differences
+from microdeploy.validate.samples import random_samples
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic")
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -61,6 +63,15 @@ class Case:
     def metadata(self):
         return json.loads(self.files["metadata.json"])
 
+    @classmethod
+    def of(cls, model, options, reference):
+        """With random samples."""
+        files = compile_model(model, options)
+        metadata = json.loads(files["metadata.json"])
+        samples = random_samples(metadata["inputs"], 3, seed=0)
+        expected = reference(Job(model, samples, len(metadata["outputs"])))
+        return cls(options, files, samples, expected)
+
 
 @dataclass(frozen=True)
 class Build:
@@ -94,7 +105,7 @@ def faults_of(cases, build, folder):
     faults = {case.name: [] for case in cases}
     built = []
     for case in cases:
-        result = compile_case(case, build, folder)
+        result = _compile(case, build, folder)
         faults[case.name] += [result.stderr] if result.stderr else []
         built += [case] if result.returncode == 0 else []
     if built:
@@ -111,13 +122,13 @@ def faults_of(cases, build, folder):
     return {name: "\n".join(found) for name, found in faults.items() if found}
 
 
-def compile_case(case, build, folder, *flags):
+def _compile(case, build, folder):
     library = Path(folder, case.name)
     for name, text in case.files.items():
         (library / name).parent.mkdir(parents=True, exist_ok=True)
         (library / name).write_text(text)
     sources = [name for name in case.files if name.endswith((".c", ".S"))]
-    command = [*build.compiler, *STRICT, *build.flags.split(), *flags, "-Iinclude", "-pipe", "-c"]
+    command = [*build.compiler, *STRICT, *build.flags.split(), "-Iinclude", "-pipe", "-c"]
     return subprocess.run([*command, *sources], cwd=library, capture_output=True, text=True)
 
 
@@ -142,6 +153,9 @@ def _link(cases, build, folder):
     link = [*tools.linker, *build.flags.split(), *tools.link_flags, *objects, *tools.libraries]
     link.append("-Wl,-z,noexecstack")
     (folder / "build").mkdir(exist_ok=True)
+    if "-flto" in build.flags:
+        # The optimiser, and so its warnings, only run now.
+        link += ["-Wall", "-Wextra", "-Werror"]
     subprocess.run([*link, "-o", "rig.elf"], cwd=folder, check=True)
     return folder / "rig.elf"
 
@@ -172,6 +186,7 @@ def _run(emulation, number, case):
                 raise DeviceError("It hangs.")
         return data
 
+    read(1)
     emulation.port.write(bytes([number]))
     results = []
     for _ in case.samples:

@@ -209,6 +209,11 @@ class RandomGraph(Bench):
         output, _ = self._result((x.shape[0], 1, 1, x.shape[3]), step, x)
         return self._add("MEAN", [x, self.ints([1, 2])], output, "ReducerOptions", keepDims=True)
 
+    def _step_sequence(self, x, step):
+        for layer in step["inner"]:
+            x = self._take(layer, x)
+        return x
+
     def _step_residual(self, x, step):
         y, inner = x, step.get("inner", [{"op": "conv"}])
         for layer in inner:

@@ -68,6 +68,14 @@ _FILTER["margins"] = _either(st.none(), st.none(), st.none(), _MARGINS, st.tuple
 _CONV = _step("conv", channels=_CHANNELS, groups=_of(*[1] * 6, 2, 3, 4), **_FILTER)
 _POINTWISE = _step("conv", channels=_CHANNELS, **_WEIGHTED)
 _DEPTHWISE = _step("depthwise", multiplier=_of(*[1] * 8, 2, 3, 4, 5, 8), **_FILTER)
+_SLIDING = _step(
+    "depthwise",
+    size=st.just((3, 3)),
+    multiplier=_of(1, 1, 1, 2, 3),
+    margins=st.none() | st.tuples(*[_of(0, 1)] * 4),
+    **_WEIGHTED,
+    **_WINDOW | {"stride": _pairs(1, 2)},
+)
 _POOL = _step(
     "pool",
     kind=_of("MAX", "AVERAGE"),
@@ -81,14 +89,22 @@ _COMBINE = {
     "activation": _ACTIVATION,
     **_QUANTIZED,
 }
+_DENSE = _step("dense", channels=_CHANNELS, flattens=st.booleans(), **_WEIGHTED)
+# Dead channels, layers that pass them on unmixed, and a layer that reads them.
+_PRUNABLE = st.tuples(
+    _POINTWISE.map(lambda step: step | {"weights": "dead"})
+    | _CONV.map(lambda step: step | {"bias": "dead"}),
+    st.lists(_SLIDING | _DEPTHWISE | _POOL | _step("regroup"), max_size=2),
+    _CONV | _POINTWISE | _DENSE,
+).map(lambda parts: [parts[0], *parts[1], parts[2]])
 _STEPS = _either(
-    *[_CONV, _POINTWISE, _DEPTHWISE] * 5,
-    *[_POOL] * 3,
+    *[_CONV, _POINTWISE] * 5,
+    *[_DEPTHWISE, _SLIDING, _POOL, _step("sequence", inner=_PRUNABLE)] * 3,
     *[_step("residual", inner=st.lists(_CONV | _DEPTHWISE, min_size=1, max_size=2), **_COMBINE)]
     * 3,
     *[_step("combine", other=_of("earlier", "earlier", "input", "channels", "row"), **_COMBINE)]
     * 2,
-    *[_step("dense", channels=_CHANNELS, flattens=st.booleans(), **_WEIGHTED)] * 2,
+    *[_DENSE] * 2,
     _step("reduce", kind=_of("MEAN", "MEAN", "AVERAGE", "MAX"), **_QUANTIZED),
     _step("table", kind=_of("RELU", "LOGISTIC", "TANH", "LEAKY_RELU", "SOFTMAX"), **_QUANTIZED),
     _step("join", axis=_of(1, 1, 2, 3), parts=_of(2, 2, 3)),
@@ -108,14 +124,14 @@ RECIPES = st.fixed_dictionaries(
         "dtype": _of(*["int8"] * 8, "int16", "float32"),
         "shape": _SHAPES,
         "input": st.fixed_dictionaries(_QUANTIZED),
-        "optimize": _of("speed", "ram", "flash"),
+        "optimize": _of("speed", "speed", "ram", "ram", "flash"),
         "separate_io": _of(False, False, False, True),
         # Both as shares of the largest tensor. A budget that nothing meets gives the smallest plan.
         "max_ram": _of(None, None, None, 0.01, 0.01, 0.8, 1.2, 1.6),
         "fast_pool": _of(*[None] * 6, 0.3, 1.1),
         # Which of the kernels that can compute a layer does, as tuning may pick any.
         "variant": _of(0, 0, 0, 0, 0, 1, 2, 3),
-        "steps": _of(2, 3, 4, 5, 6, 8).flatmap(lambda n: st.lists(_STEPS, min_size=n, max_size=n)),
+        "steps": _of(2, 3, 3, 4, 5, 7).flatmap(lambda n: st.lists(_STEPS, min_size=n, max_size=n)),
     }
 )
 

@@ -1,14 +1,8 @@
 """Compiles recipes, and compares them with TFLite Micro or ONNX Runtime."""
 
-import faulthandler
-import importlib
-import os
 import tempfile
 import traceback
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
-from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
@@ -19,7 +13,7 @@ from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.errors import MicrodeployError
 from microdeploy.options import CompileOptions, Pool
-from microdeploy.validate.references import RUNTIMES, Job
+from microdeploy.validate.references import Job
 from tests.support.fuzz.graphs import RandomGraph
 from tests.support.fuzz.onnx_graphs import RandomOnnxGraph
 from tests.support.fuzz.recipes import simplifications
@@ -34,40 +28,6 @@ class Trial:
     detail: str = ""
     # What the library exercises: its kernels, and the savings of the passes and the planner.
     features: list = field(default_factory=list)
-
-
-class Reference:
-    """One child process for many models, replaced when a model makes it abort."""
-
-    def __init__(self):
-        self.child = None
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        if self.child:
-            self.child.shutdown()
-
-    def run(self, job):
-        self.child = self.child or ProcessPoolExecutor(1, get_context("fork"), _silence)
-        try:
-            return self.child.submit(_ask, job).result()
-        except BrokenProcessPool:
-            self.child = None
-            raise RuntimeError("it aborted") from None
-
-
-def _ask(job):
-    try:
-        return importlib.import_module(RUNTIMES[job.model.suffix[1:]][0].module).run(job)
-    except Exception as error:
-        raise RuntimeError(str(error)) from None
-
-
-def _silence():
-    faulthandler.disable()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def run_trials(recipes, build, reference):
