@@ -30,7 +30,7 @@ class Chain:
     def slice(self, x):
         begin = self.random.integers(0, np.add(x.shape, 1) // 2)
         steps = self.random.choice([1, 1, 1, 2, -1], len(x.shape))
-        begin, end = np.where(steps < 0, -1, begin), np.where(steps < 0, -99, 99)
+        begin, end = np.where(steps < 0, -1, begin), np.where(steps < 0, -(2**20), 2**20)
         shape = np.zeros(x.shape)[tuple(map(slice, begin, end, steps))].shape
         bounds = map(self.bench.ints, (begin, end, steps))
         return self.add("STRIDED_SLICE", [x, *bounds], shape, "StridedSliceOptions")
