@@ -4,10 +4,14 @@ import shutil
 
 import pytest
 
+from microdeploy.cpus import find_cpu
 from microdeploy.kernels import helium
+from microdeploy.options import CompileOptions
 from tests.support import helium_cases, layer_cases
-from tests.support.checks import assert_matches_reference, kernels_of, missing
+from tests.support.checks import assert_matches_reference, kernels_of, missing, require_board
 from tests.support.networks import Network
+from tests.support.reference import Reference
+from tests.support.rig import Build, Case, faults_of
 from tests.support.row_pieces import run_in_pieces
 
 BOARD = "mps3_an547"
@@ -50,3 +54,16 @@ def test_layers_of_one_shape_share_their_code(tmp_path):
     assembly = next(tmp_path.rglob("*_kernels.S")).read_text().split(".global ")[1:]
     kinds = sorted(routine.partition("_mve_")[2].partition("_")[0] for routine in assembly)
     assert kinds == ["copy", "depthwise", "dot", "fill"]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "level"), [("cortex-m55", "-O2"), ("cortex-m55", "-Os"), ("generic", "-O2")]
+)
+def test_clang_vectorises_a_tile_that_spills(cpu, level, tmp_path, clang):
+    """In a tail-predicated loop, clang 19 reloads the offsets of a gather without their tail."""
+    net = Network()
+    model = net.save(tmp_path / "tile.tflite", net.conv(net.image((1, 16, 8, 31), "int16"), 4, 1))
+    with Reference() as reference:
+        case = Case.of(model, CompileOptions("tile", find_cpu(cpu)), reference.run)
+    require_board(BOARD)
+    assert not faults_of([case], Build("cortex-m55", "clang", level), tmp_path)
