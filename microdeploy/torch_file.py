@@ -40,6 +40,9 @@ def graph_arguments(program: Any, inputs: Sequence[np.ndarray]) -> list[Any]:
     stored, given = {**program.state_dict, **program.constants}, iter(inputs)
 
     def argument(spec: Any) -> Any:
+        if spec.kind.name == "TOKEN":
+            # It only orders side effects, such as checks.
+            return torch.zeros(0)
         if spec.kind.name != "USER_INPUT":
             return stored[spec.target].detach().clone()
         return spec.arg.value if hasattr(spec.arg, "value") else torch.tensor(next(given))

@@ -180,7 +180,7 @@ class ExpressionPrinter:
             ), ""
         if name == "isnan":
             self.uses_float = True
-            return f"isnan({arguments}) != 0", "!="
+            return f"({c_type('bool')})(isnan({arguments}) != 0)", ""
         if name == "rsqrt":
             return f"{one} / {self._math('sqrt', node)}({arguments})", "/"
         if name == "sigmoid":

@@ -41,6 +41,7 @@ def loop_kernel(function: Any, input_count: int) -> Kernel:
         name="tvm_loops",
         body="\n".join([*unused, *(rows.preamble if rows else ()), *printer.lines]),
         scratch_bytes=printer.scratch_bytes,
+        macs=printer.macs,
         cycles=printer.access_count * _CYCLES_PER_ACCESS,
         window=rows.window if rows else None,
         whole_inputs=frozenset(
@@ -52,6 +53,12 @@ def loop_kernel(function: Any, input_count: int) -> Kernel:
         ),
         uses_float=printer.expressions.uses_float,
     )
+
+
+def _accumulates_product(store: Any) -> bool:
+    value = store.value
+    is_update = isinstance(value, tirx.Add) and isinstance(value.a, tvm.ir.TensorLoad)
+    return is_update and value.a.source.same_as(store.buffer) and isinstance(value.b, tirx.Mul)
 
 
 class _StatementPrinter:
@@ -69,6 +76,7 @@ class _StatementPrinter:
         self.scratch_bytes = 0
         self.trips = 1
         self.access_count = 0
+        self.macs = 0
         self.current: Any = None
         # For each buffer: the statement, index and element size of every access.
         self.accesses: dict[str, list[tuple[Any, str, int]]] = {}
@@ -120,6 +128,7 @@ class _StatementPrinter:
         elif isinstance(node, tirx.For):
             self.loop(node)
         elif isinstance(node, tirx.BufferStore):
+            self.macs += self.trips * _accumulates_product(node)
             self.line(f"{self.element(node.buffer, node.indices[0])} = {text(node.value)};")
         elif isinstance(node, tirx.IfThenElse):
             with self.block(f"if ({text(node.condition)})"):

@@ -102,7 +102,11 @@ def saturate(value: Element, dtype: str) -> Element:
 def libm(name: str, *values: Element) -> Element:
     """A function of C's mathematics library, on float32."""
     if not is_known(*values):
-        return getattr(tirx, name)(*_expressions(*values))
+        operands = _expressions(*values)
+        if name == "pow":
+            # TVM's own prints a warning for a constant exponent of 3 or more.
+            return tirx.call_intrin(type_of(operands[0]), "tirx.pow", *operands)
+        return getattr(tirx, name)(*operands)
     function = _NUMPY_MATH.get(name) or getattr(np, name)
     # Through double, so that the result is correctly rounded on every machine.
     return cast(function(*(cast(value, "float64") for value in values)), "float32")

@@ -38,7 +38,7 @@ def _label_calls(module: tvm.IRModule) -> tvm.IRModule:
     def rule(graph: GraphBuilder, variable: Value, value: Value) -> Value | None:
         if not is_call_to(value, "relax.call_tir"):
             return None
-        label = value.args[0].name_hint.rstrip("0123456789")
+        label = value.args[0].name_hint.rstrip("0123456789").removeprefix("tir_")
         notes = {SOURCES: list(sources[variable]), LABELS: [label], "copy": len(copies)}
         copies.append(variable)
         name = graph.blocks.add_func(module[value.args[0]].with_attrs(notes), f"f{len(copies)}")

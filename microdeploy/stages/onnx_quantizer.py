@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnx.version_converter
 from onnxruntime import quantization
+from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
 from microdeploy.errors import InputError
 from microdeploy.frontend.onnx.importer import input_ports
@@ -22,6 +23,10 @@ from microdeploy.validate.references.onnx_runtime import open_session, run_sessi
 
 # The first with a scale for each channel.
 _OLDEST_OPSET = 13
+# These have an integer form here, and ONNX Runtime would leave them in float.
+_FURTHER_TYPES = """
+    Celu Elu Gelu GlobalMaxPool HardSigmoid HardSwish Mish PRelu ReduceMean Selu Softplus Sub Tanh
+"""
 Feed = dict[str, np.ndarray]
 
 
@@ -96,6 +101,7 @@ def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
                 result,
                 _Reader(feeds),
                 quant_format=quantization.QuantFormat.QDQ,
+                op_types_to_quantize=[*QLinearOpsRegistry, *QDQRegistry, *_FURTHER_TYPES.split()],
                 per_channel=True,
                 activation_type=quantization.QuantType.QInt8,
                 weight_type=quantization.QuantType.QInt8,

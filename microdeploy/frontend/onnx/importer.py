@@ -120,6 +120,9 @@ def _opsets(model: onnx.ModelProto) -> dict[str, int]:
 def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    if _opsets(model)[""] < 9 and any(node.op_type == "Scan" for node in model.graph.node):
+        # The converter drops its batch axis from the model's inputs and outputs.
+        raise ValueError("a Scan from before opset 9 is not supported")
     if _opsets(model)[""] < _OLDEST_OPSET:
         model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     return model

@@ -16,6 +16,15 @@ from microdeploy.program import C_TYPES, Shape
 Item = Known | Tensor
 
 
+@dataclass(frozen=True)
+class Border:
+    inside: Value
+    # Before and after each axis, as it is stored.
+    widths: Sequence[Sequence[int]]
+    # The stored number that fills it.
+    fill: float
+
+
 @dataclass
 class Scope:
     """What the walk over a graph knows so far."""
@@ -31,6 +40,8 @@ class Scope:
     reasons: dict[int, str] = field(default_factory=dict)
     # Source operators that read quantised tensors and compute in float.
     float_fallbacks: set[int] = field(default_factory=set)
+    # What constant padding has made, by the padded value.
+    borders: dict[Value, Border] = field(default_factory=dict)
     # The walk's own entry, for the operators of a subgraph.
     convert: Callable[[Sequence[Operation]], None] = field(init=False)
 
@@ -115,7 +126,7 @@ class Node:
         self.followers = list(followers)
         self.outputs = followers[-1].outputs if followers else self.operation.outputs
         # A batch normalisation only changes constants.
-        coded = [item.source for item in followers if item.type != "BatchNormalization"]
+        coded = [op.source for op in followers if op.type not in ("BatchNormalization", "Identity")]
         self.graph.sources = (self.operation.source, *coded)
 
     def explain(self, reason: str) -> None:

@@ -5,11 +5,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from microdeploy.frontend.onnx.node import Node
+from microdeploy.frontend.onnx.node import Node, Scope
 from microdeploy.frontend.onnx.operation import Operation
 from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Coding, Known
 from microdeploy.program import Shape
+
+# Rounding their first input, or any input of a Concat, is the same as rounding their result.
+_COMMUTE_WITH_ROUNDING = """
+    Clip Concat DepthToSpace Dropout Flatten Gather GlobalMaxPool Identity MaxPool Relu Reshape
+    Slice SpaceToDepth Split Squeeze Transpose Unsqueeze
+"""
 
 
 @dataclass(frozen=True)
@@ -18,10 +24,13 @@ class Target:
 
     scale: float
     zero_point: int
+    # float32 where the model rounds only further on, so that the result is still real numbers.
     dtype: str
 
     @property
     def coding(self) -> Coding | None:
+        if self.dtype == "float32":
+            return Coding(self.dtype, self.scale, self.zero_point)
         return Coding("uint8", zero_point=-128) if self.dtype == "uint8" else None
 
     def quantize(self, real: np.ndarray) -> np.ndarray:
@@ -39,6 +48,20 @@ class Tail:
     offset: np.ndarray = field(default_factory=lambda: np.zeros(1))
     limits: tuple[float, float] = (-math.inf, math.inf)
     target: Target | None = None
+
+    @property
+    def unrounded(self) -> tuple[Operation, ...]:
+        """The operations without the QuantizeLinear at their end."""
+        is_rounded = self.target and self.target.dtype != "float32"
+        return self.operations[:-1] if is_rounded else self.operations
+
+    @property
+    def only_rounds(self) -> bool:
+        return self.target is not None and not self.unrounded
+
+    def limited(self, limits: tuple[float, float]) -> "Tail":
+        low, high = np.minimum(np.maximum(self.limits, limits[0]), limits[1])
+        return replace(self, limits=(float(low), float(high)))
 
     @property
     def clamp(self) -> tuple[int, int]:
@@ -74,21 +97,63 @@ def find_tail(node: Node, *, quantizes: bool, channels: tuple[Shape, int] | None
         longer = replace(tail, operations=(*tail.operations, follower.operation))
         if follower.type == "QuantizeLinear" and position == 0:
             target = target_of(follower) if quantizes else None
-            return replace(longer, target=target) if target else tail
-        if position == 0 and (limits := limits_of(follower)):
-            low, high = np.minimum(np.maximum(tail.limits, limits[0]), limits[1])
-            tail = replace(longer, limits=(float(low), float(high)))
+            return _with_later_clamp(node, replace(longer, target=target)) if target else tail
+        if follower.type == "Identity":
+            tail = longer
+        elif position == 0 and (limits := limits_of(follower)):
+            tail = longer.limited(limits)
         elif (
             channels
             and tail.limits == Tail.limits
-            and (step := _affine(follower, position, *channels))
+            and (step := affine_terms(follower, position, *channels))
         ):
             gain, offset = step
             tail = replace(longer, gain=tail.gain * gain, offset=tail.offset * gain + offset)
         else:
             break
         name = follower.outputs[0]
-    return tail
+    targets = _later_targets(node.scope, name) if quantizes else set()
+    return replace(tail, target=targets.pop()) if len(targets) == 1 else tail
+
+
+def _later_targets(scope: Scope, name: str) -> set[Target | None]:
+    """How each use of a tensor's values rounds them, with None for one that does not."""
+    found: set[Target | None] = set()
+    seen: set[Operation | None] = set()
+    names = [name]
+    while names and None not in found:
+        name = names.pop()
+        for reader in set(scope.readers.get(name, ())) - seen:
+            is_data = reader and (reader.type == "Concat" or name not in reader.inputs[1:])
+            if reader is None or reader.convert or not is_data:
+                found.add(None)
+            elif reader.type == "QuantizeLinear":
+                target = target_of(Node(reader, scope))
+                found.add(target and replace(target, dtype="float32"))
+            elif reader.type in _COMMUTE_WITH_ROUNDING.split():
+                # Rounding makes ties, which would change a MaxPool's indices.
+                if reader.type == "MaxPool" and Node(reader, scope).is_read(1):
+                    found.add(None)
+                seen.add(reader)
+                names += filter(None, reader.outputs)
+            elif reader.type != "Shape":
+                found.add(None)
+    return found
+
+
+def _with_later_clamp(node: Node, tail: Tail) -> Tail:
+    """Symmetric quantisers put a ReLU between two roundings to the same steps."""
+    readers = node.scope.readers[tail.operations[-1].outputs[0]]
+    if len(readers) != 1 or readers[0] is None or readers[0].type != "DequantizeLinear":
+        return tail
+    dequantize = Node(readers[0], node.scope)
+    if target_of(dequantize) != tail.target:
+        return tail
+    later = find_tail(dequantize, quantizes=True)
+    if later.target != tail.target:
+        return tail
+    operations = (*tail.operations, dequantize.operation, *later.operations)
+    return replace(tail, operations=operations).limited(later.limits)
 
 
 def limits_of(node: Node) -> tuple[float, float] | None:
@@ -112,9 +177,10 @@ def _is_known(node: Node, *positions: int) -> bool:
     return all(isinstance(node.scope.items.get(name), Known) for name in names)
 
 
-def _affine(
+def affine_terms(
     node: Node, position: int, shape: Shape, axis: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
+    """The gain and offset for each channel, if that is all it does to its input at `position`."""
     if node.type == "BatchNormalization":
         infers = len(node.outputs) == 1 and not node.attribute("training_mode")
         return batch_norm_terms(node) if infers and position == 0 and axis == 1 else None

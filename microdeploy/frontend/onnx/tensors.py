@@ -105,6 +105,19 @@ class Layout:
         likely = dict.fromkeys([tuple(range(rank)), channels_last(rank), by_stride])
         return [order for order in likely if self.transposed(order).is_stored_order]
 
+    def fewest_steps(self) -> tuple[tuple[Shape, Order], ...]:
+        """A chain of transposes, such as a channel shuffle, is mostly one in a finer shape."""
+        starts, axes = self.positions.reshape(-1), []
+        while starts.size > 1:
+            stride = starts[1] - starts[0]
+            length = 1 + int(np.argmax(np.append(np.diff(starts) != stride, True)))
+            if starts.size % length or np.any(np.diff(starts.reshape(-1, length)) != stride):
+                return self.steps
+            axes.append((int(stride), length))
+            starts = starts[::length]
+        stored = sorted(axes, reverse=True)
+        return ((tuple(length for _, length in stored), tuple(map(stored.index, axes[::-1]))),)
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -136,6 +149,11 @@ class Tensor:
     def is_quantized(self) -> bool:
         """Whether it is real numbers stored in bytes, with one scale and zero point."""
         return self.is_8_bit and self.coding is not None and self.coding.scale is not None
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether it is real numbers stored in bytes, and a larger byte is never a smaller one."""
+        return self.is_8_bit and bool(np.all(self.levels[1:] >= self.levels[:-1]))
 
     @property
     def scale(self) -> float:
@@ -192,12 +210,12 @@ class Tensor:
             return graph.reshape(self.value, self.shape)
         key = (self.shape, layout.steps)
         if key not in self.emitted:
-            steps = layout.steps
+            steps = layout.fewest_steps()
             if layout.orders():
                 steps = ((tuple(self.shape[axis] for axis in self.order), inverse(self.order)),)
             graph, value = GraphBuilder(graph.blocks, layout.sources or graph.sources), self.value
             for shape, order in steps:
-                value = graph.emit(relax.op.permute_dims(graph.reshape(value, shape), list(order)))
+                value = _permuted(graph, value, shape, order)
             self.emitted[key] = graph.reshape(value, self.shape)
         return self.emitted[key]
 
@@ -246,6 +264,18 @@ def elementwise(
 
     shape = np.broadcast_shapes(*shapes)
     return generate(graph, name, shape, element, *(values if are_known(*operands) else operands))
+
+
+def _permuted(graph: GraphBuilder, value: Value, shape: Shape, order: Order) -> Value:
+    """A reshape that only adds or drops ones is left out, as it would keep TVM from fusing."""
+    own = shape_of(value)
+    theirs, ours = ([axis for axis, n in enumerate(s) if n > 1] for s in (shape, own))
+    if [shape[axis] for axis in theirs] != [own[axis] for axis in ours]:
+        return graph.emit(relax.op.permute_dims(graph.reshape(value, shape), list(order)))
+    moved = (ours[theirs.index(axis)] for axis in order if axis in theirs)
+    return graph.emit(
+        relax.op.permute_dims(value, [next(moved) if n > 1 else a for a, n in enumerate(own)])
+    )
 
 
 def _decode(graph: GraphBuilder, value: Value, coding: Coding) -> Value:

@@ -5,18 +5,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from tvm import te
 
 from microdeploy.frontend.onnx.node import Node
-from microdeploy.frontend.onnx.tails import Tail, find_tail
-from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
+from microdeploy.frontend.onnx.tails import Tail, affine_terms, find_tail
+from microdeploy.frontend.onnx.tensors import Known, Order, Tensor
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import accumulator_bound
+from microdeploy.ops.elements import where
 from microdeploy.ops.fixed_point import clamp, quantize_multipliers, requantize
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of
-from microdeploy.ops.wide_conv import wide_sums
+from microdeploy.ops.wide_conv import wide_conv
 from microdeploy.program import Shape
 
 _NO_LIMITS = (-math.inf, math.inf)
+# What repeated channels may add to a layer's weights: a share, and some bytes for a small layer.
+_SPARE_SHARE, _SPARE_BYTES = 0.25, 256
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,10 @@ class ByteFilters:
     @property
     def is_symmetric(self) -> bool:
         return self.weights.dtype == np.int8 and not self.zero_points.any()
+
+    @property
+    def centred(self) -> np.ndarray:
+        return self.weights.astype(np.int16) - self.zero_points[:, None, None, None]
 
 
 def weighted_sum(
@@ -80,14 +88,31 @@ def weighted_sum(
         node.absorb(tail.operations)
         result = _emit_integer(node.graph, data.stored(node.graph), scaled, narrow)
         return Tensor.of(result, tail.target.coding)
-    node.absorb(tail.operations[:-1] if tail.target else tail.operations)
-    sums = wide_sums(node.graph, data.stored(node.graph), conv, narrow.zero_points)
+    node.absorb(tail.unrounded)
 
     def finish(total: Any, unit: Any, offset: Any) -> Any:
         return clamp(total.astype("float32") * unit + offset, tail.limits, "float32")
 
-    terms = (constant(array.astype(np.float32)) for array in (units, bias))
-    return Tensor.of(elementwise(node.graph, "scale", finish, sums, *terms))
+    value, terms = data.stored(node.graph), (units.astype(np.float32), bias.astype(np.float32))
+    return Tensor.of(wide_conv(node.graph, value, conv, narrow.zero_points, finish, *terms))
+
+
+def scaled_channels(node: Node, position: int, order: Order) -> Tensor | None:
+    """Between bytes, a gain and an offset along the last axis of `order` are a depthwise layer."""
+    data, shape = node.tensor(position), (-1, 1, 1, 1)
+    channels = data.shape, order[-1]
+    terms = data.is_quantized and affine_terms(node, position, *channels)
+    if not terms or not find_tail(node, quantizes=True, channels=channels).target:
+        return None
+    data = data.transposed(order)
+    gains, offsets = (np.broadcast_to(term, data.shape[-1]) for term in terms)
+    # The largest weight leaves the offset the finest steps.
+    weights = (127 * np.sign(gains)).astype(np.int8).reshape(shape)
+    scales = np.where(gains, np.abs(gains), 1).reshape(shape) / 127
+    filters = Known(gains.reshape(shape), (weights, scales, np.zeros(weights.shape, np.int64)))
+    image = data.reshaped((1, -1, *data.shape[-2:]))
+    result = weighted_sum(node, image, filters, offsets, {}, channels)
+    return result.reshaped(data.shape).restored(order)
 
 
 def float_conv(
@@ -117,10 +142,9 @@ def _with_scaling(
         return None
     multipliers, shifts = quantize_multipliers(ratios)
     steps = np.rint(bias / units)
-    centred = conv.weights.astype(np.int16) - filters.zero_points[:, None, None, None]
     wide = replace(
         conv,
-        weights=centred,
+        weights=filters.centred,
         bias=np.clip(steps, -(2**40), 2**40).astype(np.int64),
         multipliers=multipliers,
         shifts=shifts,
@@ -129,19 +153,51 @@ def _with_scaling(
     )
     if np.any(accumulator_bound(wide) * 2.0 ** np.maximum(shifts, 0) >= 2**31):
         return None
-    layer = replace(wide, weights=conv.weights, bias=steps.astype(np.int32))
-    return layer
+    return replace(wide, weights=conv.weights, bias=steps.astype(np.int32))
 
 
 def _emit_integer(graph: GraphBuilder, data: Value, conv: Conv, filters: ByteFilters) -> Value:
     if filters.is_symmetric:
         return conv.emit(graph, data)
+    if conv.is_depthwise and conv.taps == (3, 3):
+        # Their kernel holds these few weights in 16 bits anyway.
+        return replace(conv, weights=filters.centred).emit(graph, data)
+    if (result := _with_split_channels(graph, data, conv, filters.centred)) is not None:
+        return result
 
     def finish(total: Any, bias: Any, multiplier: Any, shift: Any) -> Any:
         value = requantize(total + bias, multiplier, shift) + conv.output_zero_point
         return clamp(value, conv.clamp, "int8")
 
-    sums = wide_sums(graph, data, conv, filters.zero_points)
-    tables = [array[:1] if np.ptp(array) == 0 else array for array in conv.requantization]
-    arrays = [conv.bias, tables[0].astype(np.int32), tables[1].astype(np.int8)]
-    return elementwise(graph, "requantize", finish, sums, *map(constant, arrays))
+    multipliers, shifts = conv.requantization
+    tables = conv.bias, multipliers.astype(np.int32), shifts.astype(np.int8)
+    return wide_conv(graph, data, conv, filters.zero_points, finish, *tables)
+
+
+def _with_split_channels(
+    graph: GraphBuilder, data: Value, conv: Conv, centred: np.ndarray
+) -> Value | None:
+    """An int8 layer with the same sums, for weights of which a few need nine bits.
+
+    The input channels that those meet are repeated, and each copy takes a part of the weight.
+    """
+    clipped = np.clip(centred, -128, 127)
+    depth, split = centred.shape[3], np.flatnonzero((centred != clipped).any(axis=(0, 1, 2)))
+    rest = (centred - clipped)[..., split]
+    if (
+        conv.groups > 1
+        or rest.max() > 127
+        or rest.size > _SPARE_SHARE * centred.size + _SPARE_BYTES
+    ):
+        return None
+    shape = (*conv.input_shape[:3], depth + len(split))
+
+    def definition(source: Any, channels: Any) -> Any:
+        def element(n: Any, y: Any, x: Any, c: Any) -> Any:
+            return where(c < depth, source(n, y, x, c), source(n, y, x, channels(c - depth)))
+
+        return te.compute(shape, element, "repeated")
+
+    wider = graph.compute("repeat_channels", definition, data, constant(split.astype(np.int32)))
+    weights = np.concatenate([clipped, rest], axis=3).astype(np.int8)
+    return replace(conv, input_shape=shape, weights=weights).emit(graph, wider)

@@ -1,12 +1,13 @@
 """The geometry of a convolution's or a pool's window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tensors import Tensor, channels_last
+from microdeploy.ops.graph import shape_of
 from microdeploy.ops.transposed_conv import Axis
 from microdeploy.program import Shape
 
@@ -24,9 +25,13 @@ class Slide:
     count: int
 
     @property
+    def extent(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
     def overhang(self) -> int:
         """How far the last window reaches past the end. `ceil_mode` can make it exceed `after`."""
-        reach = (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        reach = (self.count - 1) * self.stride + self.extent
         return max(reach - self.before - self.length, 0)
 
 
@@ -52,6 +57,33 @@ def slides_of(node: Node, taps: Sequence[int]) -> list[Slide]:
         require(count > 0, "its window is larger than its input")
         slides.append(Slide(length, taps[axis], stride, dilations[axis], before, after, count))
     return slides
+
+
+def without_border(node: Node, image: Tensor, slides: list[Slide]) -> tuple[Tensor, list[Slide]]:
+    """Where an NHWC image was padded with zeros, the window can reach past its edge instead."""
+    border = node.scope.borders.get(image.value)
+    is_plain = image.coding is None or image.is_quantized
+    if not (border and is_plain and border.fill == image.zero_point):
+        return image, slides
+    stored = [
+        pair for pair in zip(shape_of(image.value), border.widths, strict=True) if pair[0] > 1
+    ]
+    same_axes = [n for n, _ in stored] == [n for n in image.shape if n > 1]
+    if not (same_axes and image.layout.is_stored_order):
+        return image, slides
+    widths = [stored.pop(0)[1] if n > 1 else (0, 0) for n in image.shape]
+    wider = [
+        replace(s, length=s.length - low - high, before=s.before + low, after=s.after + high)
+        for s, (low, high) in zip(slides, widths[3 - len(slides) : 3], strict=True)
+    ]
+    if (
+        any(widths[0])
+        or any(widths[3])
+        or any(max(s.before, s.overhang) >= s.extent for s in wider)
+    ):
+        return image, slides
+    shape = [n - sum(pair) for n, pair in zip(image.shape, widths, strict=True)]
+    return Tensor.of(border.inside, image.coding).reshaped(shape), wider
 
 
 def transposed_axes(node: Node) -> tuple[Axis, Axis]:

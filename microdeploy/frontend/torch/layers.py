@@ -13,6 +13,7 @@ Translate = Callable[[Call], Any]
 LAYERS: dict[str, Translate] = {}
 
 _ARITHMETIC = {"add": "Add", "div": "Div", "mul": "Mul", "sub": "Sub"}
+_PAD_MODES = {"constant": "constant", "reflection": "reflect", "replication": "edge"}
 # Where ONNX's gates are among PyTorch's.
 _GATES = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn_tanh": (0,), "rnn_relu": (0,)}
 
@@ -87,6 +88,15 @@ def _relu(call: Call) -> str:
     return call.add("Relu", call[0])
 
 
+@_translates("elu")
+def _exponential_unit(call: Call) -> str:
+    """SELU and CELU come as this too, with scales that TVM ignores."""
+    x, (alpha, scale, inner) = call[0], (_typed(call, call[at]) for at in (1, 2, 3))
+    below = call.add("Sub", call.add("Exp", call.add("Mul", x, inner)), _typed(call, 1))
+    sides = call.add("Mul", x, scale), call.add("Mul", below, alpha * scale)
+    return call.add("Where", call.add("Greater", x, _typed(call, 0)), *sides)
+
+
 @_translates("hardtanh")
 def _clip(call: Call) -> str:
     return call.add("Clip", call[0], *(_typed(call, call[at]) for at in (1, 2)))
@@ -125,19 +135,63 @@ def _pool(call: Call) -> str | None:
     )
 
 
-@_translates("_adaptive_avg_pool2d")
+@_translates("_adaptive_avg_pool2d adaptive_max_pool2d")
 def _adaptive_pool(call: Call) -> str | None:
-    size, rest = np.divmod(call.shape(0)[-2:], call.result.shape[-2:])
-    if rest.any() or len(call.shape(0)) != 4:
+    size, rest = np.divmod(call.shape(0)[-2:], call["output_size"])
+    wants_indices = "max" in _name(call) and any(user.args[1] for user in call.node.users)
+    if rest.any() or len(call.shape(0)) != 4 or wants_indices:
         return None
-    return call.add("AveragePool", call[0], kernel_shape=size.tolist(), strides=size.tolist())
+    kind = "MaxPool" if "max" in _name(call) else "AveragePool"
+    return call.add(kind, call[0], kernel_shape=size.tolist(), strides=size.tolist())
 
 
-@_translates("mean.dim")
-def _mean(call: Call) -> str | None:
-    if call["dtype"] is not None:
+@_translates("mean.dim amax amin sum.dim_IntList prod.dim_int")
+def _reduce(call: Call) -> str | None:
+    if call.examples[call[0]].dtype != call.result.dtype:
         return None
-    return call.add("ReduceMean", call[0], call["dim"] or None, keepdims=int(call["keepdim"]))
+    kind = "Reduce" + _name(call).removeprefix("a").title()
+    axes = [call["dim"]] if isinstance(call["dim"], int) else call["dim"] or None
+    return call.add(kind, call[0], axes, keepdims=int(call["keepdim"]))
+
+
+@_translates("max.dim min.dim")
+def _extreme(call: Call) -> str:
+    kind, axis, keeps = _name(call).title(), call["dim"], int(call["keepdim"])
+    call.add(f"Arg{kind}", call[0], axis=axis, keepdims=keeps, outputs=call.outputs[1:])
+    return call.add(f"Reduce{kind}", call[0], [axis], keepdims=keeps)
+
+
+@_translates("topk")
+def _top(call: Call) -> str:
+    options = {"axis": call["dim"], "largest": int(call["largest"])}
+    return call.add("TopK", call[0], [call["k"]], outputs=call.outputs, **options)
+
+
+@_translates("cumsum")
+def _running_sum(call: Call) -> str | None:
+    keeps_type = call.examples[call[0]].dtype == call.result.dtype
+    return call.add("CumSum", call[0], call["dim"]) if keeps_type else None
+
+
+@_translates("pow.Tensor_Scalar")
+def _power(call: Call) -> str | None:
+    keeps_type = call.examples[call[0]].dtype == call.result.dtype
+    return call.add("Pow", call[0], _typed(call, call[1])) if keeps_type else None
+
+
+@_translates("_softmax _log_softmax")
+def _softmax(call: Call) -> str:
+    return call.add("LogSoftmax" if "log" in _name(call) else "Softmax", call[0], axis=call["dim"])
+
+
+@_translates("_prelu_kernel")
+def _parametric_relu(call: Call) -> str:
+    return call.add("PRelu", call[0], call[1])
+
+
+@_translates("split_with_sizes")
+def _split(call: Call) -> str:
+    return call.add("Split", call[0], call[1], axis=call["dim"], outputs=call.outputs)
 
 
 @_translates("view _unsafe_view squeeze.dim squeeze.dims unsqueeze clone alias")
@@ -179,11 +233,28 @@ def _embedding(call: Call) -> str:
     return call.add("Gather", call[0], call[1])
 
 
+# TVM's own forms of these trust their indices.
+@_translates("index_select gather")
+def _gather(call: Call) -> str:
+    kind = "GatherElements" if _name(call) == "gather" else "Gather"
+    return call.add(kind, call[0], call["index"], axis=call["dim"])
+
+
+@_translates("index.Tensor")
+def _index(call: Call) -> str | None:
+    (axis, indices), *others = [pair for pair in enumerate(call[1]) if pair[1] is not None]
+    if others or call.examples[indices].dtype not in (torch.int32, torch.int64):
+        return None
+    return call.add("Gather", call[0], indices, axis=axis)
+
+
 @_translates("constant_pad_nd")
+@_translates("reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d")
 def _pad(call: Call) -> str:
-    pads = call["pad"]
+    pads, mode = call[1], _PAD_MODES[_name(call).partition("_")[0]]
     axes = [-1 - at for at in range(len(pads) // 2)]
-    return call.add("Pad", call[0], [*pads[::2], *pads[1::2]], _typed(call, call["value"]), axes)
+    fill = _typed(call, call["value"] or 0)
+    return call.add("Pad", call[0], [*pads[::2], *pads[1::2]], fill, axes, mode=mode)
 
 
 @_translates(

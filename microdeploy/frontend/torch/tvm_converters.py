@@ -38,6 +38,10 @@ def through_tvm(call: Call) -> None:
         is_random = torch.Tag.nondeterministic_seeded in tags
         require(not is_random, "it draws random numbers: call .eval() before exporting")
         require(fx_node.target.__name__ in importer.convert_map, "not supported")
+        if str(fx_node.target).startswith(("aten.index.", "aten.index_put")):
+            # TVM would read or write wherever they say.
+            is_fixed = all(item is None or item.name not in call.varying for item in call[1])
+            require(is_fixed, "these indices must be constant")
         tensors, restore = [node.tensor(at) for at in range(node.count)], lambda same: same
         if torch.Tag.pointwise in tags and len(expected) == 1:
             tensors, restore = aligned(tensors)

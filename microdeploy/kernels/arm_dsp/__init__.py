@@ -22,7 +22,9 @@ def _variants(
     def variant(suffix: str) -> Generator:
         def applies(layer: Conv, options: CompileOptions) -> bool:
             is_wanted = options.optimize != "flash" or suffix == "_rolled"
-            return is_wanted and layer.is_int8 and layer.input_shape[0] == 1 and takes(layer)
+            # This one stores its weights in halfwords, so they may have had a zero point.
+            fits = layer.is_int8 or (name == "depthwise_3x3" and layer.dtype == "int8")
+            return is_wanted and fits and layer.input_shape[0] == 1 and takes(layer)
 
         full_name = f"arm_dsp_{name}{suffix}"
         return Generator(

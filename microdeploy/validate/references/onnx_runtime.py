@@ -10,6 +10,7 @@ import onnxruntime
 from microdeploy.onnx_file import load_onnx, runtime_inputs
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.onnx_rounding import nudged, output_steps
+from microdeploy.validate.references.onnx_signs import with_unsigned_weights
 from microdeploy.validate.references.runtime import Expected, Job
 from microdeploy.validate.samples import Sample
 
@@ -77,10 +78,9 @@ def open_session(model: onnx.ModelProto) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    # Without this, products of uint8 and int8 saturate on x86 CPUs that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    content = with_unsigned_weights(model).SerializeToString()
     providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+    return onnxruntime.InferenceSession(content, options, providers=providers)
 
 
 def run_session(session: Any, feed: dict[str, np.ndarray]) -> Sample:

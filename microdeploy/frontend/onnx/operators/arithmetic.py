@@ -14,12 +14,13 @@ from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.specification import dtype_name, evaluate
 from microdeploy.frontend.onnx.tails import Tail, batch_norm_terms, find_tail, limits_of
-from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, elementwise
+from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, channels_last, elementwise
 from microdeploy.frontend.onnx.tvm_converters import through_tvm
+from microdeploy.frontend.onnx.weighted_sums import scaled_channels
 from microdeploy.ops.add import Add
-from microdeploy.ops.elements import divide
-from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
-from microdeploy.ops.graph import Value, dtype_of
+from microdeploy.ops.elements import divide, libm
+from microdeploy.ops.fixed_point import clamp, quantize_multiplier, quantize_multipliers, requantize
+from microdeploy.ops.graph import Value, constant, constant_data, dtype_of
 
 _THROUGH_TVM = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
@@ -46,11 +47,20 @@ def each_element(node: Node) -> Tensor:
     tensors = [node.tensor(at) for at in range(node.count) if node.has(at)]
     if (result := _on_levels(node)) is not None:
         return result
+    if node.type in ("Add", "Sub", "Mul", "Div") and (node.is_known(0) or node.is_known(1)):
+        position = int(node.is_known(0))
+        data = tensors[position]
+        # With a single row, a constant for each element takes less flash than a layer's channels.
+        has_rows = data.shape and math.prod(data.shape) > data.shape[data.order[-1]]
+        if has_rows and (result := scaled_channels(node, position, data.order)):
+            return result
     tensors, restore = aligned(tensors)
     if node.type in ("Add", "Sub", "Mul") and all(tensor.is_quantized for tensor in tensors):
         tail = find_tail(node, quantizes=True)
         if (result := _on_integers(node, tensors, tail)) is not None:
             return restore(result)
+    if node.type == "PRelu" and (result := _integer_parametric_relu(node, *tensors)) is not None:
+        return restore(result)
     values = [tensor.read(node.graph) for tensor in tensors]
     if node.type in _FORMULAS:
         formula = functools.partial(_FORMULAS[node.type], node)
@@ -64,7 +74,10 @@ def batch_normalization(node: Node) -> Tensor | None:
     require(not is_training, "training mode is not supported: call .eval() before exporting")
     if not node.is_known(1, 2, 3, 4):
         return None
-    shape = (-1, *[1] * (len(node.shape(0)) - 2))
+    rank = len(node.shape(0))
+    if rank > 1 and (result := scaled_channels(node, 0, channels_last(rank))):
+        return result
+    shape = (-1, *[1] * (rank - 2))
     terms = [Known(a.astype(node.dtype(0)).reshape(shape)) for a in batch_norm_terms(node)]
     tensors, restore = aligned([node.tensor(0), *(term.as_tensor() for term in terms)])
     values = [tensor.read(node.graph) for tensor in tensors]
@@ -144,6 +157,31 @@ def _on_integers(node: Node, tensors: Sequence[Tensor], tail: Tail) -> Tensor | 
     return Tensor.of(elementwise(graph, "mul", multiply, *values), target.coding)
 
 
+def _integer_parametric_relu(node: Node, data: Tensor, slopes: Tensor) -> Tensor | None:
+    graph, tail = node.graph, find_tail(node, quantizes=data.is_quantized and node.is_known(1))
+    if (target := tail.target) is None:
+        return None
+    ratio = data.scale / target.scale
+    ratios: Any = constant_data(slopes.read(graph))
+    ratios = ratios.astype(np.float64) * ratio
+    if not np.abs(ratios).max(initial=ratio) < 2**13:
+        return None
+    node.absorb(tail.operations)
+    data = data.signed(graph)
+
+    def rectify(x: Any, sign: Any, multiplier: Any, shift: Any) -> Any:
+        steps = x.astype("int32") - data.zero_point
+        below = requantize(steps * sign.astype("int32"), multiplier, shift)
+        value = tirx.if_then_else(steps < 0, below, requantize(steps, *quantize_multiplier(ratio)))
+        return clamp(value + target.zero_point, tail.clamp, "int8")
+
+    tables = np.sign(ratios).astype(np.int8), *quantize_multipliers(np.abs(ratios).reshape(-1))
+    values = [constant(table.reshape(ratios.shape)) for table in tables]
+    return Tensor.of(
+        elementwise(graph, "prelu", rectify, data.stored(graph), *values), target.coding
+    )
+
+
 def _like(element: Value, number: float) -> Any:
     return tirx.const(number, dtype_of(element))
 
@@ -192,7 +230,7 @@ def _power(node: Node, base: Any, exponent: Any) -> Any:
     if node.is_known(1) and node.array(1).size == 1 and node.array(1).item() in (1, 2, 3, 4):
         return functools.reduce(tirx.Mul, [base] * int(node.array(1).item()))
     real = "float32" if dtype_of(base) == "float32" else "float64"
-    return te.power(base.astype(real), exponent.astype(real)).astype(dtype_of(base))
+    return libm("pow", base.astype(real), exponent.astype(real)).astype(dtype_of(base))
 
 
 @_formula("Div")
@@ -204,7 +242,7 @@ def _divide(_: Node, a: Any, b: Any) -> Any:
 
 @_formula("Log1p")
 def _log_of_one_plus(_: Node, x: Any) -> Any:
-    return te.log1p(x)
+    return tirx.log1p(x)
 
 
 @_formula("Mod")

@@ -10,9 +10,10 @@ from tvm import relax
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import from_proto, renamed, require
 from microdeploy.frontend.onnx.tensors import Known, Tensor
+from microdeploy.frontend.onnx.turns import count_turns
 from microdeploy.limits import check_tensor
 from microdeploy.ops import control_flow
-from microdeploy.ops.graph import Value, constant, constant_data
+from microdeploy.ops.graph import Value, constant
 
 _TRUE = Known(np.array(True))
 
@@ -58,11 +59,10 @@ def scan(node: Node) -> list[Any]:
 
 
 @converts("Loop")
-def loop(node: Node) -> list[Value]:
-    initial = [node.value(at) for at in range(2, node.count)]
-    if len(node.outputs) > len(initial):
-        return _counted_loop(node, initial)
-    graph = node.graph
+def loop(node: Node) -> list[Any]:
+    if len(node.outputs) > node.count - 2:
+        return _counted_loop(node)
+    graph, initial = node.graph, [node.value(at) for at in range(2, node.count)]
     limit = node.tensor(0).reshaped(()).read(graph) if node.has(0) else None
     start = node.tensor(1).reshaped(()).read(graph) if node.has(1) else constant(_TRUE.array)
 
@@ -80,21 +80,28 @@ def loop(node: Node) -> list[Value]:
     return control_flow.while_loop(graph, condition, body, [first_turn, start, *initial])[2:]
 
 
-def _counted_loop(node: Node, initial: list[Value]) -> list[Value]:
-    reason = "it stacks results, so the number of its turns must be constant"
-    require(node.has(0) and node.is_known(0, 1) and node.array(1, True).item(), reason)
-    require(node.array(0).item() > 0, "it stacks results, and has no turns")
+def _counted_loop(node: Node) -> list[Any]:
+    body, carried = node.attribute("body"), range(2, node.count)
+    # TensorFlow carries the weights round the loop too. They belong in flash.
+    fixed = {
+        at: node.known(at)
+        for at in carried
+        if node.is_known(at) and body.input[at].name == body.output[at - 1].name
+    }
+    changing = [at for at in carried if at not in fixed]
+
+    def in_order(states: Sequence[Value]) -> list[Any]:
+        return [fixed[at] if at in fixed else states[changing.index(at)] for at in carried]
 
     def step(states: list[Value], turn: list[Value]) -> tuple[list[Value], list[Value]]:
-        goes_on, *results = _call(node, "body", [turn[0], _TRUE, *states])
-        array = constant_data(goes_on)
-        require(not node.has(1) or (array is not None and array.item()), reason)
-        return results[: len(initial)], results[len(initial) :]
+        results = _call(node, "body", [turn[0], _TRUE, *in_order(states)])
+        return [results[at - 1] for at in changing], results[node.count - 1 :]
 
-    check_tensor("its counter", [node.array(0).item()], 8)
-    turns = constant(np.arange(node.array(0).item(), dtype=np.int64))
-    finals, stacks = control_flow.scan(node.graph, step, initial, [turns])
-    return [*finals, *stacks]
+    count = count_turns(node)
+    check_tensor("its counter", [count], 8)
+    turns = constant(np.arange(count, dtype=np.int64))
+    finals, stacks = control_flow.scan(node.graph, step, list(map(node.value, changing)), [turns])
+    return [*in_order(finals), *stacks]
 
 
 def _call(node: Node, attribute: str, arguments: Sequence[Value | Known]) -> list[Value]:

@@ -20,13 +20,14 @@ from microdeploy.frontend.onnx.windows import (
     nhwc_shape,
     slides_of,
     transposed_axes,
+    without_border,
 )
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 from microdeploy.ops.matmul import MatMul
 from microdeploy.ops.transposed_conv import transposed_conv
-from microdeploy.ops.wide_conv import wide_sums
+from microdeploy.ops.wide_conv import wide_conv
 
 
 @converts("Conv")
@@ -39,7 +40,7 @@ def convolution(node: Node) -> Tensor | None:
     bias = _precise(node.known(2)) if node.has(2) else np.zeros(count)
     require(bias.shape == (count,), "its bias does not match its channels")
     shape = (node.shape(0)[0], count, *(slide.count for slide in slides))
-    data = as_nhwc(node.tensor(0))
+    data, slides = without_border(node, as_nhwc(node.tensor(0)), slides)
     return from_nhwc(
         weighted_sum(node, data, filters, bias, layer_window(slides), (shape, 1)), rank
     )
@@ -171,7 +172,7 @@ def _computed_product(node: Node) -> Tensor | None:
         return None
     tail = find_tail(node, quantizes=True)
     scaling: dict[str, Any] = {}
-    target = tail.target if len(tail.operations) == 1 else None
+    target = tail.target if tail.only_rounds else None
     if target and all(tensor.is_quantized for tensor in operands):
         ratio = operands[0].scale * operands[1].scale / target.scale
         if 255 * 255 * node.shape(0)[-1] * max(2 * ratio, 1) < 2**31:
@@ -229,4 +230,4 @@ def _integer_sums(node: Node, data: Tensor, filters: Known, window: dict[str, An
         clamp=(-math.inf, math.inf),
         **window,
     )
-    return Tensor.of(wide_sums(node.graph, data.read(node.graph), conv, narrow.zero_points))
+    return Tensor.of(wide_conv(node.graph, data.read(node.graph), conv, narrow.zero_points))

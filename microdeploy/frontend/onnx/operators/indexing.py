@@ -7,13 +7,13 @@ import numpy as np
 from tvm import relax, te, tirx, topi
 
 from microdeploy.frontend.onnx.alignment import leader
-from microdeploy.frontend.onnx.node import Node, converts
+from microdeploy.frontend.onnx.node import Border, Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.operators.quantization import quantized
 from microdeploy.frontend.onnx.tails import Target, find_tail
 from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
 from microdeploy.ops.formulas import Index, generate, replaced
-from microdeploy.ops.graph import Value, constant, dtype_of
+from microdeploy.ops.graph import Value, constant, constant_data, dtype_of
 
 
 def selected(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
@@ -37,7 +37,7 @@ def selected(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
 
     lists = [constant(positions.astype(np.int32)) for positions in tables.values()]
     stored = data.transposed(order).stored(node.graph)
-    result = node.graph.compute(node.type.lower(), definition, stored, *lists)
+    result = node.graph.compute(node.type.rpartition(".")[2].lower(), definition, stored, *lists)
     return Tensor.of(result, data.coding).restored(order)
 
 
@@ -158,7 +158,7 @@ def concatenate(node: Node) -> Tensor:
     graph, axis = node.graph, node.axis(node.attribute("axis"))
     tensors = [node.tensor(at) for at in range(node.count) if 0 not in node.shape(at)]
     tail, lead = find_tail(node, quantizes=True), leader(tensors)
-    if tail.target and len(tail.operations) == 1 and any(t.is_8_bit for t in tensors):
+    if tail.target and tail.only_rounds and any(t.is_8_bit for t in tensors):
         node.absorb(tail.operations)
         tensors = [quantized(graph, tensor, tail.target).signed(graph) for tensor in tensors]
     elif len({_storage(tensor) for tensor in tensors}) > 1:
@@ -188,6 +188,7 @@ def pad(node: Node) -> Tensor | Known:
     if not all(positions.size for positions in kept.values()):
         shape = [n + sum(widths.get(axis, ())) for axis, n in enumerate(data.shape)]
         return Known(np.full(shape, node.array(2, 0), data.dtype))
+    node.explain("its readers work on the tensor without the border")
     graph, data = node.graph, selected(node, data, kept)
     if (
         data.is_quantized
@@ -212,6 +213,8 @@ def pad(node: Node) -> Tensor | Known:
     padded = graph.compute(
         "pad", lambda x, value: topi.nn.pad(x, before, after, value()), stored, fill
     )
+    if (number := constant_data(fill)) is not None:
+        node.scope.borders[padded] = Border(stored, [added[a] for a in order], number.item())
     return Tensor.of(padded, data.coding).restored(order)
 
 

@@ -10,9 +10,11 @@ from tvm import te, tirx
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tails import find_tail
-from microdeploy.frontend.onnx.tensors import Tensor, channels_last, elementwise
+from microdeploy.frontend.onnx.tensors import Tensor, channels_last
 from microdeploy.frontend.onnx.windows import Slide, as_nhwc, from_nhwc, layer_window, slides_of
+from microdeploy.ops.elements import libm, where
 from microdeploy.ops.fixed_point import clamp, helper, quantize_multiplier, requantize
+from microdeploy.ops.formulas import broadcast_index
 from microdeploy.ops.graph import Value, constant, dtype_of
 from microdeploy.ops.pool import Pool
 from microdeploy.ops.reduction import Sum
@@ -25,7 +27,7 @@ def max_pool(node: Node) -> Tensor | None:
     if len(node.shape(0)) > 4 or node.is_read(1):
         return None
     data = node.tensor(0)
-    if not data.is_quantized and data.dtype != "uint8":
+    if not data.keeps_order and data.dtype != "uint8":
         data = data.decoded(node.graph)
     data = data.signed(node.graph)
     if dtype_of(data.value) not in ("int8", "float32"):
@@ -57,15 +59,18 @@ def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
     # Bits below the point, for a division that follows the scaling.
     bits = min(8, int(math.log2(2**29 / (255 * counts.max() * ratio)))) if ratio > 0 else -1
     if tail.target is None or bits < 0:
-        node.absorb(tail.operations[:-1] if tail.target else tail.operations)
-        if fits_layer and data.dtype == "float32":
+        node.absorb(tail.unrounded)
+        # The plain loop reads bytes as they are, where the layer would need them all as floats.
+        if fits_layer and data.dtype == "float32" and not data.is_8_bit:
             return _pool_layer(node, "average", data.decoded(graph), slides, tail.limits)
-        sums = _window_sums(node, data.transposed(order).read(graph), slides, lambda x: x, 0)
-        divisors = constant(counts.astype(data.dtype))
-        mean = elementwise(
-            graph, "mean", lambda a, b: clamp(a / b, tail.limits, data.dtype), sums, divisors
+
+        def divide(total: Any, count: Any) -> Any:
+            return clamp(total / count, tail.limits, data.dtype)
+
+        value, divisors = data.transposed(order).read(graph), counts.astype(data.dtype)
+        return Tensor.of(_pooled(node, value, slides, lambda x: x, divide, divisors)).restored(
+            order
         )
-        return Tensor.of(mean).restored(order)
     node.absorb(tail.operations)
     target, data = tail.target, data.signed(graph)
     if fits_layer and (data.scale, data.zero_point) == (target.scale, target.zero_point):
@@ -91,21 +96,23 @@ def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
         value = helper("rounding_divide", "int32", scaled, count) + target.zero_point
         return clamp(value, tail.clamp, "int8")
 
-    stored = data.transposed(order).stored(graph)
-    sums = _window_sums(
-        node, stored, slides, lambda x: x.astype("int32") - data.zero_point, data.zero_point
-    )
-    mean = elementwise(graph, "mean", finish, sums, constant(counts.astype(np.int32) << bits))
-    return Tensor.of(mean, target.coding).restored(order)
+    def centred(element: Any) -> Any:
+        return element.astype("int32") - data.zero_point
+
+    value, divisors = data.transposed(order).stored(graph), counts.astype(np.int32) << bits
+    means = _pooled(node, value, slides, centred, finish, divisors)
+    return Tensor.of(means, target.coding).restored(order)
 
 
 @converts("LpPool", "GlobalLpPool")
 def norm_pool(node: Node) -> Tensor:
     power, dtype, order = node.attribute("p", 2), node.dtype(0), channels_last(len(node.shape(0)))
     data = node.tensor(0).transposed(order).read(node.graph)
-    exponent, root = tirx.const(power, dtype), tirx.const(1 / power, dtype)
-    sums = _window_sums(node, data, _slides(node), lambda x: te.power(te.abs(x), exponent), 0)
-    norms = elementwise(node.graph, "norm", lambda total: te.power(total, root), sums)
+
+    def term(element: Any) -> Any:
+        return libm("pow", te.abs(element), tirx.const(power, dtype))
+
+    norms = _pooled(node, data, _slides(node), term, te.power, np.array([1 / power], dtype))
     return Tensor.of(norms).restored(order)
 
 
@@ -147,23 +154,30 @@ def _counts(slides: Sequence[Slide], includes_padding: bool) -> np.ndarray:
     return counts[..., None]
 
 
-def _window_sums(node: Node, data: Value, slides: Sequence[Slide], term: Any, fill: int) -> Value:
-    def definition(source: Any) -> Any:
+def _pooled(
+    node: Node, data: Value, slides: Sequence[Slide], term: Any, finish: Any, table: np.ndarray
+) -> Value:
+    """`finish` of the sum of the terms inside each window, and of its entry in `table`."""
+
+    def definition(source: Any, *entries: Any) -> Any:
         taps = [te.reduce_axis((0, slide.taps), "k") for slide in slides]
 
-        def total(n: Any, *index: Any) -> Any:
+        def total(*index: Any) -> Any:
             places, inside = [], []
-            for slide, at, tap in zip(slides, index, taps, strict=False):
+            for slide, at, tap in zip(slides, index[1:], taps, strict=False):
                 places.append(at * slide.stride + tap * slide.dilation - slide.before)
                 inside += [places[-1] >= 0] if slide.before else []
                 inside += [places[-1] < slide.length] if slide.overhang else []
-            element = source(n, *places, index[-1])
-            if inside:
-                border = tirx.const(fill, dtype_of(data))
-                element = tirx.if_then_else(tirx.all(*inside), element, border)
-            return te.sum(term(element), axis=taps)
+            value = term(source(index[0], *places, index[-1]))
+            return te.sum(where(tirx.all(*inside), value, 0) if inside else value, axis=taps)
+
+        def result(*index: Any) -> Any:
+            only = tirx.const(table.flat[0].item(), str(table.dtype))
+            entry = entries[0](*broadcast_index(index, table.shape)) if entries else only
+            return finish(sums(*index), entry)
 
         shape = (source.shape[0], *(slide.count for slide in slides), source.shape[-1])
-        return te.compute(shape, lambda *index: total(*index), "sum")
+        sums = te.compute(shape, total, "sum")
+        return te.compute(shape, result, "pool")
 
-    return node.graph.compute("pool", definition, data)
+    return node.graph.compute("pool", definition, data, *([constant(table)] * (table.size > 1)))

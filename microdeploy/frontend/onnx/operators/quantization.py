@@ -1,10 +1,12 @@
 """From real numbers to integers and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from tvm import relax, te, tirx
 
+from microdeploy.frontend.onnx.alignment import aligned
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.specification import dtype_name
@@ -17,7 +19,7 @@ from microdeploy.program import Shape
 
 
 @converts("DequantizeLinear")
-def dequantize(node: Node) -> Item | Value:
+def dequantize(node: Node) -> Item:
     dtype = (
         dtype_name(node.attribute("output_dtype"))
         if node.attribute("output_dtype")
@@ -44,11 +46,11 @@ def dequantize(node: Node) -> Item | Value:
     def convert(element: Any, scale: Any, zero: Any) -> Any:
         return (element.astype("int32") - zero.astype("int32")).astype(dtype) * scale
 
-    return elementwise(node.graph, "dequantize", convert, node.value(0), *_parameters(node))
+    return _converted(node, "dequantize", convert)
 
 
 @converts("QuantizeLinear")
-def quantize(node: Node) -> Tensor | Value:
+def quantize(node: Node) -> Tensor:
     node.explain("its input is stored with this scale already")
     require(node.dtype(0) == node.dtype(1) == "float32", "supported only for float32")
     if target := target_of(node):
@@ -62,7 +64,14 @@ def quantize(node: Node) -> Tensor | Value:
         limits = np.iinfo(dtype)
         return clamp(steps + zero.astype("int32"), (limits.min, limits.max), dtype)
 
-    return elementwise(node.graph, "quantize", convert, node.value(0), *_parameters(node))
+    return _converted(node, "quantize", convert)
+
+
+def _converted(node: Node, name: str, convert: Callable[..., Any]) -> Tensor:
+    """`convert` of each element, with its scale and zero point."""
+    tensors, restore = aligned([node.tensor(0), *map(Tensor.of, _parameters(node))])
+    values = [tensor.read(node.graph) for tensor in tensors]
+    return restore(Tensor.of(elementwise(node.graph, name, convert, *values)))
 
 
 @converts("DynamicQuantizeLinear")
@@ -96,6 +105,9 @@ def quantized(graph: GraphBuilder, data: Tensor, target: Target) -> Tensor:
         table = target.quantize(data.levels)
         if np.array_equal(table, np.arange(-128, 128)):
             stored = dtype_of(data.value)
+            if target.dtype == "float32":
+                zero_point = target.zero_point + 128 * (stored == "uint8")
+                return data.recoded(Coding(target.dtype, target.scale, zero_point))
             shift = 128 * ((stored == "uint8") - (target.dtype == "uint8"))
             return data.recoded(Coding(target.dtype, None, shift) if shift else None)
         graph = GraphBuilder(graph.blocks, (*graph.sources, *data.coding.sources))

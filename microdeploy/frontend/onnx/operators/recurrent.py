@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     "tanh": (te.tanh, ()),
     "sigmoid": (te.sigmoid, ()),
     "softsign": (lambda x: x / (1.0 + te.abs(x)), ()),
-    "softplus": (lambda x: te.max(x, 0.0) + te.log1p(te.exp(-te.abs(x))), ()),
+    "softplus": (lambda x: te.max(x, 0.0) + tirx.log1p(te.exp(-te.abs(x))), ()),
     "leakyrelu": (lambda a, x: tirx.Select(x < 0.0, x * a, x), (0.01,)),
     "thresholdedrelu": (lambda a, x: tirx.Select(x > a, x, tirx.const(0, "float32")), (1.0,)),
     "elu": (lambda a, x: tirx.Select(x < 0.0, (te.exp(x) - 1.0) * a, x), (1.0,)),

@@ -126,11 +126,37 @@ def softmax(node: Node) -> Tensor:
         data = data.reshaped((*data.shape[:axis], -1))
     order = (*(other for other in data.order if other != axis), axis)
     rows = data.transposed(order)
-    result = _integer_softmax(node, rows) if node.type == "Softmax" else None
-    if result is None:
-        function = relax.op.nn.softmax if node.type == "Softmax" else relax.op.nn.log_softmax
-        result = Tensor.of(node.graph.emit(function(rows.read(node.graph))))
+    if node.type == "LogSoftmax":
+        result = Tensor.of(node.graph.compute("log_softmax", _log_softmax, rows.read(node.graph)))
+    else:
+        result = _integer_softmax(node, rows) or Tensor.of(
+            node.graph.emit(relax.op.nn.softmax(rows.read(node.graph)))
+        )
     return result.restored(order).reshaped(node.shape(0))
+
+
+def _log_softmax(data: Any) -> Any:
+    """Keeps the largest term out of the sum, where it would round a confident answer to 0."""
+    *outer, length = data.shape
+    zero, one = (tirx.const(number, data.dtype) for number in (0, 1))
+
+    def over_row(name: str, reducer: Any, term: Any) -> Any:
+        k = te.reduce_axis((0, length), "k")
+        return te.compute(outer, lambda *i: reducer(term(data(*i, k), i), axis=k), name)
+
+    top = over_row("top", te.max, lambda x, _: x)
+    ties = over_row("ties", te.sum, lambda x, i: tirx.Select(tirx.EQ(x, top(*i)), one, zero))
+    rest = over_row(
+        "rest", te.sum, lambda x, i: tirx.Select(tirx.EQ(x, top(*i)), zero, te.exp(x - top(*i)))
+    )
+
+    def logarithm(*i: Any) -> Any:
+        # The second term is what the addition lost. Not every C library has log1p.
+        total = ties(*i) + rest(*i)
+        return te.log(total) + (rest(*i) - (total - ties(*i))) / total
+
+    shift = te.compute(outer, logarithm, "shift")
+    return te.compute(data.shape, lambda *i: data(*i) - top(*i[:-1]) - shift(*i[:-1]), "result")
 
 
 def _integer_softmax(node: Node, rows: Tensor) -> Tensor | None:
@@ -155,6 +181,8 @@ def _integer_softmax(node: Node, rows: Tensor) -> Tensor | None:
         return clamp(value + target.zero_point, tail.clamp, "int8")
 
     shares = replace(layer, result_dtype="int16").emit(graph, stored)
+    # This step fuses with any conversion to float, and the softmax must not look like a fallback.
+    graph.sources = graph.sources[-1:]
     return Tensor.of(elementwise(graph, "requantize", rescale, shares), target.coding)
 
 

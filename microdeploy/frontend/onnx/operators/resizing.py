@@ -10,7 +10,7 @@ from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.operators.indexing import selected
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
-from microdeploy.ops.graph import Value, constant, shape_of
+from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -40,14 +40,19 @@ def resize(node: Node) -> Tensor:
         }
         data = selected(node, data, picks)
     else:
-        require(data.dtype == "float32", "it interpolates only float32")
-        order = data.order
+        dtype, order = data.dtype, data.order
+        require(dtype in ("float32", "int8", "uint8"), f"it cannot interpolate {dtype}")
+        is_plain = node.attribute("mode") == "linear" and not node.attribute("antialias")
+        require(dtype == "float32" or is_plain, "it interpolates integers only linearly")
         value = data.transposed(order).read(graph)
         for number, axis in axes.items():
             if not np.array_equal(places[number], np.arange(axis.old)):
                 value = _blended(
                     node, value, order.index(number), *_taps(node, axis, places[number])
                 )
+        if dtype_of(value) != dtype:
+            # ONNX Runtime cuts the fraction off. A blend of equal numbers must not end below them.
+            value = elementwise(graph, "cast", lambda x: (x * (1 + 2**-21)).astype(dtype), value)
         data = Tensor.of(value).restored(order)
     if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
         fill = tirx.const(node.attribute("extrapolation_value", 0.0), data.dtype)
@@ -141,7 +146,7 @@ def _blended(
 
         def element(*index: Any) -> Any:
             source = data(*index[:axis], where[index[axis], k], *index[axis + 1 :])
-            return te.sum(source * share[index[axis], k], axis=k)
+            return te.sum(source.astype("float32") * share[index[axis], k], axis=k)
 
         return te.compute(shape, element, "blend")
 
