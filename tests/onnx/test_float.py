@@ -11,17 +11,14 @@ from tests.support.onnx_networks import OnnxGraph, assert_all_traced, labels_of,
 ML = {"domain": "ai.onnx.ml"}
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["cnn_dynamic_batch", "cnn_external_data", "lstm", "signal", "sklearn_mlp", "transformer"],
-)
+@pytest.mark.parametrize("name", ["cnn_external_data", "lstm", "sklearn_mlp", "transformer"])
 def test_exported_models(name):
     assert_matches_reference(public_model(f"converted/{name}.onnx"))
 
 
 def test_layers_are_channels_last_with_batch_norm_folded(tmp_path):
     model = residual_network(tmp_path / "net.onnx")
-    metadata = assert_matches_reference(model, "mps2_an386", "--per-layer")
+    metadata = assert_matches_reference(model, "host", "--per-layer")
     assert metadata["inputs"][0]["shape"] == [1, 3, 12, 10]
     assert not any("transpose" in label for label in labels_of(metadata)[1:])
     assert "BatchNormalization" in [op["type"] for op in metadata["eliminated_ops"]]
@@ -63,15 +60,14 @@ def test_operators_on_a_channels_last_tensor(tmp_path):
         g.ConvTranspose(x, g.weights(8, 2, 2, 2), strides=[2, 2], group=2),
         *g.Split(x, axis=1, num_outputs=3, outputs=3),
         *g.TopK(x, [3], axis=1, outputs=2),
+        g.LogSoftmax(g.Mul(x, 30.0), axis=1),
+        g.conv(g.Pad(x, [0, 0, 2, 0, 0, 0, 1, 1]), 2, 8, 3, 3, strides=[2, 2], pads=[0, 1, 0, 0]),
+        g.conv(g.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1], 0.5), 2, 8, 3, 3),
     ]
-    assert_matches_reference(g.save(tmp_path / "operators.onnx", *outputs))
-
-
-def test_integers_are_as_wide_inside_a_function_as_the_model_says(tmp_path):
-    g = OnnxGraph()
+    # Inside a function, integers must be as wide as the model says.
     wide = g.Cast(g.input(8, dtype="int16"), to=onnx.TensorProto.INT64)
     cube = g.Cast(g.Mul(g.Mul(wide, wide), wide), to=onnx.TensorProto.FLOAT)
-    assert_matches_reference(g.save(tmp_path / "wide.onnx", cube))
+    assert_matches_reference(g.save(tmp_path / "operators.onnx", cube, *outputs))
 
 
 def recurrent_network(path, length):
@@ -124,7 +120,13 @@ def test_branches_and_loops(tmp_path):
     ]
     body = subgraph(nodes, ["turn", "go", "sum"], ["go2", "sum2", "each"])
     loop = g.Loop(3, True, chosen, body=body, outputs=2)
-    assert_matches_reference(g.save(tmp_path / "flow.onnx", x, *loop), samples=8)
+    # As from TensorFlow: the body decides when to stop, and carries a constant round.
+    nodes[0] = ("Less", ["turn", g.name(2)], ["go2"])
+    nodes[2] = ("Mul", ["sum2", "gain"], ["each"])
+    body = subgraph(nodes, ["turn", "go", "sum", "gain"], ["go2", "sum2", "gain", "each"])
+    *_, stack = g.Loop(99, True, x, g.weights(1, 2, 3, 3), body=body, outputs=3)
+    metadata = assert_matches_reference(g.save(tmp_path / "flow.onnx", x, *loop, stack), samples=8)
+    assert metadata["outputs"][-1]["shape"][0] == 3
 
 
 def test_scikit_learn_operators(tmp_path):

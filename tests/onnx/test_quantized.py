@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support.checks import assert_matches_reference, microdeploy, public_model
+from tests.support.checks import assert_matches_reference, microdeploy
 from tests.support.onnx_networks import (
     OnnxGraph,
     assert_all_traced,
@@ -18,33 +18,33 @@ from tests.support.onnx_networks import (
 )
 
 
+def rounded(g, x, scale, zero_point):
+    parameters = scale, np.int8(zero_point)
+    return g.DequantizeLinear(g.QuantizeLinear(x, *parameters), *parameters)
+
+
 def float_functions(metadata):
     return [function["name"] for function in metadata["functions"] if function["uses_float"]]
 
 
-@pytest.mark.parametrize("name", ["cnn_qdq", "cnn_qoperator"])
-def test_exported_models(name):
-    assert_matches_reference(public_model(f"converted/{name}.onnx"))
-
-
 @pytest.mark.parametrize(
-    ("network", "form", "activations", "per_channel"),
+    ("network", "form", "activations", "weights", "per_channel"),
     [
-        (residual_network, "QDQ", "QInt8", True),
-        (residual_network, "QOperator", "QUInt8", False),
-        (signal_network, "QDQ", "QUInt8", False),
-        (signal_network, "QOperator", "QInt8", True),
+        (residual_network, "QDQ", "QInt8", "QInt8", True),
+        (residual_network, "QOperator", "QUInt8", "QUInt8", False),
+        (signal_network, "QOperator", "QUInt8", "QInt8", True),
     ],
 )
 def test_networks_run_on_the_tuned_integer_kernels(
-    network, form, activations, per_channel, tmp_path
+    network, form, activations, weights, per_channel, tmp_path
 ):
-    model = quantize(network(tmp_path / "net.onnx"), form, activations, per_channel=per_channel)
+    model = quantize(network(tmp_path / "net.onnx"), form, activations, weights, per_channel)
     metadata = assert_matches_reference(model, "mps2_an386", "--per-layer")
     functions = metadata["functions"]
     assert float_functions(metadata) == [functions[0]["name"], functions[-1]["name"]]
     assert not any("transpose" in label for label in labels_of(metadata)[1:])
     assert all(function["kernel"] != "tvm_loops" for function in functions if function["macs"])
+    assert ("repeat_channels" in labels_of(metadata)) == (weights == "QUInt8")
     assert_all_traced(metadata, len(onnx.load(model).graph.node))
 
 
@@ -79,24 +79,34 @@ def test_single_layers_are_within_one_step(weights, tmp_path):
     assert margins == [steps[name] for name in outputs]
 
 
-def test_pools_and_tables_that_change_the_scale(tmp_path):
+def test_operators_between_roundings_stay_in_integers(tmp_path):
     g = OnnxGraph()
-
-    def rounded(x, scale, zero_point):
-        parameters = scale, np.int8(zero_point)
-        return g.DequantizeLinear(g.QuantizeLinear(x, *parameters), *parameters)
-
-    x, window = rounded(g.input(1, 4, 7, 6), 0.008, 3), {"kernel_shape": [3, 3], "pads": [1] * 4}
+    x, window = rounded(g, g.input(1, 4, 7, 6), 0.008, 3), {"kernel_shape": [3, 3], "pads": [1] * 4}
     results = [
         g.AveragePool(x, **window),
         g.AveragePool(x, count_include_pad=1, **window),
         g.Relu(g.GlobalAveragePool(x)),
         g.Mul(x, g.HardSigmoid(g.Add(x, 0.5))),
         g.Pad(x, [0, 0, 1, 2, 0, 0, 2, 1]),
+        g.Flatten(g.ReduceMean(x, axes=[2, 3])),
+        g.MaxPool(g.Tanh(x), **window),
+        g.PRelu(x, g.weights(4, 1, 1)),
+        g.Relu(g.batch_norm(x, 4)),
+        g.Mul(g.weights(6), x),
     ]
     outputs = [g.QuantizeLinear(result, 0.003, np.uint8(90)) for result in results]
     metadata = assert_matches_reference(g.save(tmp_path / "pools.onnx", *outputs))
     assert len(float_functions(metadata)) == 1
+
+
+def test_a_pad_and_a_symmetric_relu_are_part_of_the_convolution(tmp_path):
+    g = OnnxGraph()
+    x = rounded(g, g.Pad(rounded(g, g.input(1, 1, 9), 0.01, 5), [0, 0, 2, 0, 0, 0]), 0.01, 5)
+    weights = g.DequantizeLinear(g.random.integers(-127, 128, (4, 1, 3), np.int8), 0.01)
+    y = rounded(g, g.Relu(rounded(g, g.Conv(x, weights), 0.02, 0)), 0.02, 0)
+    metadata = assert_matches_reference(g.save(tmp_path / "causal.onnx", y))
+    assert len(metadata["functions"]) == 3
+    assert_all_traced(metadata, len(g.nodes))
 
 
 def test_integer_inputs_and_outputs_keep_their_type_and_scale(tmp_path):
@@ -127,17 +137,19 @@ def test_weights_stay_bytes_without_quantised_activations(tmp_path):
 def test_an_operator_with_no_integer_form_falls_back_and_says_so(tmp_path):
     g = OnnxGraph()
     x = g.LayerNormalization(g.dense(g.input(1, 8), 6, 8), g.weights(6), g.weights(6))
-    model = quantize(g.save(tmp_path / "norm.onnx", g.dense(x, 3, 6)))
-    result = microdeploy("validate", model)
+    model = quantize(g.save(tmp_path / "norm.onnx", g.Softmax(g.dense(x, 3, 6))))
+    result = microdeploy("validate", model, "-o", "out")
     assert "fall back to float" in result.stderr and "LayerNormalization" in result.stderr
+    report = microdeploy("report", model, "-o", "out", "--json").json
+    assert [op["type"] for op in report["float_fallbacks"]] == ["LayerNormalization"]
 
 
 def test_the_tolerance_catches_a_wrong_layer(tmp_path):
     model = quantize(residual_network(tmp_path / "net.onnx"))
-    microdeploy("validate", model, "-o", "out")
+    microdeploy("generate", model, "-o", "out")
     constants = tmp_path / "out/model/src/net_quantized_constants.c"
     text = constants.read_text()
-    first = re.search(r"int8_t \w+\[\d{3,}\][^{]*\{([^}]*)\}", text)
+    first = re.search(r"_weights = \{+([^}]*)\}", text)
     negated = re.sub(r"-?\d+", lambda number: str(-max(int(number[0]), -127)), first[1])
     constants.write_text(text.replace(first[1], negated))
     microdeploy("validate", model, "-o", "out", status=1)

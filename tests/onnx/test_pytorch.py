@@ -49,7 +49,7 @@ def test_image_network_with_a_dynamic_batch(torch, tmp_path):
     count = export(torch, path, [stem, block, head], forward, (2, 3, 8, 8), dynamic_shapes=batch)
     metadata = assert_matches_reference(path)
     assert metadata["inputs"][0]["shape"] == [1, 3, 8, 8]
-    assert not any("transpose" in label for label in labels_of(metadata)[1:])
+    assert not any("transpose" in label or "relu" in label for label in labels_of(metadata)[1:])
     assert_all_traced(metadata, count)
 
 
@@ -65,7 +65,10 @@ def test_sequence_networks(torch, tmp_path):
     def forward(net, x):
         x = net[0](x).transpose(1, 2)
         sequence, (_, cell) = net[1](x)
-        return {"last": sequence[:, -1], "cell": cell, "gru": net[2](x)[1], "all": net[3](x)}
+        padded = torch.nn.functional.pad(x, (1, 2), "reflect")
+        others = *x.max(1), *x.topk(2), *x.split([3, 5], 2), x.cumsum(1), x[:, [1, 3]].amin(2)
+        results = {"last": sequence[:, -1], "cell": cell, "gru": net[2](x)[1], "all": net[3](x)}
+        return results, torch.selu(padded).log_softmax(1), *others
 
     export(torch, path, layers, forward, (2, 3, 7))
     assert "lstm_gates" in labels_of(assert_matches_reference(path))
