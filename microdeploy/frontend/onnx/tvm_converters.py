@@ -13,7 +13,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.specification import schema_of
-from microdeploy.ops.graph import GraphBuilder, Value
+from microdeploy.ops.graph import GraphBuilder, Value, constant, constant_data, tensor_type
 from microdeploy.ops.layer import is_call_to
 
 _CONVERTERS = onnx_frontend._get_convert_map()
@@ -30,6 +30,7 @@ _BY_TYPE = {
 } | {"com.microsoft.Gelu": _CONVERTERS["Gelu"]}
 TVM_TYPES = frozenset(_BY_TYPE)
 
+Convert = Callable[[relax.BlockBuilder, list[Value]], Any]
 _DYNAMIC = "the shape of its result depends on data, and memory is planned ahead of time"
 
 
@@ -69,15 +70,32 @@ def through_tvm(node: Node, values: Sequence[Value | None]) -> list[Value]:
 
 def emit_checked(
     graph: GraphBuilder,
-    convert: Callable[[relax.BlockBuilder, list[Value]], Any],
+    convert: Convert,
     values: Sequence[Value | None],
 ) -> list[Value]:
     """Let `convert` work in a function of its own, and copy that over if it can be compiled."""
     inputs = [relax.Var("input", v.ty) if isinstance(v, relax.Var) else v for v in values]
     arguments = {a: b for a, b in zip(inputs, values, strict=True) if isinstance(a, relax.Var)}
+    module = _as_module(convert, inputs)
+    _require_static_loops(module)
+    return list(_copy(graph, module, arguments))
+
+
+def computed_by_tvm(convert: Convert, arrays: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+    """What the code of `convert` gives for these inputs, where TVM can work that out."""
+    inputs = [relax.Var("input", tensor_type(array.shape, str(array.dtype))) for array in arrays]
+    module = _as_module(convert, inputs)
+    module["main"] = module["main"].bind_params(
+        dict(zip(inputs, map(constant, arrays), strict=True))
+    )
+    module = relax.transform.FoldConstant()(relax.transform.DecomposeOpsForInference()(module))
+    return [constant_data(field) for field in getattr(_bindings(module)[-1].value, "fields", ())]
+
+
+def _as_module(convert: Convert, inputs: list[Value]) -> tvm.IRModule:
     blocks = relax.BlockBuilder()
     failure = None
-    with blocks.function("main", list(arguments)):
+    with blocks.function("main", [value for value in inputs if isinstance(value, relax.Var)]):
         with blocks.dataflow():
             try:
                 fields = _fields(blocks, convert(blocks, inputs))
@@ -88,9 +106,7 @@ def emit_checked(
         blocks.emit_func_output(result)
     if failure is not None:
         raise failure
-    module = relax.transform.DeadCodeElimination()(blocks.get())
-    _require_static_loops(module)
-    return list(_copy(graph, module, arguments))
+    return relax.transform.DeadCodeElimination()(blocks.get())
 
 
 def _fields(blocks: relax.BlockBuilder, result: Any) -> list[Value]:

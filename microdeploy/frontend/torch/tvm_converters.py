@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
@@ -12,8 +13,10 @@ from microdeploy.frontend.onnx.alignment import aligned
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tensors import Tensor
-from microdeploy.frontend.onnx.tvm_converters import emit_checked
+from microdeploy.frontend.onnx.tvm_converters import computed_by_tvm, emit_checked
 from microdeploy.frontend.torch.calls import Call
+
+_AGREEING_FORMS: set[str] = set()
 
 
 @cache
@@ -54,7 +57,27 @@ def through_tvm(call: Call) -> None:
             )
             reason = "TVM's importer gives it another shape or type than PyTorch does"
             require(agrees or not node.is_read(position), reason)
+        # TVM ignores some arguments without a word, so each form of call is tried once.
+        form = str((fx_node.target, torch.fx.node.map_arg((fx_node.args, fx_node.kwargs), type)))
+        if form not in _AGREEING_FORMS:
+            arrays = [np.asarray(call.examples[source]) for source in sources]
+            for at, pair in enumerate(
+                zip(computed_by_tvm(convert, arrays), expected, strict=False)
+            ):
+                reason = "TVM's importer gives it other values than PyTorch does"
+                require(not node.is_read(at) or _is_close(*pair), reason)
+            _AGREEING_FORMS.add(form)
         return results
 
     call.add(str(fx_node.target), *sources, outputs=call.outputs)
     call.operations[-1] = replace(call.operations[-1], convert=run)
+
+
+def _is_close(actual: np.ndarray | None, example: Any) -> bool:
+    """Loosely: this looks for another formula, and `validate` for the last digits."""
+    if actual is None:
+        return True
+    ours, theirs = actual.astype(np.float64), example.numpy().astype(np.float64)
+    is_finite = np.isfinite(theirs)
+    margin = 1e-3 * np.abs(theirs[is_finite]).max(initial=0) + 1e-5
+    return bool(np.all(np.abs(ours[is_finite] - theirs[is_finite]) <= margin))
