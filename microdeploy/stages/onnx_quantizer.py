@@ -97,7 +97,7 @@ def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
             # This folds batch normalisation into the weights, before they are rounded.
             quantization.quant_pre_process(original, folded, skip_symbolic_shape=True)
             quantization.quantize_static(
-                folded,
+                _with_declared_floats(onnx.load(folded)),
                 result,
                 _Reader(feeds),
                 quant_format=quantization.QuantFormat.QDQ,
@@ -109,6 +109,16 @@ def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
             return onnx.load(result)
     finally:
         logging.disable(before)
+
+
+def _with_declared_floats(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX infers no type for these, and a tensor without one is left in float."""
+    for node in model.graph.node:
+        if node.domain == "ai.onnx.ml" and node.op_type in ("Normalizer", "Scaler"):
+            value = onnx.helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, None)
+            if value.name not in (known.name for known in model.graph.output):
+                model.graph.value_info.append(value)
+    return model
 
 
 def _error(name: str, exact: np.ndarray, rounded: np.ndarray) -> dict[str, Any]:

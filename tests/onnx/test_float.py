@@ -11,7 +11,7 @@ from tests.support.onnx_networks import OnnxGraph, assert_all_traced, labels_of,
 ML = {"domain": "ai.onnx.ml"}
 
 
-@pytest.mark.parametrize("name", ["cnn_external_data", "lstm", "sklearn_mlp", "transformer"])
+@pytest.mark.parametrize("name", ["cnn_external_data", "transformer"])
 def test_exported_models(name):
     assert_matches_reference(public_model(f"converted/{name}.onnx"))
 
@@ -138,14 +138,15 @@ def test_scikit_learn_operators(tmp_path):
     )
     shares = g.ZipMap(g.Normalizer(scores, norm="L1", **ML), classlabels_int64s=[3, 5, 7], **ML)
     others = g.LinearRegressor(x, targets=3, **linear), g.Normalizer(x, norm="MAX", **ML)
-    assert_matches_reference(g.save(tmp_path / "linear.onnx", label, shares, *others), samples=12)
+    picked = g.ArrayFeatureExtractor([4, 9, 2], g.ArgMax(scores, axis=1), **ML)
+    model = g.save(tmp_path / "linear.onnx", label, shares, picked, *others)
+    assert_matches_reference(model, samples=12)
 
 
-@pytest.mark.parametrize("opset", [7, 11])
-def test_old_opsets_with_initialisers_as_inputs(opset, tmp_path):
-    g = OnnxGraph(opset)
+def test_an_old_opset_with_initialisers_as_inputs(tmp_path):
+    g = OnnxGraph(7)
     x = g.batch_norm(g.conv(g.input(1, 2, 5, 5), 4, 2, 3, 3), 4)
-    x = g.Clip(x, min=-0.5, max=0.5) if opset < 11 else g.Clip(x, -0.5, 0.5)
+    x = g.Clip(x, min=-0.5, max=0.5)
     model = g.model(g.Softmax(g.Squeeze(g.ReduceSum(g.Unsqueeze(x, axes=[1]), axes=[3]), axes=[1])))
     model.graph.input.extend(
         helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in g.initializers

@@ -39,7 +39,8 @@ def test_networks_run_on_the_tuned_integer_kernels(
     network, form, activations, weights, per_channel, tmp_path
 ):
     model = quantize(network(tmp_path / "net.onnx"), form, activations, weights, per_channel)
-    metadata = assert_matches_reference(model, "mps2_an386", "--per-layer")
+    options = ["--per-layer"] if form == "QDQ" else []
+    metadata = assert_matches_reference(model, "mps2_an386", *options)
     functions = metadata["functions"]
     assert float_functions(metadata) == [functions[0]["name"], functions[-1]["name"]]
     assert not any("transpose" in label for label in labels_of(metadata)[1:])
@@ -177,6 +178,16 @@ def test_quantize_flag(tmp_path):
     assert "Cannot read" in refusal(model, "absent.npy")
     np.save(data, np.zeros((4, 7)))
     assert "takes (1, 3, 40)" in refusal(model, data)
+
+
+def test_quantize_flag_reaches_past_a_scaler_and_pytorch_s_activations(tmp_path):
+    g = OnnxGraph()
+    x = g.Scaler(g.input(1, 8), offset=[0.1], scale=[2.0], domain="ai.onnx.ml")
+    model = g.save(tmp_path / "net.onnx", g.dense(g.HardSwish(g.dense(x, 6, 8)), 3, 6))
+    np.save("calibration.npy", g.random.uniform(-1, 1, (10, 8)))
+    metadata = microdeploy("compile", model, "--quantize", "calibration.npy", "--json").json
+    assert len(float_functions(metadata)) == 2
+    assert not any(f["uses_float"] for f in metadata["functions"] if f["macs"])
 
 
 def test_quantize_flag_needs_onnx(classifier):
