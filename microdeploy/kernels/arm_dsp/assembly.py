@@ -1,21 +1,19 @@
 """Writes Thumb-2 routines, and adds up their cycles on a Cortex-M4 as it goes."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from microdeploy.program import Support
+from microdeploy.kernels.listing import Listing
 
 LARGEST_OFFSET = 4095
 _TAKEN_BRANCH_CYCLES = 2
 
 
-class Assembly:
+class Assembly(Listing):
     def __init__(self) -> None:
-        self._lines: list[str] = []
+        super().__init__()
         self._runs = 1.0
         self._after_load = False
-        self._labels = 0
         self.cycles = 0.0
 
     def __call__(self, mnemonic: str, *operands: str | int) -> None:
@@ -31,16 +29,6 @@ class Assembly:
             cost += _TAKEN_BRANCH_CYCLES
         self.cycles += cost * self._runs
         self._after_load = is_load
-
-    def comment(self, text: str) -> None:
-        self._lines.append(f"    /* {text} */")
-
-    def new_label(self) -> int:
-        self._labels += 1
-        return self._labels
-
-    def place(self, label: int) -> None:
-        self._lines.append(f"{label}:")
 
     @contextmanager
     def counted(self, runs: float) -> Iterator[None]:
@@ -80,12 +68,6 @@ class Assembly:
         for register, offset in loads:
             start = register if offset > LARGEST_OFFSET else base
             self(mnemonic, register, at(start, offset & LARGEST_OFFSET))
-
-    def routine(self, stem: str, parameters: str) -> Support:
-        """Named after its text, so that layers share exactly the routines that are equal."""
-        text = "\n".join(self._lines)
-        symbol = f"md_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
-        return Support(symbol, text, "asm", f"void {symbol}({parameters});")
 
 
 def at(base: str, offset: int = 0) -> str:

@@ -1,10 +1,9 @@
 """Writes Armv8.1-M assembly: loops, large immediates, and addresses beyond a load's reach."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from microdeploy.program import Support
+from microdeploy.kernels.listing import Listing
 
 VECTOR_BYTES = 16
 # The largest immediate offset of a vector load or store of bytes.
@@ -13,26 +12,17 @@ REACH = 127
 _LONGEST_HARDWARE_LOOP = 1000
 
 
-class Assembly:
+class Assembly(Listing):
+    symbol_prefix = "md_mve"
+
     def __init__(self) -> None:
-        self._lines: list[str] = []
-        self._labels = 0
+        super().__init__()
         # Instructions on one pass through all the code so far, with counted loops run out.
         self.executed = 0
 
     def __call__(self, *instructions: str) -> None:
         self._lines += [f"    {instruction}" for instruction in instructions]
         self.executed += len(instructions)
-
-    def comment(self, text: str) -> None:
-        self._lines.append(f"    /* {text} */")
-
-    def new_label(self) -> int:
-        self._labels += 1
-        return self._labels
-
-    def place(self, label: int) -> None:
-        self._lines.append(f"{label}:")
 
     def set(self, register: str, value: int) -> None:
         self(f"movw {register}, #{value & 0xFFFF}")
@@ -82,12 +72,6 @@ class Assembly:
             self(f"le lr, {label}b")
         else:
             self(f"subs {counter}, {counter}, #1", f"bne {label}b")
-
-    def routine(self, stem: str, parameters: str) -> Support:
-        """Named after its text, so that layers which need the same code share it."""
-        text = "\n".join(self._lines)
-        symbol = f"md_mve_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-        return Support(symbol, text, "asm", f"void {symbol}({parameters});")
 
 
 class Cursor:
