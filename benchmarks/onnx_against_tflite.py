@@ -23,6 +23,8 @@ from microdeploy.stages.validation import validate_model
 
 BOARD = "mps2_an386"
 LIMIT = 1.15
+# A float image takes a while over the emulated serial line.
+_SAMPLES = 2
 _POOLS = {"AVERAGE_POOL_2D": "AveragePool", "MAX_POOL_2D": "MaxPool"}
 _CHANNELS_FIRST = (0, 3, 1, 2)
 
@@ -115,7 +117,11 @@ def main() -> int:
             onnx.save(Twin(path).model, twin)
             theirs, ours = (
                 resolve_settings(
-                    model, needs_board=True, board=BOARD, out=Path(folder, model.suffix[1:])
+                    model,
+                    needs_board=True,
+                    board=BOARD,
+                    samples=_SAMPLES,
+                    out=Path(folder, model.suffix[1:]),
                 )
                 for model in (path, twin)
             )

@@ -21,8 +21,8 @@ _CONVERTERS = onnx_frontend._get_convert_map()
 _MICROSOFT = """
     Attention BiasGelu EmbedLayerNormalization FastGelu MatMulInteger16 SkipLayerNormalization
 """
-# The first writes wherever its indices say, and the second divides by a variance of zero.
-_FLAWED = ("MaxUnpool", "MeanVarianceNormalization")
+# These write wherever their indices say, divide by a variance of zero, and round a small loss to 0.
+_FLAWED = ("MaxUnpool", "MeanVarianceNormalization", "SoftmaxCrossEntropyLoss")
 _BY_TYPE = {
     f"com.microsoft.{name}" if name in _MICROSOFT.split() else name: converter
     for name, converter in _CONVERTERS.items()
@@ -52,6 +52,8 @@ class _WatchedAttributes(dict[str, Any]):
 
 
 def through_tvm(node: Node, values: Sequence[Value | None]) -> list[Value]:
+    # TVM would fail on this one too, but with another reason and with noise of its own.
+    require(node.type != "NonMaxSuppression", _DYNAMIC)
     proto = node.operation.proto
     attributes = _WatchedAttributes(
         {item.name: _as_tvm_expects(helper.get_attribute_value(item)) for item in proto.attribute}

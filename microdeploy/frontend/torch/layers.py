@@ -88,6 +88,11 @@ def _relu(call: Call) -> str:
     return call.add("Relu", call[0])
 
 
+@_translates("gelu")
+def _gelu(call: Call) -> str:
+    return call.add("Gelu", call[0], approximate=call["approximate"])
+
+
 @_translates("elu")
 def _exponential_unit(call: Call) -> str:
     """SELU and CELU come as this too, with scales that TVM ignores."""

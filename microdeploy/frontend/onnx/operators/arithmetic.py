@@ -24,7 +24,7 @@ from microdeploy.ops.graph import Value, constant, constant_data, dtype_of
 
 _THROUGH_TVM = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
-    Cosh Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsNaN
+    Cosh Elu Equal Erf Exp Floor Greater GreaterOrEqual HardSigmoid HardSwish IsNaN
     LeakyRelu Less LessOrEqual Log Mish Mul Neg Not Or Reciprocal Round Selu Sigmoid Sign Sin Sinh
     Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Where Xor
 """
@@ -203,6 +203,15 @@ def _parametric_relu(_: Node, x: Any, slope: Any) -> Any:
 def _celu(node: Node, x: Any) -> Any:
     alpha = _like(x, node.attribute("alpha", 1.0))
     return tirx.Select(x > _like(x, 0), x, alpha * (te.exp(x / alpha) - _like(x, 1)))
+
+
+@_formula("Gelu")
+def _gelu(node: Node, x: Any) -> Any:
+    if node.attribute("approximate") == "tanh":
+        share = te.tanh((x + x * x * x * _like(x, 0.044715)) * _like(x, math.sqrt(2 / math.pi)))
+    else:
+        share = te.erf(x * _like(x, math.sqrt(0.5)))
+    return x * _like(x, 0.5) * (share + _like(x, 1))
 
 
 @_formula("Swish")

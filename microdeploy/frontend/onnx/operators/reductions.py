@@ -151,9 +151,10 @@ def _log_softmax(data: Any) -> Any:
     )
 
     def logarithm(*i: Any) -> Any:
-        # The second term is what the addition lost. Not every C library has log1p.
-        total = ties(*i) + rest(*i)
-        return te.log(total) + (rest(*i) - (total - ties(*i))) / total
+        # Near 1 this is the series of log1p, which not every C library has.
+        total, small = ties(*i) + rest(*i), rest(*i)
+        series = small * (one - small * (one / 2 - small / 3))
+        return tirx.if_then_else(total < 1.01, series, te.log(total))
 
     shift = te.compute(outer, logarithm, "shift")
     return te.compute(data.shape, lambda *i: data(*i) - top(*i[:-1]) - shift(*i[:-1]), "result")
