@@ -28,6 +28,7 @@ from tests.support.seed_models import SEEDS
 
 CPU_SECONDS = 20
 MEMORY_BYTES = 8 * 2**30
+TUNED_CPUS = ("cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
 FAULTS = ("traceback", "crash", "hang", "bad C", "validate failed")
 
 
@@ -55,6 +56,11 @@ def examine(model: Path, library: Path, seen: set[int], validate: bool) -> tuple
     seen.add(key)
     if complaint := out_of_bounds(library):
         return "bad C", complaint
+    cpu = TUNED_CPUS[len(seen) % len(TUNED_CPUS)]
+    shutil.rmtree(library)
+    status, said = command("compile", model, "--cpu", cpu, "-o", library)
+    if status:
+        return "traceback", said
     if not validate:
         return "compiled", ""
     status, said = command(
@@ -101,7 +107,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=5000)
-    parser.add_argument("--validate-every", type=int, default=8, metavar="N")
+    parser.add_argument("--validate-every", type=int, default=4, metavar="N")
     parser.add_argument("--out", type=Path, default=Path("build/mutations"), help="faults, log")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)

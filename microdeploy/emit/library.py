@@ -110,15 +110,18 @@ def _ports(ports: tuple[tuple[Port, Operand], ...], plan: Plan) -> list[dict[str
 
 def _array(array: Array) -> dict[str, Any]:
     dtype = str(array.data.dtype)
-    numbers = array.data.tolist() or [0]
-    if array.data.itemsize < 4:
-        literals, per_line = [str(int(number)) for number in numbers], 16
-    else:
-        literals, per_line = [c_literal(number, dtype) for number in numbers], 6
+    numbers = array.data if array.data.size else np.zeros(1, dtype)
+    per_line = 16 if numbers.itemsize < 4 else 6
+
+    def line(start: int) -> str:
+        """A line at a time, since an object for every weight would take 60 times its bytes."""
+        row = numbers[start : start + per_line].tolist()
+        return ", ".join(str(int(n)) if per_line == 16 else c_literal(n, dtype) for n in row)
+
     return {
         "symbol": array.symbol,
         "type": C_TYPES[dtype],
         "length": len(numbers),
-        "lines": [", ".join(literals[i : i + per_line]) for i in range(0, len(numbers), per_line)],
+        "lines": list(map(line, range(0, len(numbers), per_line))),
         "needs_math": array.data.dtype.kind == "f" and not np.isfinite(array.data).all(),
     }

@@ -103,6 +103,7 @@ class _Orders:
         peak = max(prefix.peak, alive + call.kernel.scratch_bytes - max(savings, default=0))
         freed = [other for other in self.followers[index] if not self.waits_for[other] & ~done]
         # What has just become ready comes first, so that a branch can be followed to its end.
-        ready = (*freed, *(other for other in prefix.ready if other != index))
+        place = prefix.ready.index(index)
+        ready = (*freed, *prefix.ready[:place], *prefix.ready[place + 1 :])
         alive -= sum(self.sizes[name] for name in dead)
         return _Prefix(peak, alive, done, ready, (index, prefix.history))

@@ -14,11 +14,14 @@ from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
 SOURCES = "microdeploy.sources"
 LABELS = "microdeploy.labels"
 MACS = "microdeploy.macs"
+# The time to schedule a group grows with the square of its operators.
+_LARGEST_GROUP = 64
 
 
 def fuse(module: tvm.IRModule, enabled: bool = True) -> tvm.IRModule:
     """Fusion drops spans, so each call gets its own PrimFunc, which holds its sources."""
-    grouped = transform.FuseOps(-1 if enabled else 0)(_label_calls(module))
+    with tvm.transform.PassContext(config={"relax.FuseOps.max_depth": _LARGEST_GROUP}):
+        grouped = transform.FuseOps(-1 if enabled else 0)(_label_calls(module))
     notes = {
         name.name_hint: _merged_notes(grouped, function)
         for name, function in graph_functions(grouped)
