@@ -11,7 +11,7 @@ import onnx.version_converter
 from onnx import numpy_helper
 from tvm import relax
 
-from microdeploy.errors import InputError
+from microdeploy.errors import DamagedModelError, InputError
 from microdeploy.frontend.input_shapes import resolve_input_shapes
 from microdeploy.frontend.onnx.node import Node, Scope
 from microdeploy.frontend.onnx.operation import Operation, from_proto
@@ -59,7 +59,14 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
         source_ops=source_ops,
         opsets=_opsets(model),
     )
-    return import_graph(graph)
+    result = import_graph(graph)
+    for value, port in zip(model.graph.output, result.outputs, strict=True):
+        declared = value.type.tensor_type.elem_type
+        if declared and declared != onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)):
+            raise DamagedModelError(
+                f"the output '{port.name}' is {port.dtype}, unlike its declaration"
+            )
+    return result
 
 
 def input_ports(graph: onnx.GraphProto, input_shapes: dict[str, Shape]) -> list[Port]:

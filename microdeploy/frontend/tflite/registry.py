@@ -120,6 +120,7 @@ def convert(node: Node) -> list[Any]:
     kind = node.operator.type
     for name, value in node.operator.options.items():
         require(not isinstance(value, float) or math.isfinite(value), f"its {name} is {value}")
+    require(node.option("padding") in (0, 1), "its padding is neither SAME nor VALID")
     has_handle = any(tensor and tensor.dtype == "resource" for tensor in node.operator.inputs)
     require(not has_handle or kind in _TAKING_HANDLES, "an input is a variable's handle")
     adapters = (a for a in ADAPTERS if kind in a.types and a.applies(node))

@@ -101,4 +101,4 @@ def _largest(graph: onnx.GraphProto, writers: dict[str, Any], name: str) -> floa
     tensors = [tensor for tensor in graph.initializer if tensor.name == name]
     if name in writers and writers[name].op_type == "Constant":
         tensors = [item.t for item in writers[name].attribute if item.name == "value"]
-    return float(np.max(numpy_helper.to_array(tensors[0]))) if tensors else 0
+    return float(np.abs(numpy_helper.to_array(tensors[0])).max()) if tensors else 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import GraphProto, numpy_helper
 from tvm import relax
 
 from microdeploy.frontend.onnx.node import Item, Node, converts
@@ -121,6 +121,7 @@ def _call(node: Node, attribute: str, arguments: Sequence[Value | Known]) -> lis
 
 def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Item]:
     scope, operation, graph = node.scope, node.operation, node.attribute(attribute)
+    require(isinstance(graph, GraphProto), f"its {attribute} is not a graph")
     prefix = f"{''.join(operation.outputs)}/{attribute}/"
     given = dict(zip((value.name for value in graph.input), arguments, strict=False))
     given |= {tensor.name: Known(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
@@ -131,4 +132,5 @@ def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Item]
     for name in results:
         scope.readers[name].append(None)
     scope.convert(renamed((from_proto(n, operation.source) for n in graph.node), names, prefix))
+    require(all(name in scope.items for name in results), f"its {attribute} lacks an output")
     return [scope.items[name] for name in results]

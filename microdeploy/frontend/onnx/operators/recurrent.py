@@ -40,6 +40,7 @@ _INPUT, _WEIGHTS, _RECURRENCE, _BIAS, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = ran
 @converts(_DEFAULT_ACTIVATIONS)
 def recurrent(node: Node) -> list[Tensor | None]:
     require(node.dtype(_INPUT) == "float32", "supported only for float32")
+    _check_shapes(node)
     graph, is_batch_first = node.graph, node.attribute("layout", 0)
     time_first = (1, 0, 2) if is_batch_first else (0, 1, 2)
     sequence = node.tensor(_INPUT).transposed(time_first).read(graph)
@@ -56,6 +57,27 @@ def recurrent(node: Node) -> list[Tensor | None]:
         )
 
     return [joined(position) for position in range(len(node.outputs))]
+
+
+def _check_shapes(node: Node) -> None:
+    """ONNX's own inference looks at the data alone."""
+    shape, recurrence = node.shape(_INPUT), node.shape(_RECURRENCE)
+    require(len(shape) == len(recurrence) == 3, "its data and weights must have three dimensions")
+    ways, size = 1 + (node.attribute("direction") == "bidirectional"), recurrence[2]
+    rows = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[node.type]
+    state = (shape[0], ways, size) if node.attribute("layout") else (ways, shape[1], size)
+    wanted = {
+        _WEIGHTS: (ways, rows, shape[2]),
+        _RECURRENCE: (ways, rows, size),
+        _BIAS: (ways, 2 * rows),
+        _LENGTHS: (shape[0 if node.attribute("layout") else 1],),
+        _HIDDEN: state,
+        _CELL: state,
+        _PEEPHOLES: (ways, 3 * size),
+    }
+    for at in filter(node.has, wanted):
+        reason = f"input {at} has the shape {node.shape(at)}, and needs {wanted[at]}"
+        require(tuple(node.shape(at)) == wanted[at], reason)
 
 
 class _Direction:

@@ -2,7 +2,12 @@
 
 import math
 
-from microdeploy.frontend.tflite.attributes import map_elements, require_one_type, window_options
+from microdeploy.frontend.tflite.attributes import (
+    map_elements,
+    require_one_type,
+    require_quantized,
+    window_options,
+)
 from microdeploy.frontend.tflite.registry import Node, converts
 from microdeploy.ops.elements import clip, libm
 from microdeploy.ops.formulas import as_value, elementwise
@@ -13,6 +18,8 @@ from microdeploy.ops.pool import Pool
 @converts("AVERAGE_POOL_2D", "MAX_POOL_2D", dtypes=("int8", "int16", "float32"))
 def pool_2d(node: Node) -> Value:
     require_one_type(node.tensor(0), node.output)
+    if node.output.dtype != "float32":
+        require_quantized(node.output)
     size, is_max = _size(node), node.operator.type == "MAX_POOL_2D"
     layer = Pool(kind="max" if is_max else "average", size=size, **window_options(node, size))
     return layer.emit(node.graph, node.value(0))

@@ -51,6 +51,10 @@ def reduce(node: Node) -> Operand:
     require_one_type(node.tensor(0), node.output)
     axes = tuple(sorted({checked_axis(axis, len(shape)) for axis in integers(node, 1) if shape}))
     rescales = node.operator.type in ("SUM", "MEAN", "REDUCE_PROD") and is_scaled(node.output)
+    data, output = node.tensor(0), node.output
+    if not rescales and is_scaled(data) and is_scaled(output):
+        is_kept = (data.scale, data.zero_point) == (output.scale, output.zero_point)
+        require(is_kept, "its output must have the scale and zero point of its input")
     result = _scaled(node, axes) if rescales else _plain(node, axes)
     if not node.option("keep_dims"):
         return result

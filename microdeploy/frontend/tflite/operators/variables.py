@@ -94,6 +94,7 @@ def _stride(node: Node) -> int:
 
 
 def _resource(node: Node) -> Resource:
+    node.tensor(0)
     handle = node.values[0]
     require(isinstance(handle, Resource), "its variable does not come from a VAR_HANDLE")
     assert isinstance(handle, Resource)
