@@ -140,9 +140,9 @@ def check_operators(build, reference=MICRO, *, folds=True, board="host"):
     if board == "host":
         sources = list(library.glob("src/*.c"))
         flags = [*STRICT, "-Werror", "-fsyntax-only", f"-I{library}/include"]
-        for build in (Build(toolchain="gcc"), Build(toolchain="clang")):
-            require_programs(build.compiler[0])
-            subprocess.run([*build.compiler, *flags, *sources], check=True)
+        for way in (Build(toolchain="gcc"), Build(toolchain="clang")):
+            require_programs(way.compiler[0])
+            subprocess.run([*way.compiler, *flags, *sources], check=True)
     if folds:
         known = Bench(known=True)
         build(known)
