@@ -1,6 +1,8 @@
 """Addition of quantised tensors, each with its own scale."""
 
+import math
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,15 @@ class Add(Layer):
     @property
     def output_shape(self) -> Shape:
         return np.broadcast_shapes(self.input_shape, self.second_shape)
+
+    @property
+    def period(self) -> int | None:
+        """The elements of a second input that repeats along the first, as a bias does."""
+        size = math.prod(self.second_shape)
+        if self.input_shape != self.output_shape or not 1 < size < math.prod(self.input_shape):
+            return None
+        own = tuple(dropwhile(lambda extent: extent == 1, self.second_shape))
+        return size if self.input_shape[-len(own) :] == own else None
 
     @property
     def headroom(self) -> int:

@@ -83,6 +83,8 @@ def pools_and_adds(path, dtype="int8"):
         ((1, 15, 11, 7), (1, 15, 11, 7), "NONE"),
         ((1, 3), (1, 3), "RELU6"),
         ((1, 4, 3, 5), (1, 1, 1, 5), "NONE"),
+        ((1, 4, 3, 5), (3, 5), "RELU"),
+        ((2, 7, 3), (7, 3), "NONE"),
     ]:
         other = net.image(second, dtype) if dtype != "int8" else net.input(second, dtype, 0.017, 40)
         outputs.append(net.add(net.image(shape, dtype), other, activation=activation))

@@ -27,6 +27,16 @@ def odd_windows(path, dtype="int8"):
     return net.save(path, net.pool(x, "MAX", x.shape[1:3]))
 
 
+def biased(path, dtype="int8"):
+    """Additions whose second input repeats: a constant one, and one that is computed."""
+    net = Network(15)
+    computed = net.dense(net.image((1, 5), dtype), 18)
+    x = net.conv(net.image((1, 20, 6, 2), dtype), 18)
+    x = net.add(x, net.constant(np.arange(-90, 90, 10).astype(dtype), 0.01, 3))
+    x = net.add(net.depthwise(x), computed, activation="RELU")
+    return net.save(path, net.pool(x, "AVERAGE", x.shape[1:3]))
+
+
 def two_heads(path, dtype="int8"):
     """A chain with several results, one of which it also reads itself, and a mean."""
     net = Network(13)
@@ -72,4 +82,4 @@ def generic_layers(path, dtype="int8"):
     return net.save(path, net.pool(x, "AVERAGE", x.shape[1:3]))
 
 
-CHAINED = [residual, odd_windows, two_heads, generic_layers]
+CHAINED = [biased, residual, odd_windows, two_heads, generic_layers]

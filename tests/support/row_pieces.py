@@ -59,7 +59,10 @@ def _wrapped(kernel, layer):
     inputs, outputs = math.prod(layer.input_shape), math.prod(layer.output_shape)
     scratch = align_up(kernel.scratch_bytes, size)
     area = 2 * _GUARD + max(lead + inputs * size, outputs * size)
-    pointers = [f"const {c_type} *{name} = starts[{n}] + skipped;" for n, name in enumerate(names)]
+    pointers = [
+        f"const {c_type} *{name} = starts[{n}] + {0 if n in kernel.whole_inputs else 'skipped'};"
+        for n, name in enumerate(names)
+    ]
     body = _IN_PIECES.format(
         body=kernel.body,
         type=c_type,

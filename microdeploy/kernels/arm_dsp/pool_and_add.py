@@ -40,7 +40,8 @@ def pool_kernel(pool: Pool) -> Kernel:
 
 def is_plain_add(add: Add) -> bool:
     multiplier, shift = add.factors[2]
-    return add.dtype == "int8" and add.input_shape == add.second_shape and shift < 0 < multiplier
+    is_in_step = add.input_shape == add.second_shape or add.period is not None
+    return add.dtype == "int8" and is_in_step and shift < 0 < multiplier
 
 
 def add_kernel(add: Add) -> Kernel:
@@ -51,6 +52,7 @@ def add_kernel(add: Add) -> Kernel:
         add=add,
         has_rows=has_rows,
         size=math.prod(shape[2:] if has_rows else shape),
+        period=add.period,
     )
     return Kernel(
         name="arm_dsp_add",
@@ -58,6 +60,7 @@ def add_kernel(add: Add) -> Kernel:
         cycles=20 * math.prod(shape) + 30,
         call_cycles=35,
         window=RowWindow() if has_rows else None,
-        leads=(0, 0),
+        whole_inputs=frozenset([1] if add.period else []),
+        leads=(0, None if add.period else 0),
         features=DSP,
     )

@@ -1,4 +1,4 @@
-"""Addition and subtraction of two quantised tensors of one shape."""
+"""Addition and subtraction of two quantised tensors, the second of which may repeat."""
 
 import math
 
@@ -19,7 +19,8 @@ _HALF = (2**30, 0)
 
 
 def applies(layer: Add, _: CompileOptions) -> bool:
-    return layer.dtype in ("int8", "int16") and layer.input_shape == layer.second_shape
+    is_in_step = layer.input_shape == layer.second_shape or layer.period is not None
+    return layer.dtype in ("int8", "int16") and is_in_step
 
 
 def generate(layer: Add, options: CompileOptions) -> Kernel:
@@ -66,8 +67,9 @@ def generate(layer: Add, options: CompileOptions) -> Kernel:
         cycles=round(elements * cycles),
         call_cycles=round(10 * core.loop),
         window=RowWindow() if has_rows else None,
-        leads=(0, 0),
+        whole_inputs=frozenset([1] if layer.period else []),
+        leads=(0, None if layer.period else 0),
     )
     literal = {"length": math.prod(shape[2:]) if has_rows else elements}
-    literal |= {"lowest": layer.clamp[0], "highest": layer.clamp[1]}
+    literal |= {"lowest": layer.clamp[0], "highest": layer.clamp[1], "period": layer.period or 0}
     return source.with_numbers(kernel, literal, stored, options)
