@@ -200,6 +200,8 @@ class Control:
 
     kind: Literal["loop", "exit_unless", "if", "else", "end"]
     condition: Operand | None = None
+    # The most turns that a loop takes, where that is known. Only estimates use it.
+    turns: int | None = None
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -222,3 +224,16 @@ class Program:
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(step for step in self.steps if isinstance(step, Call))
+
+    def runs(self) -> dict[str, int]:
+        """How often each call runs in one inference. A loop of unknown length counts once."""
+        runs: dict[str, int] = {}
+        enclosing: list[int] = []
+        for step in self.steps:
+            if isinstance(step, Call):
+                runs[step.name] = math.prod(enclosing)
+            elif step.kind in ("loop", "if"):
+                enclosing.append(1 if step.turns is None else step.turns)
+            elif step.kind == "end":
+                enclosing.pop()
+        return runs

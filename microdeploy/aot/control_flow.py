@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tvm import relax
 
 from microdeploy.names import unique
-from microdeploy.ops.control_flow import control_of
+from microdeploy.ops.control_flow import control_of, turns_of
 from microdeploy.ops.graph import Sources, Value
 from microdeploy.passes.rewriting import bindings
 from microdeploy.program import Call, Control, Kernel, Operand
@@ -42,7 +42,7 @@ class ControlFlow:
         carried = [executor.duplicate(operand) for operand in operands[:count]]
         arguments = [*carried, *operands[count:]]
         self.overwritable.update(p for p in body.params[:count] if _reader_count(body, p) == 1)
-        executor.steps.append(Control("loop"))
+        executor.steps.append(Control("loop", turns=turns_of(body)))
         self.test("exit_unless", executor.call_function(condition, arguments)[0])
         self.call_into(carried, body, arguments)
         executor.steps.append(Control("end"))

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 
 def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: int) -> Any:
     program, module = plan.program, options.microtvm_module
+    runs = program.runs()
     return {
         "format_version": FORMAT_VERSION,
         "microdeploy_version": __version__,
@@ -35,7 +36,7 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
             "peak_function": plan.peak_call,
             "buffers": _buffers(plan),
         },
-        "functions": [_function(call, plan, symbols) for call in program.calls],
+        "functions": [_function(call, runs[call.name], plan, symbols) for call in program.calls],
         "eliminated_ops": [
             {**_source_op(op), "reason": reason} for op, reason in program.eliminated_ops
         ],
@@ -82,7 +83,7 @@ def _pruning(call: Call) -> dict[str, Any]:
     return {"kept_channels": kept, "source_channels": len(call.channel_mask)} if kept else {}
 
 
-def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
+def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> dict[str, Any]:
     kernel, plugin = call.kernel, call.kernel.plugin
 
     def argument(role: str, shape: Any, dtype: Any, place: Any) -> dict[str, Any]:
@@ -121,8 +122,9 @@ def _function(call: Call, plan: Plan, symbols: Symbols) -> dict[str, Any]:
         "kernel": kernel.name,
         **({"workload": call.workload} if call.workload else {}),
         **({"plugin": {"name": plugin.name, "version": plugin.version}} if plugin else {}),
-        "macs": kernel.macs,
-        "estimated_cycles": kernel.cycles,
+        "runs": runs,
+        "macs": runs * kernel.macs,
+        "estimated_cycles": runs * kernel.cycles,
         "uses_float": kernel.uses_float,
         "workspace_bytes": kernel.scratch_bytes,
         "constants_bytes": sum(a["place"]["bytes"] for a in arguments if a["role"] == "constant"),

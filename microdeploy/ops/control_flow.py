@@ -16,6 +16,7 @@ from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape
 from microdeploy.ops.layer import is_call_to
 
 _PREFIX = "control."
+_TURNS = "turns"
 
 Values = Sequence[Value]
 
@@ -54,7 +55,7 @@ def scan(
             stacks.append(store_row(graph, parameters[-1], index, result))
         return [graph.emit(relax.op.add(index, relax.const(stride, "int32"))), *updated, *stacks]
 
-    finals = _loop(graph, trace(graph, condition), trace(graph, body), parameters, starts)
+    finals = _loop(graph, trace(graph, condition), trace(graph, body), parameters, starts, length)
     return finals[1 : 1 + len(initial)], finals[1 + len(initial) :]
 
 
@@ -63,11 +64,15 @@ def while_loop(
     condition: Callable[[list[Value]], Value],
     body: Callable[[list[Value]], Values],
     initial: Values,
+    turns: int | None = None,
 ) -> list[Value]:
-    """Replace the values by `body(values)` for as long as `condition(values)` is true."""
+    """Replace the values by `body(values)` for as long as `condition(values)` is true.
+
+    `turns` is the most that it takes, where that is known. Only estimates use it.
+    """
     parameters = [_parameter(value) for value in initial]
     test = trace(graph, lambda: [condition(parameters)])
-    return _loop(graph, test, trace(graph, lambda: body(parameters)), parameters, initial)
+    return _loop(graph, test, trace(graph, lambda: body(parameters)), parameters, initial, turns)
 
 
 def branch(
@@ -79,7 +84,7 @@ def branch(
     arms = [trace(graph, if_true), trace(graph, if_false)]
     types = list(arms[0].ty.fields)
     _require_same(types, arms[1].ty.fields, "from one branch to the other")
-    return _emit_with_functions(graph, "branch", arms, [], [condition], types)
+    return _emit_with_functions(graph, "branch", arms, [], [condition], types, {})
 
 
 def load_row(graph: GraphBuilder, sequence: Value, index: Value) -> Value:
@@ -111,6 +116,10 @@ def control_of(expression: Value) -> tuple[str, list[str]] | None:
     return (kind.removeprefix(_PREFIX), functions) if kind.startswith(_PREFIX) else None
 
 
+def turns_of(body: relax.Function) -> int | None:
+    return int(body.attrs[_TURNS]) if _TURNS in body.attrs else None
+
+
 def _parameter(value: Value) -> Value:
     return relax.Var("carried", value.ty)
 
@@ -130,11 +139,17 @@ def trace(graph: GraphBuilder, build: Callable[[], Values]) -> Value:
 
 
 def _loop(
-    graph: GraphBuilder, condition: Value, body: Value, parameters: Values, initial: Values
+    graph: GraphBuilder,
+    condition: Value,
+    body: Value,
+    parameters: Values,
+    initial: Values,
+    turns: int | None,
 ) -> list[Value]:
     types = [value.ty for value in initial]
     _require_same(types, body.ty.fields, "from one turn of the loop to the next")
-    return _emit_with_functions(graph, "loop", [condition, body], parameters, initial, types)
+    notes = {} if turns is None else {_TURNS: turns}
+    return _emit_with_functions(graph, "loop", [condition, body], parameters, initial, types, notes)
 
 
 def _require_same(before: Sequence[Any], after: Sequence[Any], where: str) -> None:
@@ -155,13 +170,14 @@ def _emit_with_functions(
     parameters: Values,
     arguments: Values,
     types: list[Any],
+    notes: dict[str, int],
 ) -> list[Value]:
     if not types:
         return []
     own = set(parameters)
     read = (variable for body in bodies for variable in relax.analysis.free_vars(body))
     captured = [variable for variable in dict.fromkeys(read) if variable not in own]
-    names = [_add_function(graph, kind, body, [*parameters, *captured]) for body in bodies]
+    names = [_add_function(graph, kind, body, [*parameters, *captured], notes) for body in bodies]
     result = _emit(graph, ":".join([kind, *names]), [*arguments, *captured], types)
     if len(types) == 1:
         return [result]
@@ -172,7 +188,9 @@ def _emit(graph: GraphBuilder, symbol: str, arguments: Values, types: Any) -> Va
     return graph.emit(relax.call_dps_packed(_PREFIX + symbol, list(arguments), types))
 
 
-def _add_function(graph: GraphBuilder, kind: str, body: Value, variables: Values) -> str:
+def _add_function(
+    graph: GraphBuilder, kind: str, body: Value, variables: Values, notes: dict[str, int]
+) -> str:
     parameters = [_parameter(variable) for variable in variables]
     renamer = _Renamer(graph.blocks.get())
     for variable, parameter in zip(variables, parameters, strict=True):
@@ -180,7 +198,7 @@ def _add_function(graph: GraphBuilder, kind: str, body: Value, variables: Values
     name = f"{kind}_{len(graph.blocks.get().functions)}"
     # Only its name refers to the function, so a global symbol keeps it from being dropped.
     function = relax.Function(parameters, renamer.visit_expr(body))
-    graph.blocks.add_func(function.with_attr("global_symbol", name), name)
+    graph.blocks.add_func(function.with_attrs({"global_symbol": name, **notes}), name)
     return name
 
 

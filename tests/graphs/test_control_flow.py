@@ -54,6 +54,7 @@ def _recurrent_network(path, length, spelling):
 def test_a_recurrent_layer_stays_a_loop_and_writes_its_list_in_place(spelling, tmp_path):
     _, metadata = validated(_recurrent_network(tmp_path / "rnn.tflite", 100, spelling))
     assert len(metadata["functions"]) < 20
+    assert sum(function["macs"] for function in metadata["functions"]) == 100 * (4 + 3) * 3
     assert metadata["memory"]["ram_bytes"] < 100 * (4 + 3) * 4 + 200
 
 

@@ -77,7 +77,10 @@ def loop(node: Node) -> list[Any]:
         return [turn, graph.reshape(goes_on, ()), *updated]
 
     first_turn = constant(np.zeros((), np.int64))
-    return control_flow.while_loop(graph, condition, body, [first_turn, start, *initial])[2:]
+    known = node.array(0) if node.has(0) and node.is_known(0) else None
+    # Exporters write the largest int64 for a loop that only its condition ends.
+    turns = int(known.item()) if known is not None and 0 <= known.item() < 2**31 - 1 else None
+    return control_flow.while_loop(graph, condition, body, [first_turn, start, *initial], turns)[2:]
 
 
 def _counted_loop(node: Node) -> list[Any]:

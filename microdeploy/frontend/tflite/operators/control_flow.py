@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from microdeploy.frontend.tflite.loop_counters import counted_turns
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.frontend.tflite.states import Resource
 from microdeploy.frontend.tflite.tensor_lists import STORE_ROW
@@ -85,7 +86,8 @@ def _rolled(node: Node, keys: list[Any]) -> list[Any]:
             return [*(_tensor(results[slot]) for slot in changing), *states.read_all(keys)]
 
     initial = [*(node.value(slot) for slot in changing), *states.read_all(keys)]
-    return merged(while_loop(node.graph, condition, turn, initial))
+    turns = counted_turns(test.subgraph, body.subgraph, node.values)
+    return merged(while_loop(node.graph, condition, turn, initial, turns))
 
 
 def _unrolled(node: Node) -> list[Any] | None:
