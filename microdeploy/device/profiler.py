@@ -7,8 +7,12 @@ import numpy as np
 
 from microdeploy.device.protocol import REGION_INSTRUMENT
 from microdeploy.device.session import Session
+from microdeploy.errors import DeviceError
 
-_IS_TIMED, _STACK_BYTES, _HZ, _TICKS, _CALLS = range(REGION_INSTRUMENT, REGION_INSTRUMENT + 5)
+_IS_TIMED, _STACK_BYTES, _HZ, _TICKS, _CALLS, _CALIBRATION = (
+    REGION_INSTRUMENT + index for index in range(6)
+)
+_CALIBRATION_INSTRUCTIONS = 256 * 64
 # After the functions' slots come the profiler's own cost, and all that is outside the model.
 _EXTRA_SLOTS = 2
 
@@ -42,3 +46,14 @@ def take_readings(session: Session, inputs: Sequence[np.ndarray], functions: int
         stack_bytes=int.from_bytes(session.read(_STACK_BYTES, 4), "little"),
         counter_hz=int.from_bytes(session.read(_HZ, 4), "little"),
     )
+
+
+def read_instructions_per_tick(session: Session) -> float:
+    """After `take_readings`, from firmware that was built to calibrate its counter."""
+    ticks = int.from_bytes(session.read(_CALIBRATION, 4), "little", signed=True)
+    if ticks <= 0:
+        raise DeviceError(
+            "The board's counter does not advance with the instructions that run.",
+            "Define md_counter in one of the board file's sources.",
+        )
+    return _CALIBRATION_INSTRUCTIONS / ticks

@@ -12,6 +12,7 @@ from microdeploy.project.footprint import check_flash, object_flash_bytes
 from microdeploy.project.platform import Platform, Project, run_build
 from microdeploy.project.pools import linker_values
 from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
+from microdeploy.project.tools import run_tool
 from microdeploy.resources import TEMPLATES, render
 from microdeploy.text_files import read_text
 
@@ -38,6 +39,10 @@ class Baremetal(Platform):
 
     def image(self, project: Project) -> Path:
         return project.path / _Recipe.image
+
+    def is_built(self, project: Project) -> bool:
+        can_ask = self.image(project).is_file() and shutil.which("make")
+        return bool(can_ask) and not run_tool(["make", "--question"], project.path).returncode
 
     def build(self, project: Project) -> Path:
         recipe = _recipe(project)
@@ -94,7 +99,7 @@ def _code(project: Project, toolchain: Toolchain) -> dict[str, str]:
 
 
 def _counter_hz(board: Board) -> int:
-    nanoseconds = board.emulator.instructions_per_tick if board.emulator else 1
+    nanoseconds = (board.emulator.instructions_per_tick if board.emulator else None) or 1
     return board.baremetal.counter_hz or round(1e9 / nanoseconds)
 
 

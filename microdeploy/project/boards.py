@@ -48,8 +48,8 @@ class Region(Table):
 
 class Emulator(Table):
     command: tuple[Line, ...] = Field(min_length=1)
-    # Of `md_counter`, when QEMU counts one instruction as one nanosecond.
-    instructions_per_tick: float = Field(default=1, gt=0)
+    # Of `md_counter`, when QEMU counts one instruction as one nanosecond. Or `profile` measures it.
+    instructions_per_tick: float | None = Field(default=None, gt=0)
     # Which of the machine's UARTs the firmware uses.
     uart: int = Field(default=0, ge=0)
 

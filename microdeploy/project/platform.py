@@ -97,6 +97,10 @@ class Platform(ABC):
     def image(self, project: Project) -> Path:
         """Where the ELF file is, once it is built."""
 
+    def is_built(self, project: Project) -> bool:
+        """Whether the firmware is known to be current, without a build."""
+        return False
+
     @abstractmethod
     def build(self, project: Project) -> Path:
         """Bring the firmware up to date, and return its ELF file."""

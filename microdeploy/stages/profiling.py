@@ -10,7 +10,8 @@ from typing import Any
 from microdeploy.cpus import find_cpu
 from microdeploy.device.block_log import BlockLog
 from microdeploy.device.cycle_model import TIMINGS
-from microdeploy.device.profiler import take_readings
+from microdeploy.device.profiler import read_instructions_per_tick, take_readings
+from microdeploy.device.session import Session
 from microdeploy.errors import ToolError
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board, Emulator
@@ -50,11 +51,11 @@ def profile_model(settings: Settings) -> Profile:
         arguments += blocks.emulator_arguments if blocks else []
         with open_session(firmware, settings, arguments) as session:
             readings = take_readings(session, sample, len(names))
+            per_tick = _instructions_per_tick(emulator, session) if emulator else 1
         cycles: list[int | None] = [None] * len(names)
         if blocks and timings:
             by_slot = blocks.cycles_by_slot(timings, len(readings.calls))
             cycles = [round(count) for count in readings.less_overhead(by_slot)]
-    per_tick = emulator.instructions_per_tick / 2**_ICOUNT_SHIFT if emulator else 1
     counts = [round(ticks * per_tick) for ticks in readings.less_overhead(readings.ticks)]
     functions = map(FunctionProfile, names, counts, readings.calls, cycles)
     unit, method = _counting(settings, board)
@@ -86,6 +87,11 @@ def _sample(settings: Settings, metadata: dict[str, Any]) -> Sample:
     return (read_samples([data], inputs) if data else random_samples(inputs, 1, 0))[0]
 
 
+def _instructions_per_tick(emulator: Emulator, session: Session) -> float:
+    stated = emulator.instructions_per_tick
+    return stated / 2**_ICOUNT_SHIFT if stated else read_instructions_per_tick(session)
+
+
 def _counting(settings: Settings, board: Board) -> tuple[Unit, str]:
     if settings.emulator:
         return "instructions", "Instructions executed under QEMU. They are not a time on hardware."
@@ -104,6 +110,7 @@ def _instruments(settings: Settings, board: Board) -> Instruments:
         "stack_bottom": _STACK_BOTTOMS.get("native" if board.is_native else settings.platform),
         # Or the counter's interrupt would add its frame in some runs and not in others.
         "masks_interrupts": is_bare_emulation and board.baremetal.startup == "cortex_m",
+        "calibrates": bool(settings.emulator and not settings.emulator.instructions_per_tick),
     }
     return Instruments("profile", values)
 

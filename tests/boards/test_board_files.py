@@ -40,6 +40,12 @@ def test_the_recipe_in_the_docs(model):
     commands = re.findall(r"^ +microdeploy (.*)$", recipe, re.MULTILINE)
     outputs = [microdeploy(*line.replace("MODEL", model.name).split()).stdout for line in commands]
     assert "my_board" in outputs[0] and "PASS" in outputs[-1]
+    # The recipe does not state its counter's rate, so the profiler has to measure it.
+    own, shipped = (
+        microdeploy("profile", model, "--board", board, "--json").json["total"]
+        for board in ("my_board", "qemu_cortex_m3")
+    )
+    assert own == pytest.approx(shipped, rel=0.02)
 
 
 def test_a_board_file_beside_the_project_extends_one_of_ours(model, monkeypatch):
