@@ -1,5 +1,7 @@
 """What a report says beyond its figures."""
 
+from itertools import dropwhile
+
 from microdeploy.cpus import find_cpu
 from microdeploy.project.footprint import describe_peak
 from microdeploy.report import wording
@@ -7,10 +9,17 @@ from microdeploy.report.document import flash_bytes
 from microdeploy.report.wording import Entry
 
 _NAMES_SHOWN = 8
+_CONVERSIONS = ("CAST", "DEQUANTIZE", "QUANTIZE")
+# TFLite's and ONNX's names, in small letters and without underscores.
+_ONLY_MOVE_DATA = """
+    batchtospacend broadcastto concat concatenation depthtospace dropout expand expanddims flatten
+    gather gatherelements gathernd identity mirrorpad pack pad padv2 reshape reversev2 slice
+    spacetobatchnd spacetodepth split splitv squeeze stridedslice tile transpose unpack unsqueeze
+"""
 
 
 def warnings(document: Entry) -> list[str]:
-    in_float = [function for function in document["functions"] if function["uses_float"]]
+    in_float = [function for function in document["functions"] if _in_float(function)]
     if not in_float or find_cpu(document["cpu"]).has("fpu"):
         return []
     names = ", ".join(function["name"] for function in in_float[:_NAMES_SHOWN])
@@ -29,10 +38,25 @@ def float_fallbacks(document: Entry) -> list[Entry]:
     ops = {
         (op.get("subgraph", 0), op["index"]): op
         for function in functions
-        for op in function["source_ops"]
-        if function["uses_float"] and "quantize" not in op["type"].lower()
+        for op in _in_float(function)
+        if "quantize" not in op["type"].lower()
     }
     return list(ops.values())
+
+
+def _in_float(function: Entry) -> list[Entry]:
+    """The source operators that do float arithmetic, and are not just fused with one that does."""
+    ops = sorted(function["source_ops"], key=lambda op: op["index"]) * function["uses_float"]
+    # In TFLite, a float outside a function's first and last conversion is one of its arguments.
+    if not _has_float(function, "input"):
+        ops = list(dropwhile(lambda op: op["type"] not in _CONVERSIONS, ops)) or ops
+    if not _has_float(function, "output"):
+        ops = list(dropwhile(lambda op: op["type"] not in _CONVERSIONS, ops[::-1]))[::-1] or ops
+    return [op for op in ops if op["type"].lower().replace("_", "") not in _ONLY_MOVE_DATA.split()]
+
+
+def _has_float(function: Entry, role: str) -> bool:
+    return any(tensor["dtype"].startswith("float") for tensor in wording.arguments(function, role))
 
 
 def _is_quantised(function: Entry) -> bool:

@@ -156,6 +156,15 @@ def test_the_tolerance_catches_a_wrong_layer(tmp_path):
     microdeploy("validate", model, "-o", "out", status=1)
 
 
+def test_a_pool_between_roundings_is_checked_and_moves_are_no_fallback(tmp_path):
+    g = OnnxGraph()
+    x = g.conv(g.Transpose(g.input(1, 6, 6, 2), perm=[0, 3, 1, 2]), 4, 2, 3, 3)
+    model = quantize(g.save(tmp_path / "pool.onnx", g.MaxPool(x, kernel_shape=[2, 2])))
+    layers = microdeploy("validate", model, "-o", "out", "--per-layer", "--json").json["layers"]
+    assert [item["verdict"] for item in layers if "max_pool" in item["function"]] == ["agrees"]
+    assert microdeploy("report", model, "--json").json["float_fallbacks"] == []
+
+
 def test_quantize_flag(tmp_path):
     model, data = signal_network(tmp_path / "net.onnx"), tmp_path / "calibration.npy"
     np.save(data, np.random.default_rng(0).uniform(-1, 1, (10, 3, 40)))

@@ -3,9 +3,11 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.checks import microdeploy, require_board
+from tests.support.networks import Network
 from tests.support.report_networks import partly_float_network, pruned_network, tall_network
 
 # Runs the model on a stack of exactly STACK bytes, with guard words around it and the instance.
@@ -127,6 +129,19 @@ def test_float_is_named_and_warned_about_without_an_fpu(tmp_path):
     fallbacks = result.stdout.partition("Fell back to float")[2]
     assert "#2 TANH" in fallbacks and "FULLY_CONNECTED" not in fallbacks
     assert microdeploy("report", model, "--cpu", "cortex-m4", "--json").json["warnings"] == []
+
+
+def test_what_is_only_fused_with_a_conversion_is_no_fallback(tmp_path):
+    net = Network()
+    x = net.input((1, 2, 3), "float32", None, 0)
+    x = net.operator("TRANSPOSE", [x, net.constant(np.int32([0, 2, 1]))], net.like(x, (1, 3, 2)))
+    x = net.operator("QUANTIZE", [x], net.tensor(x.shape, "int8", 0.02, 0))
+    x = net.dense(x, 4)
+    x = net.operator("MAXIMUM", [x, net.constant(np.int8([3]), x.scale, x.zero_point)], net.like(x))
+    x = net.operator("DEQUANTIZE", [x], net.tensor(x.shape, "float32"))
+    report = microdeploy("report", net.save(tmp_path / "net.tflite", x), "--json").json
+    assert [len(item["source_ops"]) for item in report["functions"]] == [2, 1, 2]
+    assert report["float_fallbacks"] == []
 
 
 def test_dropped_channels_are_listed(tmp_path):

@@ -54,7 +54,32 @@ def _expose_results(*models: onnx.ModelProto) -> dict[int, list[int]]:
                 places[index] = [len(graph.output)]
                 for model in models:
                     model.graph.output.add().name = node.output[0]
+    for index, rounding in _pools_as_stored(graph):
+        if index in places:
+            places[index].append(len(graph.output))
+            for model in models:
+                model.graph.node.append(rounding)
+                model.graph.output.add().name = rounding.output[0]
     return places
+
+
+def _pools_as_stored(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
+    """A maximum of dequantised bytes stays in bytes on the device. These nodes give those bytes."""
+    writers = {name: node for node in graph.node for name in node.output}
+    found = []
+    for index, node in enumerate(graph.node):
+        source = writers.get(node.input[0]) if node.op_type.endswith("MaxPool") else None
+        if source is None or source.op_type != "DequantizeLinear":
+            continue
+        # A copy of the node that made these bytes gives their type.
+        origin = writers.get(source.input[0])
+        if origin and origin.op_type == "QuantizeLinear" and len(origin.input) == len(source.input):
+            rounding = onnx.NodeProto()
+            rounding.CopyFrom(origin)
+            rounding.name = rounding.output[0] = f"as_stored/{index}"
+            rounding.input[:] = [node.output[0], *source.input[1:]]
+            found.append((index, rounding))
+    return found
 
 
 def _inner_tolerance(outer: Tolerance, results: list[Sample], drifts: list[float]) -> Tolerance:
