@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -76,6 +77,21 @@ def test_errors_are_one_json_document_too():
     assert "Traceback" in microdeploy("compile", "absent.tflite", "-v", status=2).stderr
 
 
+def test_an_interruption_is_one_json_document(monkeypatch):
+    monkeypatch.setattr(Path, "cwd", Mock(side_effect=KeyboardInterrupt))
+    result = microdeploy("compile", "--json", status=130)
+    monkeypatch.undo()
+    assert result.json["status"] == 130
+
+
+def test_compile_takes_the_application_as_every_command_does(classifier):
+    sizes = [
+        microdeploy("compile", classifier, *flags, "--json").json["memory"]["ram_bytes"]
+        for flags in (["--app", "mlperf-tiny"], ["--separate-io"])
+    ]
+    assert sizes[0] == sizes[1]
+
+
 def test_a_budget_that_cannot_be_met_is_status_1(classifier):
     assert "RAM" in microdeploy("compile", classifier, "--max-ram", "100", status=1).stderr
     assert "flash" in microdeploy("compile", classifier, "--max-flash", "100", status=1).stderr
@@ -90,7 +106,7 @@ def test_the_default_name_is_a_safe_identifier(stem, name, classifier):
 def test_nothing_current_is_redone_and_a_changed_model_is(classifier):
     image = Path(microdeploy("build", classifier, "--json").json["firmware"])
     built = image.stat().st_mtime_ns
-    assert "Compiling" not in microdeploy("build", classifier).stderr
+    assert microdeploy("build", classifier).stderr == ""
     assert image.stat().st_mtime_ns == built
     small_classifier(classifier, seed=1)
     assert "Compiling" in microdeploy("validate", classifier).stderr

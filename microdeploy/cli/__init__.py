@@ -52,6 +52,7 @@ def run(arguments: Sequence[str]) -> int:
         return 2
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)
+        console.emit_error_document("Interrupted.", "", _INTERRUPTED, "--json" in arguments)
         return _INTERRUPTED
     except Exception as error:
         if console.is_verbose():

@@ -88,8 +88,11 @@ def _digest(image: Path) -> bytes:
 
 
 def _build(settings: Settings, project: Project) -> Firmware:
-    with working_on(f"Building for {project.board.name}"):
-        image = PLATFORMS[settings.platform].build(project)
+    platform = PLATFORMS[settings.platform]
+    image = platform.image(project)
+    if not platform.is_built(project):
+        with working_on(f"Building for {project.board.name}"):
+            image = platform.build(project)
     footprint = measure(image) if is_elf(image) else None
     budget = None if project.instruments else settings.options.max_flash
     if footprint and budget is not None and footprint.flash_bytes > budget:

@@ -61,7 +61,7 @@ def test_a_module_validates_and_is_left_unchanged(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("microdeploy"), "propagate", True)
     caplog.clear()
     with caplog.at_level(logging.INFO, "microdeploy"):
-        metadata = Deployment(module, board="mps2_an386").build().project.metadata
+        metadata = Deployment(module, board="mps2_an386").build(baud=9600).project.metadata
     assert "Building" in caplog.text and "Compiling" not in caplog.text
     assert [port["shape"] for port in metadata["outputs"]] == [[1], [1, 4, 3, 3], [1, 2, 6, 6]]
     types = {source["type"] for entry in metadata["functions"] for source in entry["source_ops"]}

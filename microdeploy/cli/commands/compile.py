@@ -10,6 +10,7 @@ from microdeploy.cli.options import PATH, library_options
 @click.command("compile")
 @library_options
 @click.option("--platform", help="Also package it: zephyr for a module, arduino for a library.")
+@click.option("--app", help="What will call it. mlperf-tiny implies --separate-io.")
 @click.option(
     "--format",
     type=click.Choice(["library", "mlf"], case_sensitive=False),
