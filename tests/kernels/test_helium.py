@@ -62,7 +62,8 @@ def test_layers_of_one_shape_share_their_code(tmp_path):
 def test_clang_vectorises_a_tile_that_spills(cpu, level, tmp_path, clang):
     """In a tail-predicated loop, clang 19 reloads the offsets of a gather without their tail."""
     net = Network()
-    model = net.save(tmp_path / "tile.tflite", net.conv(net.image((1, 16, 8, 31), "int16"), 4, 1))
+    outputs = [net.conv(net.image((1, 16, 8, depth), "int16"), 8, 1) for depth in (9, 31)]
+    model = net.save(tmp_path / "tile.tflite", *outputs)
     with Reference() as reference:
         case = Case.of(model, CompileOptions("tile", find_cpu(cpu)), reference.run)
     require_board(BOARD)
