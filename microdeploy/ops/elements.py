@@ -55,11 +55,16 @@ def where(condition: Element, chosen: Element, other: Element) -> Element:
 
 
 def equal(a: Element, b: Element) -> Element:
-    return np.equal(a, b) if is_known(a, b) else (a == b).asobject()
+    return np.equal(a, b) if is_known(a, b) else _as_expression(a == b)
 
 
 def not_equal(a: Element, b: Element) -> Element:
-    return np.not_equal(a, b) if is_known(a, b) else (a != b).asobject()
+    return np.not_equal(a, b) if is_known(a, b) else _as_expression(a != b)
+
+
+def _as_expression(comparison: Any) -> Element:
+    """TVM defers a comparison, unless it knows the answer."""
+    return comparison.asobject() if hasattr(comparison, "asobject") else comparison
 
 
 def both(*conditions: Element) -> Element:
@@ -191,6 +196,14 @@ def inverse_sqrt(value: Element) -> tuple[Element, Element]:
     scaled = where(pairs < 0, value >> 2, shift_left(maximum(value, 2), 2 * pairs))
     multiplier = shift_left(_newton_inverse_sqrt(scaled), pairs - 11)
     return where(value > 1, multiplier, 2**31 - 1), minimum(pairs - 11, 0)
+
+
+def inverse_root(value: Element) -> Element:
+    """2**20 over the root of a value below 2**27. Zero counts as one."""
+    if not is_known(value):
+        return helper("inverse_root", "int32", value)
+    multiplier, shift = inverse_sqrt(maximum(value, 0))
+    return requantize(1, multiplier, shift + 20)
 
 
 def _newton_inverse_sqrt(value: Element) -> Element:

@@ -50,6 +50,7 @@ def test_hybrid_weights_stay_int8(tmp_path):
         _make_hybrid(net, net.depthwise(x, multiplier=2), axis=3),
         _make_hybrid(net, _transposed(net, x, 3, 2, "SAME"), axis=0),
         _make_hybrid(net, _transposed(net, x, 2, 3, "VALID"), axis=0),
+        _make_hybrid(net, _transposed(net, x, 1, 1, "SAME"), axis=0),
         _make_hybrid(net, net.dense(rows, 30)),
         _make_hybrid(net, net.dense(rows, 30, activation="RELU6"), axis=0),
     ]

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from microdeploy.validate import references
+from microdeploy.validate.references import litert, litert_operators
 from tests.support.checks import microdeploy, validated
 from tests.support.networks import Network, small_classifier
+from tests.support.operator_bench import Bench
 from tests.support.recurrent import lstm
 
 _MICRO, _LITERT = references.RUNTIMES["tflite"]
@@ -56,6 +58,44 @@ def test_litert_alone_is_as_sharp_on_dense_layers(without, tmp_path):
     without(_MICRO)
     result, _ = validated(net.save(tmp_path / "dense.tflite", x), "host", "--samples", 40)
     assert "within 2 steps" in result["tolerance"]
+    assert result["largest_error"] == 0
+
+
+def _wide_operators(bench):
+    x, y = (bench.real((2, 30, 8), "int16", reach) for reach in (4, 1))
+    bench.apply("SQUARED_DIFFERENCE", [x, y], bench.result(x.shape, "int16", 30))
+    positive = bench.source((900,), "int16", 0.0002, values=np.arange(900) ** 1.5)
+    bench.apply("RSQRT", [positive], bench.tensor(positive.shape, "int16", 0.001))
+    weights = bench.constant(np.int8(bench.random.integers(-127, 128, (5, 8))), 0.01)
+    output = bench.result((2, 30, 5), "int16", 9)
+    bench.apply("FULLY_CONNECTED", [x, weights], output, "FullyConnectedOptions", keepNumDims=True)
+
+
+def test_litert_computes_int16_as_tflite_micro_does():
+    """Keras writes operators that TFLite Micro lacks beside those of a layer normalisation."""
+    bench = Bench()
+    _wide_operators(bench)
+    bench.assert_equal(bench.expected(_LITERT), bench.expected(_MICRO))
+
+
+def test_litert_without_tflite_micro_takes_an_int16_root_in_float(monkeypatch):
+    bench = Bench()
+    _wide_operators(bench)
+    monkeypatch.setattr(litert_operators, "_results_in_micro", lambda *_: None)
+    sample = [data[0] for data in bench.samples]
+    outputs = litert.run(references.Job(bench.write("wide"), [sample], 3)).outputs
+    assert np.abs(outputs[0][1] - bench.expected(_MICRO)[0][1]).max() <= 1
+
+
+@pytest.mark.parametrize("lowest_divisor", [-128, -127])
+def test_division_near_zero_is_judged_without_the_kernels_fault(lowest_divisor):
+    bench = Bench()
+    x = bench.source((256, 1), "int8", 0.01, 3, values=np.arange(-128, 128)[:, None])
+    y = bench.source((200,), "int8", 0.05, -128, values=np.arange(200) + lowest_divisor)
+    bench.apply("DIV", [x, y], bench.tensor((256, 200), "int8", 0.04, 9), "DivOptions")
+    np.savez("data.npz", *bench.samples)
+    result, _ = validated(bench.write("division"), "host", "--data", "data.npz")
+    assert result["reference"].startswith("LiteRT")
     assert result["largest_error"] == 0
 
 

@@ -29,6 +29,9 @@ def test_integer_functions():
             bench.apply(
                 "RSQRT", [positive], bench.tensor(x.shape, "int8", 0.002 / scale**0.5, -128)
             )
+        x = bench.source((2**15,), "int16", 0.0002, values=np.arange(2**15))
+        for scale in (0.0001, 0.003):
+            bench.apply("RSQRT", [x], bench.tensor(x.shape, "int16", scale))
         x = bench.sweep("int16", 0.00013)
         bench.apply("ABS", [x], bench.like(x))
         bench.apply("ABS", [x], bench.result(x.shape, "int16"))
@@ -54,7 +57,6 @@ def test_functions_that_only_litert_runs():
         for x in (bench.sweep("int8", 0.03, -128), bench.real((999,), "int16", span=(0, 32767))):
             for name in ("LOG", "SQRT"):
                 bench.apply(name, [x], bench.result(x.shape, x.dtype))
-        bench.apply("RSQRT", [x], bench.result(x.shape, x.dtype))
         for dtype in ("int32", "float32"):
             x = bench.source((9,), dtype, values=np.r_[-4:5])
             for name in ("SIGN", "NEG", "ABS"):
@@ -157,4 +159,6 @@ def test_local_response_normalization():
     interpreter.allocate_tensors()
     interpreter.set_tensor(x.index, bench.samples[0][0])
     interpreter.invoke()
-    bench.assert_equal(bench.run("computed")[0][:1], [[interpreter.get_tensor(output.index)]])
+    usual = [[interpreter.get_tensor(output.index)]]
+    bench.assert_equal(bench.run("computed")[0][:1], usual)
+    bench.assert_equal(bench.expected(LITERT)[:1], usual)

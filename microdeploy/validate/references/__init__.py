@@ -51,7 +51,7 @@ def judge(job: Job, expected: Expected, results: list[Sample]) -> Expected:
     except RefusedError as reason:
         note = f"{others[0].title} could not give a second opinion: {reason}."
         return replace(expected, notes=(note,))
-    rounding = expected.tolerance if second.stale_shapes else second.tolerance
+    rounding = expected.tolerance if second.misleads_micro else second.tolerance
     if not _any_wrong(expected.outputs, second.outputs, rounding):
         return expected
     gap = max(

@@ -43,12 +43,13 @@ def run(job: Job) -> Expected:
         )
         intermediates.append(_read_tensors(interpreter, written))
     sizes = {d["index"]: int(np.prod(d["shape"])) for d in interpreter.get_tensor_details()}
+    is_stale = any(sizes.get(i, size) != size for i, size in enumerate(model.stored_sizes))
     return Expected(
         f"LiteRT {metadata.version('ai-edge-litert')} (reference kernels)",
         _HYBRID_TOLERANCE if model.is_hybrid else _TOLERANCE,
         outputs,
         intermediates,
-        stale_shapes=any(sizes.get(i, size) != size for i, size in enumerate(model.stored_sizes)),
+        misleads_micro=is_stale or model.has_integer_division,
     )
 
 

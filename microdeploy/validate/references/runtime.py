@@ -42,8 +42,9 @@ class Expected:
     intermediates: list[dict[int, list[np.ndarray]]] = field(default_factory=list)
     # What the user should know about the choice of this reference.
     notes: tuple[str, ...] = ()
-    # Whether the file stores shapes that its operators do not give, which TFLite Micro trusts.
-    stale_shapes: bool = False
+    # Whether the file has what TFLite Micro is known to get wrong: stored shapes that its operators
+    # do not give, or quantised division.
+    misleads_micro: bool = False
 
 
 @dataclass(frozen=True)

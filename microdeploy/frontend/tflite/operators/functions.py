@@ -77,15 +77,12 @@ def _apply(node: Node, function: Function) -> Operand:
     if data.dtype not in ("int8", "int16"):
         return map_elements(node, lambda x: function(x))
     require_quantized(data, output)
-    lowest, highest = (
-        np.array(limits_of(data.dtype), np.float32) - output.zero_point
-    ) * output.scale
+    lowest = (np.float32(limits_of(data.dtype)[0]) - output.zero_point) * output.scale
 
     def bounded(x: np.ndarray) -> np.ndarray:
-        """Outside its domain, a function takes the end of the range that it runs off to."""
+        """Outside its domain, a function takes the lowest value."""
         result = function(x)
-        edge = highest if node.operator.type == "RSQRT" else lowest
-        return np.where(np.isfinite(result) | (x > 0), result, edge)
+        return np.where(np.isfinite(result) | (x > 0), result, lowest)
 
     if data.dtype == "int16":
         require(data.zero_point == output.zero_point == 0, "its zero points must be 0")
@@ -140,7 +137,7 @@ def root(node: Node) -> Operand:
 @converts("RSQRT", dtypes=_TABULATED)
 def inverse_root(node: Node) -> Operand:
     data, output = node.tensor(0), node.output
-    if data.dtype != "int8":
+    if data.dtype == "float32":
         return _apply(node, lambda x: 1.0 / libm("sqrt", x))
     require_one_type(data, output)
     require_quantized(data, output)
@@ -148,10 +145,7 @@ def inverse_root(node: Node) -> Operand:
 
     def element(value: Element) -> Element:
         x = centered(value, data)
-        inverse, bits = elements.inverse_sqrt(elements.maximum(x, 0))
-        steps = elements.requantize(
-            elements.requantize(1, inverse, bits + 20), multiplier, shift - 20
-        )
-        return stored(where(x > 0, steps, 255), output)
+        steps = elements.requantize(elements.inverse_root(x), multiplier, shift - 20)
+        return stored(where(x > 0, steps, 65535), output)
 
     return map_elements(node, element)
