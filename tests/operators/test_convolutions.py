@@ -173,6 +173,13 @@ def test_convolutions_that_only_litert_gets_right():
         bench.apply(
             "CONV_3D", inputs[:2], bench.like(x, (1, 3, 2, 2, 4)), "Conv3DOptions", **fields
         )
+        y, weights = bench.real((2, 2, 3, 2, 4), "float32"), inputs[1]
+        for shape, bias, more in (
+            ((2, 2, 6, 6, 2), [bench.constant(np.float32([1, -1]))], {"activation": "RELU"}),
+            ((2, 4, 7, 6, 2), [], {"padding": VALID, "dilationDFactor": 2}),
+        ):
+            given, output = [bench.ints(shape), weights, y, *bias], bench.like(y, shape)
+            bench.apply("CONV_3D_TRANSPOSE", given, output, "Conv3DOptions", **strides, **more)
 
     check_operators(build, LITERT, folds=False)
 

@@ -1,5 +1,6 @@
 """Reads a TensorFlow Lite flatbuffer into plain data."""
 
+import logging
 import math
 import re
 import struct
@@ -13,7 +14,10 @@ import tflite
 
 from microdeploy import limits
 from microdeploy.errors import DamagedModelError, InputError
+from microdeploy.frontend.tflite.sparse import expanded
 from microdeploy.program import Shape, size_in_bytes
+
+_log = logging.getLogger(__name__)
 
 _Item = TypeVar("_Item")
 
@@ -32,7 +36,6 @@ class Tensor:
     data: np.ndarray | None
     dynamic_axes: tuple[int, ...]
     is_variable: bool
-    is_sparse: bool = False
     # Its own name, where `name` is the signature's.
     stored_name: str = ""
 
@@ -183,12 +186,11 @@ def _tensor(buffers: list[bytes], index: int, tensor: Any) -> Tensor:
     shape = tuple(_vector(tensor, "Shape", np.int64).tolist())
     quantization = tensor.Quantization()
     raw = _item(buffers, tensor.Buffer(), what, "buffer") if tensor.Buffer() or buffers else b""
-    is_sparse = tensor.Sparsity() is not None
     if raw:
         limits.check_tensor(what, shape)
     if dtype == "int4" and raw:
         dtype, raw = "int8", _unpacked_int4(raw)[: math.prod(shape)]
-    readable = raw and dtype in np.sctypeDict and not is_sparse
+    readable = raw and dtype in np.sctypeDict
     signature = _vector(tensor, "ShapeSignature", np.int64)[: len(shape)]
     is_open = [*np.flatnonzero(signature < 0), *np.flatnonzero(np.less(shape, 0))]
     return Tensor(
@@ -199,14 +201,15 @@ def _tensor(buffers: list[bytes], index: int, tensor: Any) -> Tensor:
         scales=_vector(quantization, "Scale", np.float32),
         zero_points=_vector(quantization, "ZeroPoint", np.int64),
         quantized_axis=quantization.QuantizedDimension() if quantization else 0,
-        data=_array(what, raw, shape, dtype) if readable else None,
+        data=_array(what, raw, shape, dtype, tensor.Sparsity()) if readable else None,
         dynamic_axes=tuple(sorted(set(is_open))),
         is_variable=bool(tensor.IsVariable()),
-        is_sparse=is_sparse,
     )
 
 
-def _array(what: str, raw: bytes, shape: Shape, dtype: str) -> np.ndarray:
+def _array(what: str, raw: bytes, shape: Shape, dtype: str, sparsity: Any) -> np.ndarray:
+    if sparsity is not None:
+        raw = expanded(np.frombuffer(raw, dtype), shape, sparsity).tobytes()
     if min(shape, default=0) < 0 or len(raw) != size_in_bytes(shape, dtype):
         raise DamagedModelError(f"{what} is {dtype}{list(shape)}, and has {len(raw):,} bytes")
     array = np.frombuffer(raw, dtype).reshape(shape)
@@ -237,9 +240,17 @@ def _options(operator: Any) -> dict[str, Any]:
 
 
 def _with_signature_names(graph: Subgraph, model: Any) -> Subgraph:
-    signature = next((s for s in _each(model, "SignatureDefs") if s.SubgraphIndex() == 0), None)
+    signatures = _each(model, "SignatureDefs")
+    signature = next((s for s in signatures if s.SubgraphIndex() == 0), None)
     if signature is None:
         return graph
+    if others := [repr(_text(s.SignatureKey())) for s in signatures if s.SubgraphIndex()]:
+        _log.warning(
+            "Only the model's first signature, %r, is compiled, and not %s. For another, convert "
+            "the model with signature_keys=[NAME].",
+            _text(signature.SignatureKey()),
+            ", ".join(others),
+        )
 
     def renamed(tensors: tuple[Tensor, ...], side: str) -> tuple[Tensor, ...]:
         names = {entry.TensorIndex(): _text(entry.Name()) for entry in _each(signature, side)}

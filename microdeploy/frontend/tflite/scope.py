@@ -24,6 +24,7 @@ from microdeploy.frontend.tflite.registry import (
     require,
     type_problem,
 )
+from microdeploy.frontend.tflite.spectra import with_real_spectra
 from microdeploy.frontend.tflite.states import Resource, States, cleared
 from microdeploy.frontend.tflite.tensor_lists import with_row_stores
 from microdeploy.limits import TensorLimitError, check_operator_count
@@ -53,7 +54,7 @@ class Conversion:
 
     def __init__(self, subgraphs: Sequence[Subgraph], options: CompileOptions | None) -> None:
         self.options = options
-        self.subgraphs = [with_row_stores(graph) for graph in subgraphs]
+        self.subgraphs = [with_real_spectra(with_row_stores(graph)) for graph in subgraphs]
         self.source_ops = tuple(
             SourceOp(operator.index, operator.type, operator.name, number)
             for number, graph in enumerate(subgraphs)
@@ -218,7 +219,6 @@ class Scope:
         value = self.values.get(tensor.index, tensor.data)
         if value is None and 0 in tensor.shape and tensor.dtype in C_TYPES:
             return np.zeros(tensor.shape, tensor.dtype)
-        require(not tensor.is_sparse, f"its input '{tensor.name}' is stored as a sparse tensor")
         require(value is not None, f"nothing writes its input '{tensor.name}'")
         return value
 

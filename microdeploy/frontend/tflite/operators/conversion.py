@@ -69,3 +69,8 @@ def cast_values(node: Node) -> Operand:
     if source == target:
         return operand(node, 0)
     return map_elements(node, lambda x: not_equal(x, 0) if target == "bool" else cast(x, target))
+
+
+@converts("DENSIFY", note="Sparse weights are expanded at compile time, and save no flash.")
+def densify(node: Node) -> Operand:
+    return node.array(0)
