@@ -22,6 +22,10 @@ def combine(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def _one_of(*names: str) -> click.ParamType:
+    return click.Choice(names, case_sensitive=False)
+
+
 def _input_shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
     shapes = {}
     for text in texts:
@@ -56,7 +60,7 @@ library_options = combine(
     click.option("--name", help="The prefix of the library's files and symbols."),
     click.option(
         "--optimize",
-        type=click.Choice(["speed", "ram", "flash"], case_sensitive=False),
+        type=_one_of("speed", "ram", "flash"),
         help="What to favour.  [default: speed]",
     ),
     click.option(
@@ -109,9 +113,13 @@ project_options = combine(
     library_options,
     click.option("--platform", help="baremetal, zephyr or arduino.  [default: the board's first]"),
     click.option("--app", help="host-driven, standalone or mlperf-tiny.  [default: host-driven]"),
-    click.option("--toolchain", help="For bare metal: gcc, clang or zig.  [default: gcc]"),
+    click.option(
+        "--toolchain", type=_one_of("gcc", "clang", "zig"), help="For bare metal.  [default: gcc]"
+    ),
     click.option("--baud", type=int, help="The serial rate.  [default: the board's]"),
-    click.option("--benchmark", help="For mlperf-tiny: kws01, ic01, vww01 or ad01."),
+    click.option(
+        "--benchmark", type=_one_of("kws01", "ic01", "vww01", "ad01"), help="For mlperf-tiny."
+    ),
     click.option("--energy/--no-energy", default=None, help="For mlperf-tiny: energy mode."),
 )
 
@@ -123,7 +131,11 @@ flash_options = combine(
     project_options,
     port_option,
     click.option("--probe", metavar="ID", help="A probe's serial number, a drive, or HOST:PORT."),
-    click.option("--runner", help="pyocd, openocd, west, arduino-cli, gdb or copy."),
+    click.option(
+        "--runner",
+        type=_one_of("pyocd", "openocd", "west", "arduino-cli", "gdb", "copy"),
+        help="What flashes the board.  [default: the board's]",
+    ),
 )
 
 device_options = combine(

@@ -33,6 +33,12 @@ def template_values(metadata: dict[str, Any], name: str | None) -> dict[str, Any
     elements = math.prod(source["shape"])
     fitting = (key for key, value in _BENCHMARKS.items() if value.input_elements == elements)
     name = name or next(fitting, None)
+    if name and (expected := _BENCHMARKS[name].input_elements) != elements:
+        raise InputError(
+            f"The runner sends {name} {expected:,} elements, and {metadata['name']} takes "
+            f"{elements:,}.",
+            "Leave out --benchmark, and the size of the input chooses.",
+        )
     sent_as = _BENCHMARKS[name].sent_as if name else source["dtype"]
     if sent_as == source["dtype"]:
         loading = "raw"

@@ -92,7 +92,7 @@ def _build_checks(board: Board, platform: str, toolchain_name: str | None) -> It
         yield from (_program(name, "builds Zephyr") for name in ("west", "cmake", "ninja"))
     elif board.arduino:
         core = ":".join(board.arduino.fqbn.split(":")[:2])
-        yield _Check(f"arduino-cli with {core}", partial(find_builder, board))
+        yield _Check(f"Arduino core {core}", partial(find_builder, board))
 
 
 def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:

@@ -187,7 +187,7 @@ def _cpu(name: str | None, board: Board | None) -> Cpu:
     if cpu.name != "generic" and not (same_kind and cpu.features <= own.features):
         raise InputError(
             f"Code for {cpu.name} does not run on {board.name}, whose CPU is {own.name}.",
-            "Leave out --cpu, or choose another board with --board.",
+            "Leave out --cpu, or give a --board with that CPU: `microdeploy boards` lists them.",
         )
     return cpu
 

@@ -96,6 +96,12 @@ def test_anomaly_detection_takes_floats_and_reports_one_error():
         assert results(runner.send("infer 2 0")[-1]) == pytest.approx([error], abs=0.001)
 
 
+def test_a_benchmark_whose_data_does_not_fit_the_model_is_refused():
+    flags = ["--app", "mlperf-tiny", "--benchmark", "kws01"]
+    said = microdeploy("generate", dense_model(Path("dense.tflite")), *flags, status=2).stderr
+    assert "kws01 490 elements" in said
+
+
 def test_energy_mode_pulses_the_pin():
     model = dense_model(Path("dense.tflite"))
     trace = ["-trace", "nrf51_gpio_update_output_irq", "-D", "pins.log"]

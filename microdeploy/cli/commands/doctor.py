@@ -22,9 +22,12 @@ def command(board: str | None, platform: str | None, toolchain: str | None, as_j
     else:
         rows = [[f.tool, _status(f.problem, f.required), ", ".join(f.needed_for)] for f in findings]
         console.emit_table(["Tool", "Status", "Needed for"], rows)
-        for finding in findings:
-            if finding.problem:
-                click.echo(f"\n{finding.problem}")
+        # Several Arduino cores may lack the same tool, which is said once.
+        causes: dict[str, list[str]] = {}
+        for lines in (finding.problem.splitlines() for finding in findings if finding.problem):
+            causes.setdefault(lines[0], []).extend(lines)
+        for lines in causes.values():
+            click.echo("\n".join(["", *dict.fromkeys(lines)]))
     return 0 if is_ready else ToolError.exit_status
 
 

@@ -41,8 +41,9 @@ def command(model: str | None, as_json: bool, **flags: Any) -> None:
         for item in result.workloads
     ]
     console.emit_table(["Functions", "Best kernel", "Default", "Best", "Unit"], rows)
-    click.echo(
-        f"Measured {result.measured} variants. Apply the best with --tuning-log {result.log}"
-    )
+    has_gain = any(item.best.kernel != item.default.kernel for item in result.workloads)
+    step = f"Apply the best with --tuning-log {result.log}"
+    verdict = step if has_gain else f"None in {result.log} beats the default kernels."
+    click.echo(f"Measured {result.measured} variants. {verdict}")
     if result.remaining:
         click.echo(f"The budget ran out with {result.remaining} left. Run again to go on.")
