@@ -55,6 +55,13 @@ def test_hybrid_weights_stay_int8(tmp_path):
         _make_hybrid(net, net.dense(rows, 30, activation="RELU6"), axis=0),
     ]
     net.graph.operators[-1].builtinOptions.asymmetricQuantizeInputs = True
+    stacks = [
+        net.reshape(x, (3, 28, 8)),
+        net.constant(np.float32(net.random.normal(size=(3, 28, 3)))),
+    ]
+    settings = options("BatchMatMulOptions", adjX=True, asymmetricQuantizeInputs=True)
+    stacked = net.operator("BATCH_MATMUL", stacks, net.like(x, (3, 8, 3)), settings)
+    outputs.append(_make_hybrid(net, stacked))
     inputs = [rows, net.constant(np.float32(net.random.normal(size=(200, 4))))]
     product = net.like(rows, (3, 4))
     net.operator("BATCH_MATMUL", inputs, product, options("BatchMatMulOptions"))

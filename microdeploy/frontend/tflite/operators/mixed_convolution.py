@@ -8,17 +8,21 @@ import tflite
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
+    common_shape,
     integers,
     require_one_type,
     require_quantized,
     window_options,
 )
 from microdeploy.frontend.tflite.dense import channel_scales, float_product
+from microdeploy.frontend.tflite.operators.rearranging import transposed
+from microdeploy.frontend.tflite.operators.slicing import joined, sliced
 from microdeploy.frontend.tflite.registry import Node, adapts, require
+from microdeploy.limits import check_operator_count
 from microdeploy.ops.elements import Element, both, equal, where
 from microdeploy.ops.fixed_point import quantize_multipliers
-from microdeploy.ops.formulas import Index, generate
-from microdeploy.ops.graph import Value
+from microdeploy.ops.formulas import Index, broadcast_index, generate
+from microdeploy.ops.graph import Value, shape_of
 from microdeploy.ops.mixed_conv import HybridConv, MixedConv
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -50,15 +54,32 @@ def hybrid_layer(node: Node) -> Value:
     return _emit(node, layer)
 
 
-@adapts(
-    "BATCH_MATMUL", kind="hybrid", when=lambda node: _is_hybrid(node) and len(node.shape(1)) == 2
-)
+@adapts("BATCH_MATMUL", kind="hybrid", when=_is_hybrid)
 def hybrid_batch_matmul(node: Node) -> Value:
-    require(not node.option("adj_x"), "with int8 weights, its float input cannot be transposed")
-    matrix, shape = node.array(1) if node.option("adj_y") else node.array(1).T, node.shape(0)
-    rows = node.graph.reshape(node.value(0), (math.prod(shape[:-1]), shape[-1]))
-    transposed = Node(node.operator, (rows, matrix), node.graph)
-    return node.graph.reshape(float_product(transposed, rows, [1]), (*shape[:-1], len(matrix)))
+    """A dense layer for each matrix of weights."""
+    graph, data, matrices = node.graph, node.value(0), node.array(1)
+    rank = len(node.shape(0))
+    require(min(rank, matrices.ndim) >= 2, "its inputs must be matrices")
+    if node.option("adj_x"):
+        data = transposed(graph, data, (*range(rank - 2), rank - 1, rank - 2))
+    matrices = matrices if node.option("adj_y") else matrices.swapaxes(-1, -2)
+    *own, count, depth = shape_of(data)
+    batch = common_shape(tuple(own), matrices.shape[:-2])
+
+    def product(rows: Value, matrix: np.ndarray) -> Value:
+        rows = graph.reshape(rows, (math.prod(shape_of(rows)[:-1]), depth))
+        return float_product(Node(node.operator, (rows, matrix), graph), rows, [1])
+
+    if math.prod(matrices.shape[:-2]) == 1:
+        parts = [product(data, matrices.reshape(matrices.shape[-2:]))]
+    else:
+        check_operator_count(math.prod(batch))
+        parts = []
+        for index in np.ndindex(batch):
+            spans = [range(at, at + 1) for at in broadcast_index(index, tuple(own))]
+            rows = sliced(graph, data, [*spans, range(count), range(depth)])
+            parts.append(product(rows, matrices[broadcast_index(index, matrices.shape[:-2])]))
+    return graph.reshape(joined(graph, parts, 0), (*batch, count, matrices.shape[-2]))
 
 
 @adapts("TRANSPOSE_CONV", kind="hybrid", when=_is_hybrid)
