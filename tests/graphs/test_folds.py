@@ -1,4 +1,4 @@
-"""PAD and the dilation idiom become part of a convolution."""
+"""PAD and the dilation idiom become part of a convolution, and a detour through float a table."""
 
 import numpy as np
 import pytest
@@ -83,6 +83,22 @@ def test_what_only_looks_like_an_idiom_is_still_right(tmp_path):
         ),
     ]
     validated(net.save(tmp_path / "lookalikes.tflite", *outputs))
+
+
+def test_float_functions_between_bytes_become_tables(tmp_path):
+    net = Network()
+    x = net.input((2, 500), "int8", 0.031, -20)
+    real = net.operator("DEQUANTIZE", [x], net.tensor(x.shape, "float32"))
+    outputs = []
+    for chain in ("SQUARE", "SQUARE SQRT", "ELU NEG", "SIN", "COS", "CEIL", "FLOOR", "ROUND"):
+        y = real
+        for name in chain.split():
+            y = net.operator(name, [y], net.like(y))
+        outputs.append(net.operator("QUANTIZE", [y], net.tensor(x.shape, "int8", 0.023, 7)))
+    model = net.save(tmp_path / "detours.tflite", *outputs)
+    result, metadata = validated(model, "host", "--per-layer")
+    assert result["reference"].startswith("TFLite Micro")
+    assert not any(function["uses_float"] for function in metadata["functions"])
 
 
 def test_stale_shapes_mislead_tflite_micro_and_not_us(tmp_path):

@@ -1,6 +1,6 @@
-"""Lets a convolution read past the operators that only pad or rearrange its input.
+"""Lets an operator do the work of those before it, such as a convolution that of a PAD.
 
-Each fold converts the convolution anew from an earlier tensor. What it leaves unread is dropped
+Each fold converts the operator anew from an earlier tensor. What it leaves unread is dropped
 with the rest of the dead code, and what others still read stays.
 """
 
@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 import tflite
 
+from microdeploy.frontend.tflite.plugin_operators import is_offered
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, convert
-from microdeploy.ops.formulas import Operand, reshaped
+from microdeploy.ops.formulas import Operand, elementwise, reshaped
 from microdeploy.ops.graph import GraphBuilder, shape_of
 from microdeploy.program import Shape
 
@@ -19,16 +20,45 @@ Producers = dict[int, Node]
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _VIEWS = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+_BYTES = ("int8", "uint8")
+# Those that the converter leaves in float in an int8 model.
+_FLOAT_FUNCTIONS = ("CEIL", "COS", "ELU", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQRT", "SQUARE")
 
 
 def fold(node: Node, producers: Producers) -> Operand | None:
     """The result of `node`, if a fold applies to it."""
     if node.operator.type == "BATCH_TO_SPACE_ND":
         return _dilated(node, producers)
+    if node.operator.type == "QUANTIZE":
+        return _float_detour(node, producers)
     if node.operator.type in _CONVOLUTIONS and _is_simple(node):
         padded = _with_padding(node, node.tensor(0), producers)
         return convert(padded)[0] if padded else None
     return None
+
+
+def _float_detour(quantize: Node, producers: Producers) -> Operand | None:
+    """DEQUANTIZE, functions of one variable and QUANTIZE are a table, which needs no FPU."""
+    steps, node = [quantize], producers.get(quantize.tensor(0).index)
+    while node and node.operator.type in _FLOAT_FUNCTIONS and len(steps) <= len(producers):
+        steps.insert(0, node)
+        node = producers.get(node.tensor(0).index)
+    if not (node and node.operator.type == "DEQUANTIZE") or node.is_constant(0):
+        return None
+    steps.insert(0, node)
+    if any(t.dtype not in _BYTES or t.scales.size != 1 for t in (node.tensor(0), quantize.output)):
+        return None
+    if any(is_offered(step.operator, step.scope.conversion.options) for step in steps):
+        return None
+
+    def table(values: np.ndarray) -> np.ndarray:
+        for step in steps:
+            (values,) = convert(replace(step, values=(values,)))
+        return values
+
+    sources = tuple(source for step in steps for source in step.graph.sources)
+    graph = GraphBuilder(quantize.graph.blocks, sources)
+    return elementwise(graph, steps[-2].operator.type.lower(), table, node.value(0))
 
 
 def _dilated(to_space: Node, producers: Producers) -> Operand | None:
