@@ -43,6 +43,7 @@ _MATH_NAMES = """
 """
 # TIR rounds ties to even.
 _MATH = {name: name for name in _MATH_NAMES.split()} | {"round": "nearbyint"}
+_SIMPLE_MATH = {"ceil", "copysign", "fabs", "floor", "nearbyint", "sqrt", "trunc"}
 
 
 def dtype(expression: Any) -> str:
@@ -78,6 +79,9 @@ class ExpressionPrinter:
         self.names: dict[Any, str] = {}
         self.analyzer = tvm.sym.Analyzer()
         self.uses_float = False
+        # For estimates: how often the code being printed runs, and the totals so far.
+        self.trips = 1
+        self.float_operations = self.series_calls = self.helper_calls = 0
 
     def text(self, node: Any) -> str:
         """Without outer brackets."""
@@ -97,7 +101,7 @@ class ExpressionPrinter:
             return c_literal(node.value, dtype(node)), ""
         if isinstance(node, tirx.Var):
             return self.names[node], ""
-        self.uses_float |= dtype(node).startswith("float")
+        self._count_float(node)
         if kind in _INFIX:
             return self._infix(node, _INFIX[kind])
         if kind in (tirx.Min, tirx.Max):
@@ -119,6 +123,11 @@ class ExpressionPrinter:
         if isinstance(node, tvm.ir.Call):
             return self._call(node)
         raise InputError(f"The TIR expression {kind.__name__} cannot be compiled to C.")
+
+    def _count_float(self, node: Any) -> None:
+        if dtype(node).startswith("float"):
+            self.uses_float = True
+            self.float_operations += self.trips
 
     def _infix(self, node: Any, operator: str) -> tuple[str, str]:
         if (outcome := _settled_by_type(node)) is not None:
@@ -151,7 +160,8 @@ class ExpressionPrinter:
         return self._typed_helper("floor_div" if is_division else "floor_mod", node), ""
 
     def _cast(self, node: Any) -> tuple[str, str]:
-        self.uses_float |= dtype(node.value).startswith("float")
+        if not dtype(node).startswith("float"):
+            self._count_float(node.value)
         if dtype(node) == "bool":
             return f"{self.operand(node.value)} != 0", "!="
         return f"({c_type(dtype(node))}){self.operand(node.value)}", ""
@@ -161,11 +171,13 @@ class ExpressionPrinter:
         return self._narrowed(chosen, text, "?")
 
     def _math(self, name: str, node: Any) -> str:
+        self.series_calls += self.trips * (name not in _SIMPLE_MATH)
         return name if dtype(node) == "float64" else f"{name}f"
 
     def _call(self, node: Any) -> tuple[str, str]:
         name = node.op.name.rpartition(".")[2]
         if node.op.name == HELPER_OP:
+            self.helper_calls += self.trips
             return f"md_{node.args[0].value}({', '.join(map(self.text, node.args[1:]))})", ""
         if name == "if_then_else":
             return self._choice(*node.args)

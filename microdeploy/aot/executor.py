@@ -148,7 +148,7 @@ class _Executor:
         is_tuple = isinstance(call.ty, tvm.ir.TupleType)
         types = call.ty.fields if is_tuple else [call.ty]
         results = [(tuple(int(n) for n in ty.shape), str(ty.dtype)) for ty in types]
-        kernel = loop_kernel(function, len(inputs))
+        kernel = loop_kernel(function, len(inputs), self.options.cpu)
         kernel = replace(kernel, macs=int(function.attrs.get(MACS, 0)) or kernel.macs)
         label = "_".join(list(dict.fromkeys(map(str, function.attrs[LABELS])))[:3])
         outputs = self.call(

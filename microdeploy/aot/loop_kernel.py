@@ -18,7 +18,9 @@ from microdeploy.aot.c_expressions import (
 )
 from microdeploy.aot.loop_rows import RowLoop, find_row_loop
 from microdeploy.aot.schedule import lower_to_loops
+from microdeploy.cpus import Cpu
 from microdeploy.errors import InputError
+from microdeploy.kernels.portable.cores import core_of
 from microdeploy.names import identifier, library_name, unique
 from microdeploy.program import Kernel, parameter_names
 
@@ -26,9 +28,12 @@ from microdeploy.program import Kernel, parameter_names
 _LARGEST_STACK_ARRAY = 32
 # A rough average for compiled loops, where each load comes with its address and arithmetic.
 _CYCLES_PER_ACCESS = 4
+_CYCLES_PER_HELPER = 10
+# A function such as `expf`: its branches and tables, and its operations on floats.
+_CYCLES_PER_SERIES, _OPERATIONS_PER_SERIES = 90, 25
 
 
-def loop_kernel(function: Any, input_count: int) -> Kernel:
+def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Kernel:
     lowered = lower_to_loops(function)
     output_count = len(lowered.params) - input_count
     names = [*parameter_names("input", input_count), *parameter_names("output", output_count)]
@@ -42,7 +47,7 @@ def loop_kernel(function: Any, input_count: int) -> Kernel:
         body="\n".join([*unused, *(rows.preamble if rows else ()), *printer.lines]),
         scratch_bytes=printer.scratch_bytes,
         macs=printer.macs,
-        cycles=printer.access_count * _CYCLES_PER_ACCESS,
+        cycles=_cycles(printer, cpu),
         window=rows.window if rows else None,
         whole_inputs=frozenset(
             i for i in range(input_count) if rows and names[i] not in rows.inputs
@@ -52,6 +57,17 @@ def loop_kernel(function: Any, input_count: int) -> Kernel:
             for name, allowed in zip(names, in_place, strict=False)
         ),
         uses_float=printer.expressions.uses_float,
+    )
+
+
+def _cycles(printer: "_StatementPrinter", cpu: Cpu) -> int:
+    counts = printer.expressions
+    operations = counts.float_operations + counts.series_calls * _OPERATIONS_PER_SERIES
+    return round(
+        printer.access_count * _CYCLES_PER_ACCESS
+        + counts.helper_calls * _CYCLES_PER_HELPER
+        + counts.series_calls * _CYCLES_PER_SERIES
+        + operations * core_of(cpu).float_multiply_add(cpu) / 2
     )
 
 
@@ -74,7 +90,6 @@ class _StatementPrinter:
         self.lines: list[str] = []
         self.depth = 0
         self.scratch_bytes = 0
-        self.trips = 1
         self.access_count = 0
         self.macs = 0
         self.current: Any = None
@@ -96,7 +111,7 @@ class _StatementPrinter:
         text = self.expressions.text(index)
         size = np.dtype(str(buffer.dtype)).itemsize
         self.accesses.setdefault(name, []).append((self.current, text, size))
-        self.access_count += self.trips
+        self.access_count += self.expressions.trips
         return f"{name}[{self.rows.index(name, text) if self.rows else text}]"
 
     def line(self, text: str) -> None:
@@ -128,7 +143,7 @@ class _StatementPrinter:
         elif isinstance(node, tirx.For):
             self.loop(node)
         elif isinstance(node, tirx.BufferStore):
-            self.macs += self.trips * _accumulates_product(node)
+            self.macs += self.expressions.trips * _accumulates_product(node)
             self.line(f"{self.element(node.buffer, node.indices[0])} = {text(node.value)};")
         elif isinstance(node, tirx.IfThenElse):
             with self.block(f"if ({text(node.condition)})"):
@@ -156,13 +171,13 @@ class _StatementPrinter:
         bounds = self.expressions.text(start), self.expressions.operand(stop, "+-*")
         if self.rows and node.same_as(self.rows.loop):
             bounds = "first_row", "first_row + row_count"
-        outer, trips = set(self.taken), self.trips
+        outer, trips = set(self.taken), self.expressions.trips
         name = self.declare(node.loop_var)
         self.expressions.analyzer.bind(node.loop_var, tvm.ir.Range(start, stop), True)
-        self.trips *= int(node.extent) if isinstance(node.extent, tirx.IntImm) else 1
+        self.expressions.trips *= int(node.extent) if isinstance(node.extent, tirx.IntImm) else 1
         with self.block(f"for (int32_t {name} = {bounds[0]}; {name} < {bounds[1]}; ++{name})"):
             self.statement(node.body)
-        self.taken, self.trips = outer, trips
+        self.taken, self.expressions.trips = outer, trips
 
     def allocate(self, buffer: Any) -> None:
         name, kind = self.declare(buffer), c_type(str(buffer.dtype))
