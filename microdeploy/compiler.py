@@ -9,8 +9,8 @@ from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
 from microdeploy.frontend import load_model
 from microdeploy.kernels import kernels_for
-from microdeploy.limits import check_memory_bytes
 from microdeploy.memory.planner import plan_memory
+from microdeploy.model_files.limits import check_memory_bytes
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline, run_passes

@@ -9,8 +9,8 @@ from typing import Any
 from filelock import FileLock
 
 from microdeploy.api.deployment import Deployment
+from microdeploy.files.output_folder import OutputFolder
 from microdeploy.names import library_name
-from microdeploy.output_folder import OutputFolder
 from microdeploy.stages.config import find_config
 from microdeploy.stages.doctor import missing_build_tools, missing_device_tools
 from microdeploy.stages.firmware import generate_project

@@ -20,13 +20,14 @@ from microdeploy.api.files import (
 )
 from microdeploy.api.session import Session
 from microdeploy.errors import InputError
+from microdeploy.files.saving import save_text
+from microdeploy.files.text_files import check_table
 from microdeploy.options import Optimize
 from microdeploy.project.platform import Project
 from microdeploy.report import changes, tables
 from microdeploy.report.page import report_page
 from microdeploy.report.profile_tables import profile_blocks, profile_csv
 from microdeploy.report.sections import report_blocks
-from microdeploy.saving import save_text
 from microdeploy.stages import firmware, flashing, running, tracing
 from microdeploy.stages.archiving import write_archive
 from microdeploy.stages.config import Choices
@@ -39,7 +40,6 @@ from microdeploy.stages.reporting import report_model
 from microdeploy.stages.settings import Settings, resolve_board, resolve_settings
 from microdeploy.stages.tuning import tune_model
 from microdeploy.stages.validation import validate_model
-from microdeploy.text_files import check_table
 from microdeploy.validate.data_files import read_samples, write_outputs
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from microdeploy import relax_file
 from microdeploy.errors import InputError, MicrodeployError
+from microdeploy.model_files import relax_file
 
 PathLike: TypeAlias = str | os.PathLike[str]
 # A data file, or what it would hold: an array, or arrays by the names of the inputs.

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from microdeploy.errors import concerning
-from microdeploy.model_file import read_model_file
+from microdeploy.model_files.reading import read_model_file
+from microdeploy.model_files.torch_file import load_program
 from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
 from microdeploy.program import Shape
-from microdeploy.torch_file import load_program
 
 
 def load_model(path: Path, options: CompileOptions) -> Model:
@@ -22,7 +22,7 @@ def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]
     data, model_format = read_model_file(path)
     if model_format == "onnx":
         from microdeploy.frontend.onnx.importer import import_onnx
-        from microdeploy.onnx_file import load_onnx
+        from microdeploy.model_files.onnx_file import load_onnx
 
         return partial(import_onnx, load_onnx(path, data))
     if model_format == "relax":

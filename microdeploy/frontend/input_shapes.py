@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from microdeploy.errors import InputError, suggestion
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.program import Shape
 
 

@@ -13,6 +13,7 @@ from microdeploy.frontend.input_shapes import resolve_input_shapes
 from microdeploy.frontend.onnx.importer import require_c_type
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tvm_converters import emit_checked
+from microdeploy.model_files.relax_file import entry_name, load_module, with_weights
 from microdeploy.ops.graph import (
     GraphBuilder,
     Model,
@@ -23,7 +24,6 @@ from microdeploy.ops.graph import (
     tensor_type,
 )
 from microdeploy.program import C_TYPES, Port, Shape, SourceOp
-from microdeploy.relax_file import entry_name, load_module, with_weights
 
 
 def import_module(data: bytes, input_shapes: dict[str, Shape]) -> Model:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, limits_of
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
 from microdeploy.ops.lookup import emit_lookup, lookup_behind

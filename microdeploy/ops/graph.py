@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.program import Port, Shape, SourceOp
 
 # A Relax expression. TVM's classes carry no usable static types.

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.graph import GraphBuilder, Value, constant, constant_data, tensor_type
 from microdeploy.program import RowWindow, Shape
 

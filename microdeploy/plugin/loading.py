@@ -9,10 +9,10 @@ from pathlib import Path
 from types import ModuleType
 
 from microdeploy.errors import InputError, suggestion
+from microdeploy.files.text_files import read_text
 from microdeploy.plugin.interface import Plugin
 from microdeploy.plugin.loaded import LoadedPlugin, blamed_on
 from microdeploy.program import PluginCode
-from microdeploy.text_files import read_text
 
 ENTRY_POINTS = "microdeploy.plugins"
 

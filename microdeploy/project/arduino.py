@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from microdeploy.errors import ToolError
+from microdeploy.files.text_files import read_text
 from microdeploy.project.boards import Board
 from microdeploy.project.platform import (
     HOOKS_HEADER,
@@ -16,7 +17,6 @@ from microdeploy.project.platform import (
 )
 from microdeploy.project.tools import missing_tool, run_tool
 from microdeploy.resources import render
-from microdeploy.text_files import read_text
 
 # Where a distribution installs cores and tools for arduino-builder.
 _BUILDER_HOME = Path("/usr/share/arduino")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from microdeploy.cpus import Cpu, find_cpu
+from microdeploy.files.text_files import read_text
 from microdeploy.project.boards import Board
 from microdeploy.project.footprint import check_flash, object_flash_bytes
 from microdeploy.project.platform import Platform, Project, run_build
@@ -14,7 +15,6 @@ from microdeploy.project.pools import linker_values
 from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
 from microdeploy.project.tools import run_tool
 from microdeploy.resources import TEMPLATES, render
-from microdeploy.text_files import read_text
 
 _COMMON_FLAGS = ("-O2", "-g", "-Wall", "-ffunction-sections", "-fdata-sections")
 

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_vali
 
 from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError, suggestion
+from microdeploy.files.text_files import Size, Table, check_table, read_toml
 from microdeploy.project.pools import PoolTables, Section
 from microdeploy.resources import BOARDS
-from microdeploy.text_files import Size, Table, check_table, read_toml
 
 FORMAT_VERSION = 1
 PLATFORM_NAMES = ("baremetal", "zephyr", "arduino")

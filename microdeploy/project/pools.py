@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from microdeploy.files.text_files import Size, Table
 from microdeploy.memory.plan import OWN_POOLS
 from microdeploy.options import Pool
-from microdeploy.text_files import Size, Table
 
 
 def _section(name: str) -> str:

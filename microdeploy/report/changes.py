@@ -6,10 +6,10 @@ from pathlib import Path
 
 from microdeploy.emit.metadata import FORMAT_VERSION
 from microdeploy.errors import InputError
+from microdeploy.files.text_files import read_text
 from microdeploy.report.document import predicted_cycles
 from microdeploy.report.tables import Block, Table
 from microdeploy.report.wording import Entry, number
-from microdeploy.text_files import read_text
 
 _MODEL = "Model"
 _MEMORY_FIGURES = {

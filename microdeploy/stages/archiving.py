@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from microdeploy.emit.model_library_format import archive_bytes
-from microdeploy.output_folder import OutputFolder
+from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.saving import save_bytes
+from microdeploy.files.text_files import read_text
 from microdeploy.project.platform import Library
-from microdeploy.saving import save_bytes
-from microdeploy.text_files import read_text
 
 
 def write_archive(library: Library, path: Path) -> Path:

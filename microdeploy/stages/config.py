@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from microdeploy.errors import InputError
+from microdeploy.files.text_files import Frequency, Size, Table, check_table, read_toml
 from microdeploy.names import library_name
 from microdeploy.options import Optimize
 from microdeploy.project.boards import RunnerName
 from microdeploy.project.mlperf_tiny import BenchmarkName
 from microdeploy.project.platform import ToolchainName
 from microdeploy.project.pools import PoolTables, Section
-from microdeploy.text_files import Frequency, Size, Table, check_table, read_toml
 
 FILE_NAME = "microdeploy.toml"
 FORMAT_VERSION = 1

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from microdeploy.model_file import read_model_file
+from microdeploy.model_files.reading import read_model_file
 from microdeploy.stages.config import find_config
 from microdeploy.stages.settings import Settings
 
@@ -27,6 +27,6 @@ def _weight_files(model: Path) -> list[Path]:
     data, model_format = read_model_file(model)
     if model_format != "onnx":
         return []
-    from microdeploy.onnx_file import external_files
+    from microdeploy.model_files.onnx_file import external_files
 
     return list(external_files(model, data))

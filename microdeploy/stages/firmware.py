@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from microdeploy.errors import CheckError
-from microdeploy.output_folder import OutputFolder
+from microdeploy.files.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.project.footprint import Footprint, is_elf, measure
 from microdeploy.project.platform import Instruments, Library, Project

@@ -3,10 +3,10 @@
 import zlib
 from dataclasses import replace
 
-from microdeploy.output_folder import OutputFolder
+from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.text_files import read_text
 from microdeploy.project.platform import Instruments, Project
 from microdeploy.stages.library import Library
-from microdeploy.text_files import read_text
 
 
 def instrumented_copy(project: Project, library: Library, instruments: Instruments) -> Project:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from microdeploy.errors import InputError
-from microdeploy.output_folder import OutputFolder
+from microdeploy.files.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.stages.settings import Settings
 

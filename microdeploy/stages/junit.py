@@ -7,7 +7,7 @@ from typing import Self
 from xml.etree import ElementTree
 
 from microdeploy.errors import CheckError, InputError
-from microdeploy.saving import save_text
+from microdeploy.files.saving import save_text
 from microdeploy.stages.settings import Settings
 from microdeploy.stages.validation import Validation
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from microdeploy.errors import InputError
-from microdeploy.model_file import model_contents
-from microdeploy.output_folder import OutputFolder
+from microdeploy.files.output_folder import OutputFolder
+from microdeploy.model_files.reading import model_contents
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest

@@ -16,7 +16,7 @@ from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
 from microdeploy.errors import InputError
 from microdeploy.frontend.onnx.importer import input_ports
-from microdeploy.onnx_file import load_onnx, runtime_inputs
+from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.program import Shape
 from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.references.onnx_runtime import open_session, run_session

@@ -13,11 +13,11 @@ from microdeploy.device.cycle_model import TIMINGS
 from microdeploy.device.profiler import read_instructions_per_tick, take_readings
 from microdeploy.device.session import Session
 from microdeploy.errors import ToolError
+from microdeploy.files.saving import save_text
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board, Emulator
 from microdeploy.project.platform import Instruments
 from microdeploy.report.profile import FILE_NAME, FunctionProfile, Profile, Unit
-from microdeploy.saving import save_text
 from microdeploy.stages.firmware import Firmware, build_firmware
 from microdeploy.stages.running import open_session
 from microdeploy.stages.settings import Settings

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from microdeploy.errors import InputError
-from microdeploy.model_file import model_contents, read_model_file
+from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.saving import save_bytes, save_text
+from microdeploy.model_files.reading import model_contents, read_model_file
 from microdeploy.options import CompileOptions
-from microdeploy.output_folder import OutputFolder
 from microdeploy.progress import working_on
 from microdeploy.resources import installation_digest
-from microdeploy.saving import save_bytes, save_text
 
 _log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.errors import InputError, suggestion
+from microdeploy.files.text_files import check_table
 from microdeploy.names import identifier, library_name
 from microdeploy.options import CompileOptions
 from microdeploy.plugin.loading import load_plugins
@@ -17,7 +18,6 @@ from microdeploy.project.platforms import PLATFORMS
 from microdeploy.project.pools import resolve_pools
 from microdeploy.stages.config import FILE_NAME, Choices, Config, find_config, read_config
 from microdeploy.stages.quantizing import quantized_model
-from microdeploy.text_files import check_table
 
 
 @dataclass(frozen=True)

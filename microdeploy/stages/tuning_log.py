@@ -8,9 +8,9 @@ from typing import Any
 import pydantic
 
 from microdeploy.errors import InputError
+from microdeploy.files.text_files import read_text
 from microdeploy.options import CompileOptions
 from microdeploy.stages.settings import Settings
-from microdeploy.text_files import read_text
 
 FORMAT_VERSION = 1
 # No emulator models a flash cache, so a kernel must win clearly to displace one measured before it.

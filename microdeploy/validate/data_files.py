@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from microdeploy.errors import InputError, suggestion
+from microdeploy.files.saving import save_bytes
 from microdeploy.names import unique
-from microdeploy.saving import save_bytes
 from microdeploy.validate.number_tables import read_table
 from microdeploy.validate.samples import Port, Sample, split_samples
 

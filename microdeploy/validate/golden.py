@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from microdeploy.errors import InputError
-from microdeploy.model_file import model_contents
-from microdeploy.saving import save_bytes
+from microdeploy.files.saving import save_bytes
+from microdeploy.model_files.reading import model_contents
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references import Expected
 from microdeploy.validate.samples import Port, Sample

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from microdeploy.errors import InputError
-from microdeploy.text_files import read_text
+from microdeploy.files.text_files import read_text
 
 _log = logging.getLogger(__name__)
 

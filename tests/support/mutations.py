@@ -9,7 +9,7 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 from onnx import numpy_helper
 
-from microdeploy.onnx_checks import messages_in
+from microdeploy.model_files.onnx_checks import messages_in
 
 _INTEGERS = (0, 0, 1, 2, 3, 5, -1, -2, 17, 127, 255, 1000, 2**16, 2**24, 2**31 - 1, -(2**31))
 _FLOATS = (0.0, -1.0, 1e-30, 1e-6, 0.3, 1e6, 1e30, math.inf, math.nan)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from microdeploy import limits
+from microdeploy.model_files import limits
 from microdeploy.sizes import format_size
 from tests.support.checks import ROOT, microdeploy
 from tests.support.networks import Network

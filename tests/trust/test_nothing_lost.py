@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import microdeploy as api
-from microdeploy.output_folder import OutputFolder
+from microdeploy.files.output_folder import OutputFolder
 from microdeploy.stages import library, running
 from microdeploy.stages.firmware import build_firmware
 from microdeploy.stages.settings import resolve_settings

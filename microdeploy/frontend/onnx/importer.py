@@ -18,8 +18,8 @@ from microdeploy.frontend.onnx.operation import Operation, from_proto
 from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.walk import Walk
-from microdeploy.onnx_checks import sort_nodes
-from microdeploy.onnx_file import runtime_inputs
+from microdeploy.model_files.onnx_checks import sort_nodes
+from microdeploy.model_files.onnx_file import runtime_inputs
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
 from microdeploy.program import C_TYPES, Port, Shape, SourceOp
 

@@ -18,7 +18,7 @@ from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_o
 from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.tvm_converters import TVM_TYPES, through_tvm
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.graph import constant_data
 from microdeploy.program import C_TYPES
 

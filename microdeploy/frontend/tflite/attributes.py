@@ -10,7 +10,7 @@ import tflite
 
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, UnsupportedError, require
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, cast, saturate
 from microdeploy.ops.fixed_point import round_half_away
 from microdeploy.ops.formulas import Operand, elementwise, operand_shape

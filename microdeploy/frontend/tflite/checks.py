@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from microdeploy import limits
 from microdeploy.errors import DamagedModelError
 from microdeploy.frontend.tflite.reader import Operator, Subgraph, Tensor
-from microdeploy.graph_order import Wiring, running_order
+from microdeploy.model_files import limits
+from microdeploy.model_files.graph_order import Wiring, running_order
 
 _NARROW = ("int8", "uint8", "int16")
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from microdeploy import limits
 from microdeploy.errors import DamagedModelError, InputError
 from microdeploy.frontend.tflite.sparse import expanded
+from microdeploy.model_files import limits
 from microdeploy.program import Shape, size_in_bytes
 
 _log = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ from microdeploy.frontend.tflite.registry import (
 from microdeploy.frontend.tflite.spectra import with_real_spectra
 from microdeploy.frontend.tflite.states import Resource, States, cleared
 from microdeploy.frontend.tflite.tensor_lists import with_row_stores
-from microdeploy.limits import TensorLimitError, check_operator_count
+from microdeploy.model_files.limits import TensorLimitError, check_operator_count
 from microdeploy.ops.control_flow import ShapeChangeError, branch
 from microdeploy.ops.formulas import Operand, as_value, operand_dtype
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of

@@ -14,9 +14,9 @@ from microdeploy.frontend.onnx.operation import Operation
 from microdeploy.frontend.torch.calls import Call
 from microdeploy.frontend.torch.layers import LAYERS
 from microdeploy.frontend.torch.tvm_converters import through_tvm
+from microdeploy.model_files.torch_file import graph_arguments, quiet_torch, user_outputs
 from microdeploy.ops.graph import Model
 from microdeploy.program import Port, Shape, SourceOp
-from microdeploy.torch_file import graph_arguments, quiet_torch, user_outputs
 
 _OPSET = 21
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from microdeploy.errors import ToolError
-from microdeploy.model_file import read_model_file
+from microdeploy.model_files.reading import read_model_file
 from microdeploy.validate.comparison import Difference, Tolerance, compare
 from microdeploy.validate.references.child import RefusedError, run_in_child
 from microdeploy.validate.references.runtime import Expected, Job, Runtime

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from microdeploy.onnx_file import runtime_inputs
+from microdeploy.model_files.onnx_file import runtime_inputs
 
 # These hand on the values of their first input unchanged.
 _MOVES = ("Flatten", "Identity", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

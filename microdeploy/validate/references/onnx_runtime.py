@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from microdeploy.onnx_file import load_onnx, runtime_inputs
+from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.onnx_rounding import nudged, output_steps
 from microdeploy.validate.references.onnx_signs import with_unsigned_weights

@@ -2,7 +2,7 @@
 
 import torch
 
-from microdeploy.torch_file import graph_arguments, load_program, user_outputs
+from microdeploy.model_files.torch_file import graph_arguments, load_program, user_outputs
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.runtime import Expected, Job
 

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from microdeploy.relax_file import entry_name, load_module, with_weights
+from microdeploy.model_files.relax_file import entry_name, load_module, with_weights
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.runtime import Expected, Job
 

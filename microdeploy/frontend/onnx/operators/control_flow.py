@@ -11,7 +11,7 @@ from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import from_proto, renamed, require
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.turns import count_turns
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops import control_flow
 from microdeploy.ops.graph import Value, constant
 

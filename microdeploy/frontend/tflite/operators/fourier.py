@@ -8,7 +8,7 @@ from tvm import te
 
 from microdeploy.frontend.tflite.attributes import integers, operand
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, libm
 from microdeploy.ops.formulas import Index, Operand, generate
 from microdeploy.ops.graph import Value, constant

@@ -14,7 +14,7 @@ from microdeploy.frontend.tflite.attributes import (
     operands,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, equal, maximum, where
 from microdeploy.ops.formulas import Index, Operand, broadcast_index, generate, reshaped
 from microdeploy.program import Shape

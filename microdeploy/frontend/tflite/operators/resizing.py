@@ -7,7 +7,7 @@ import numpy as np
 from microdeploy.frontend.tflite.attributes import integers, operand, require_one_type
 from microdeploy.frontend.tflite.operators.rearranging import moved
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.limits import check_tensor
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, cast, rounding_shift
 from microdeploy.ops.fixed_point import round_half_away
 from microdeploy.ops.formulas import Index, Operand, generate

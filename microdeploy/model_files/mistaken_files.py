@@ -2,7 +2,7 @@
 
 import re
 
-from microdeploy.text_encodings import decode_text
+from microdeploy.files.text_encodings import decode_text
 
 # What it is, and the next step.
 Finding = tuple[str, str]

@@ -9,9 +9,9 @@ import onnx
 from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
-from microdeploy import limits
 from microdeploy.errors import DamagedModelError
-from microdeploy.graph_order import Wiring, running_order
+from microdeploy.model_files import limits
+from microdeploy.model_files.graph_order import Wiring, running_order
 
 # Which inputs of an operator are scales.
 _SCALES = {

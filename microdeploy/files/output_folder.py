@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from microdeploy.errors import InputError
+from microdeploy.files.saving import cannot_write, replace_file, write_through
 from microdeploy.names import unique
-from microdeploy.saving import cannot_write, replace_file, write_through
 
 _log = logging.getLogger(__name__)
 _MANIFEST = ".microdeploy.json"

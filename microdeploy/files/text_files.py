@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from microdeploy.errors import InputError, suggestion
+from microdeploy.files.text_encodings import decode_text
 from microdeploy.sizes import parse_frequency, parse_size
-from microdeploy.text_encodings import decode_text
 
 Size = Annotated[int, pydantic.BeforeValidator(parse_size)]
 Frequency = Annotated[float, pydantic.BeforeValidator(parse_frequency)]

@@ -7,8 +7,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from microdeploy.errors import InputError, concerning
-from microdeploy.limits import check_file_bytes
-from microdeploy.onnx_checks import check_contents, check_structure, messages_in
+from microdeploy.model_files.limits import check_file_bytes
+from microdeploy.model_files.onnx_checks import check_contents, check_structure, messages_in
 
 _EXPORT_AGAIN = "Copy or export the model again."
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from microdeploy.errors import InputError
-from microdeploy.model_file import RELAX_MAGIC
+from microdeploy.model_files.reading import RELAX_MAGIC
 
 
 def is_module(model: object) -> bool:

@@ -5,9 +5,9 @@ import stat
 import zipfile
 from pathlib import Path
 
-from microdeploy import mistaken_files
 from microdeploy.errors import InputError, suggestion
-from microdeploy.limits import check_file_bytes
+from microdeploy.model_files import mistaken_files
+from microdeploy.model_files.limits import check_file_bytes
 
 # The tags of the fields with which an ONNX file can begin: mostly its IR version.
 _ONNX_TAGS = b"\x08\x12\x1a\x3a\x42"
@@ -44,7 +44,7 @@ def model_contents(path: Path) -> list[bytes]:
     # Only ONNX has such files, and names each under this key. Most models need not be parsed.
     if model_format != "onnx" or b"location" not in data:
         return [data]
-    from microdeploy.onnx_file import external_files
+    from microdeploy.model_files.onnx_file import external_files
 
     return [data, *(_read(file, "the weights in") for file in external_files(path, data))]
 

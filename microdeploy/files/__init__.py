@@ -1,0 +1,1 @@
+"""Reads text as people save it, and writes files without losing any."""

@@ -1,0 +1,1 @@
+"""Reads and checks model files, for the compiler and for the references."""
