@@ -18,7 +18,7 @@ from microdeploy.frontend.tflite.dense import channel_scales, float_product
 from microdeploy.frontend.tflite.operators.rearranging import transposed
 from microdeploy.frontend.tflite.operators.slicing import joined, sliced
 from microdeploy.frontend.tflite.registry import Node, adapts, require
-from microdeploy.limits import check_operator_count
+from microdeploy.model_files.limits import check_operator_count
 from microdeploy.ops.elements import Element, both, equal, where
 from microdeploy.ops.fixed_point import quantize_multipliers
 from microdeploy.ops.formulas import Index, broadcast_index, generate
