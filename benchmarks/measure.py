@@ -90,7 +90,7 @@ def table(cpu: str, results: dict[str, dict[str, int]]) -> str:
     means = [f"**{geometric_mean(values):.2f}**" if values else "" for values in shares.values()]
     rows.append(["Geometric mean", *(cell for mean in means for cell in ("", "", mean))])
     if "predicted" in first:
-        errors = [f"{item['predicted'] / item['cycles'] - 1:+.1%}" for item in results.values()]
+        errors = [f"{item['predicted'] / item['cycles'] - 1:+z.1%}" for item in results.values()]
         for row, cell in zip(rows, ["Prediction's error", "--:", *errors, ""], strict=True):
             row.append(cell)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -103,7 +103,7 @@ def write_table(key: str, title: str, text: str) -> None:
     if pattern.search(page):
         PAGE.write_text(pattern.sub(lambda _: block, page))
     else:
-        PAGE.write_text(page.replace("## Method", f"{block}\n## Method", 1))
+        PAGE.write_text(page.replace("## Other figures", f"{block}\n## Other figures", 1))
 
 
 def main() -> int:
