@@ -41,12 +41,18 @@ def read_model_file(path: Path) -> tuple[bytes, str]:
 def model_contents(path: Path) -> list[bytes]:
     """The bytes of the model file, and of every file that it keeps weights in."""
     data, model_format = read_model_file(path)
+    files = weight_files(path, data, model_format)
+    return [data, *(_read(file, "the weights in") for file in files)]
+
+
+def weight_files(path: Path, data: bytes, model_format: str) -> list[Path]:
+    """The other files in which a model keeps weights."""
     # Only ONNX has such files, and names each under this key. Most models need not be parsed.
     if model_format != "onnx" or b"location" not in data:
-        return [data]
+        return []
     from microdeploy.model_files.onnx_file import external_files
 
-    return [data, *(_read(file, "the weights in") for file in external_files(path, data))]
+    return external_files(path, data)
 
 
 def _read(path: Path, what: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from microdeploy.model_files.reading import read_model_file
+from microdeploy.model_files.reading import read_model_file, weight_files
 from microdeploy.stages.config import find_config
 from microdeploy.stages.settings import Settings
 
@@ -13,7 +13,8 @@ _UNREAD = ("out", "data", "golden", "labels")
 def files_behind(settings: Settings) -> list[Path]:
     """As absolute paths: the model, `microdeploy.toml`, and each file that an option names."""
     model = settings.source or settings.model
-    found: list[object] = [model, *_weight_files(model), find_config(Path.cwd())]
+    weights = weight_files(model, *read_model_file(model))
+    found: list[object] = [model, *weights, find_config(Path.cwd())]
     found += [settings.board._path] if settings.board else []
     found += [file for plugin in settings.options.plugins for file in plugin.files]
     for key, value in settings.choices:
@@ -21,12 +22,3 @@ def files_behind(settings: Settings) -> list[Path]:
             found += value if isinstance(value, list | tuple) else [value]
     paths = (Path(item) for item in found if isinstance(item, str | Path))
     return list(dict.fromkeys(path.absolute() for path in paths if path.is_file()))
-
-
-def _weight_files(model: Path) -> list[Path]:
-    data, model_format = read_model_file(model)
-    if model_format != "onnx":
-        return []
-    from microdeploy.model_files.onnx_file import external_files
-
-    return list(external_files(model, data))
