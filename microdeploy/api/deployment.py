@@ -71,8 +71,7 @@ class Deployment:
         named = {"board": board, "cpu": cpu, "optimize": optimize, "name": name, "out": out}
         self._options = _given(named | options)
         # A misspelt option is reported where it was written.
-        checked = self._options.keys() - {"name", *DATA_OPTIONS}
-        check_table(Choices, {key: self._options[key] for key in checked}, Path("options"))
+        check_table(Choices, _plain_choices(self._options), Path("options"))
 
     def compile(
         self,
@@ -135,10 +134,7 @@ class Deployment:
         if not image:
             with self._device_settings(options) as settings:
                 return flashing.flash_model(settings, dry_run, timeout)
-        merged = self._options | _given(options)
-        board, choices = resolve_board(
-            **{key: merged[key] for key in merged.keys() - {"name", *DATA_OPTIONS}}
-        )
+        board, choices = resolve_board(**_plain_choices(self._options | _given(options)))
         if board is None:
             raise InputError("--image needs the board to put it on.", "Name it with --board.")
         return flashing.flash_file(Path(image), board, choices, dry_run, timeout)
@@ -295,6 +291,11 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     if isinstance(given.get("board"), os.PathLike):
         given["board"] = os.fspath(given["board"])
     return given
+
+
+def _plain_choices(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that `Choices` takes as they are. Data may still be an array, and not yet a file."""
+    return {key: options[key] for key in options.keys() - {"name", *DATA_OPTIONS}}
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -5,18 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from microdeploy.emit.model_library_format import archive_bytes
-from microdeploy.files.output_folder import OutputFolder
 from microdeploy.files.saving import save_bytes
-from microdeploy.files.text_files import read_text
 from microdeploy.project.platform import Library
+from microdeploy.stages.library import files_on_disk
 
 
 def write_archive(library: Library, path: Path) -> Path:
     """The library goes in as it is on disk, with any edits."""
-    names = OutputFolder(library.path).generated_files()
-    files = {name: read_text(library.path / name) for name in names}
+    files = files_on_disk(library)
     # With a fixed date, `make` would take a newly unpacked model for one that it has built.
-    newest = max((library.path / name).stat().st_mtime for name in names)
+    newest = max((library.path / name).stat().st_mtime for name in files)
     epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
     data = archive_bytes(files, int(epoch) if epoch.isdecimal() else int(newest))
     with suppress(OSError):

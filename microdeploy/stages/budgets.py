@@ -38,7 +38,7 @@ def check_limits(metadata: dict[str, Any], settings: Settings) -> None:
 
 
 def warn_if_squeezed(metadata: dict[str, Any], settings: Settings) -> None:
-    memory, options = metadata["memory"], with_board_budget(settings)
+    memory, options = metadata["memory"], settings.options
     if not (usual := memory.get("without_budget")):
         return
     if options.max_ram is not None and usual["ram_bytes"] > options.max_ram:

@@ -22,7 +22,7 @@ class Firmware:
     project: Project
     image: Path
     footprint: Footprint | None
-    digest: bytes = b""
+    digest: str = ""
 
 
 def package_library(library: Library, settings: Settings) -> Path | None:
@@ -78,13 +78,13 @@ def build_firmware(settings: Settings, instruments: Instruments | None = None) -
 def held_firmware(firmware: Firmware, settings: Settings) -> Iterator[None]:
     """Keeps other builds from its image, which is built again if one has replaced it."""
     with OutputFolder(settings.out).locked():
-        if _digest(firmware.image) != firmware.digest:
+        if image_digest(firmware.image) != firmware.digest:
             build_firmware(settings, firmware.project.instruments)
         yield
 
 
-def _digest(image: Path) -> bytes:
-    return hashlib.sha256(image.read_bytes()).digest() if image.is_file() else b""
+def image_digest(image: Path) -> str:
+    return hashlib.sha256(image.read_bytes()).hexdigest() if image.is_file() else ""
 
 
 def _build(settings: Settings, project: Project) -> Firmware:
@@ -100,4 +100,4 @@ def _build(settings: Settings, project: Project) -> Firmware:
         raise CheckError(
             f"The firmware takes {needed:,} bytes of flash; --max-flash allows {budget:,}."
         )
-    return Firmware(project, image, footprint, _digest(image))
+    return Firmware(project, image, footprint, image_digest(image))

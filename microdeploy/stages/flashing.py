@@ -1,6 +1,5 @@
 """Firmware to a board's flash memory."""
 
-import hashlib
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,12 @@ from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.stages.config import Choices
-from microdeploy.stages.firmware import build_firmware, generate_project, held_firmware
+from microdeploy.stages.firmware import (
+    build_firmware,
+    generate_project,
+    held_firmware,
+    image_digest,
+)
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -61,12 +65,12 @@ def put_on_board(flasher: Flasher, image: Path, timeout: float | None = None) ->
     with working_on(f"Flashing {flasher.board.name} with {flasher.program}"):
         flasher.flash(image.resolve(), timeout or flasher.settings.timeout)
     with suppress(OSError):
-        _record(image).write_text(_digest(image))
+        _record(image).write_text(image_digest(image))
 
 
 def changed_since_flashing(image: Path) -> bool:
     """The model's hash would not show an edit to the rest of the firmware."""
-    return _record(image).is_file() and _record(image).read_text() != _digest(image)
+    return _record(image).is_file() and _record(image).read_text() != image_digest(image)
 
 
 def _ready_flasher(
@@ -99,7 +103,3 @@ def _finish(
 
 def _record(image: Path) -> Path:
     return image.with_name(f".{image.name}.flashed")
-
-
-def _digest(image: Path) -> str:
-    return hashlib.sha256(image.read_bytes()).hexdigest()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.text_files import read_text
 from microdeploy.model_files.reading import model_contents
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Library
@@ -41,6 +42,12 @@ def held_library(settings: Settings, path: Path) -> Iterator[Library]:
             # A model that was replaced meanwhile must not pass for the one that was there before.
             folder.write(files, fingerprint if _fingerprint(settings) == fingerprint else "")
         yield _checked(settings, folder)
+
+
+def files_on_disk(library: Library) -> dict[str, str]:
+    """The text of each generated file as it is now, with any edits."""
+    names = OutputFolder(library.path).generated_files()
+    return {name: read_text(library.path / name) for name in names}
 
 
 def _compile(settings: Settings) -> dict[str, str]:
