@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -18,6 +17,7 @@ from microdeploy import plugin
 from microdeploy.errors import InputError
 from microdeploy.plugin.loaded import LoadedPlugin, decoded_options
 from microdeploy.validate.references.litert_model import inline_buffers
+from microdeploy.validate.references.litert_operators import packed
 from microdeploy.validate.references.runtime import Expected, Job, StandIn
 from microdeploy.validate.samples import Sample
 
@@ -51,11 +51,9 @@ def with_stand_ins(run: Callable[[Job], Expected], job: Job) -> Expected:
     cuts = {item.index: _cut(model, item) for item in sorted(job.stand_ins, key=lambda s: s.index)}
     kept = [index for index in range(len(graph.operators)) if index not in cuts]
     graph.operators, model.signatureDefs = [graph.operators[index] for index in kept], None
-    builder = flatbuffers.Builder(len(data))
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     with tempfile.TemporaryDirectory(prefix="microdeploy-") as folder:
         path = Path(folder, job.model.name)
-        path.write_bytes(builder.Output())
+        path.write_bytes(packed(model))
         inner = Job(path, job.samples, len(graph.outputs), job.intermediates)
         expected, fed = _settle(run, inner, list(cuts.values()))
     intermediates = [
