@@ -72,6 +72,14 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
         graph.node.extend(nodes)
 
 
+def captured(graph: onnx.GraphProto) -> list[str]:
+    """The tensors that a subgraph takes from outside."""
+    own = {value.name for value in (*graph.input, *graph.initializer)}
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in _reads(node)]
+    return [name for name in (*read, *(value.name for value in graph.output)) if name not in own]
+
+
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [g for item in node.attribute for g in ([item.g] * item.HasField("g") or item.graphs)]
 
@@ -149,17 +157,8 @@ def _check_scales(graph: onnx.GraphProto) -> None:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """With what its subgraphs take from outside."""
-    names = list(node.input)
-    for graph in _subgraphs(node):
-        own = {item.name for item in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [
-            *(n for inner in graph.node for n in _reads(inner)),
-            *(v.name for v in graph.output),
-        ]
-        names += [name for name in used if name not in own]
-    return names
+    outer = [name for graph in _subgraphs(node) for name in captured(graph)]
+    return [*filter(None, node.input), *outer]
 
 
 def _order(graph: onnx.GraphProto) -> list[int]:

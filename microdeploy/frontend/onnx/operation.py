@@ -7,6 +7,8 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
+from microdeploy.model_files.onnx_checks import captured
+
 
 class UnsupportedError(Exception):
     """Why one operator cannot be compiled, as a phrase."""
@@ -39,15 +41,8 @@ class Operation:
     def reads(self) -> list[str]:
         """Its inputs, and all that its subgraphs may take from outside."""
         graphs = [item for item in self.attributes.values() if isinstance(item, onnx.GraphProto)]
-        outer = [self.aliases.get(name, name) for graph in graphs for name in _captured(graph)]
+        outer = [self.aliases.get(name, name) for graph in graphs for name in captured(graph)]
         return [*filter(None, self.inputs), *outer]
-
-
-def _captured(graph: onnx.GraphProto) -> list[str]:
-    own = {value.name for value in (*graph.input, *graph.initializer)}
-    own.update(name for node in graph.node for name in node.output)
-    read = [name for node in graph.node for name in from_proto(node, 0).reads]
-    return [name for name in (*read, *(value.name for value in graph.output)) if name not in own]
 
 
 def from_proto(node: onnx.NodeProto, source: int) -> Operation:
