@@ -1,20 +1,14 @@
 """The generated library, as a firmware engineer builds and calls it."""
 
-import json
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.checks import microdeploy, require_board
+from tests.support.checks import compiled, require_board
 from tests.support.networks import Network, small_classifier
 
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
-
-
-def compile_to(folder, model, *options):
-    microdeploy("compile", model, "-o", folder, *options)
-    return json.loads(Path(folder, "metadata.json").read_text())
 
 
 def run_program(source, *libraries, flags=()):
@@ -27,7 +21,7 @@ def run_program(source, *libraries, flags=()):
 
 
 def test_the_header_describes_the_tensors(classifier):
-    compile_to("lib", classifier, "--name", "net")
+    compiled(classifier, "--name", "net", out="lib")
     run_program(
         """
         #include "net.h"
@@ -51,8 +45,8 @@ def test_the_header_describes_the_tensors(classifier):
 
 
 def test_two_models_and_two_instances_share_one_program(classifier, tmp_path):
-    first = compile_to("a", classifier, "--name", "a", "--separate-io")
-    compile_to("b", small_classifier(tmp_path / "other.tflite", "float32"), "--name", "b")
+    first = compiled(classifier, "--name", "a", "--separate-io", out="a")
+    compiled(small_classifier(tmp_path / "other.tflite", "float32"), "--name", "b", out="b")
     output = run_program(
         """
         #include <stdio.h>
@@ -82,7 +76,7 @@ def test_two_models_and_two_instances_share_one_program(classifier, tmp_path):
 
 
 def test_a_macro_runs_between_layers(classifier):
-    metadata = compile_to("lib", classifier, "--name", "net")
+    metadata = compiled(classifier, "--name", "net", out="lib")
     Path("hook.h").write_text(
         "extern int seen;\n#define NET_BETWEEN_LAYERS(i) (seen |= 1 << (i))\n"
     )
@@ -108,7 +102,7 @@ def arm_objects(flags):
 
 def test_every_symbol_has_the_prefix_and_none_is_writable(classifier):
     require_board("mps2_an386")
-    compile_to("lib", classifier, "--name", "net", "--cpu", "cortex-m4")
+    compiled(classifier, "--name", "net", "--cpu", "cortex-m4", out="lib")
     built = arm_objects(["-mcpu=cortex-m4", "-O0"])
     assert built.returncode == 0, built.stderr
     listing = subprocess.check_output(["arm-none-eabi-nm", "-A", *Path().glob("*.o")], text=True)
@@ -121,19 +115,19 @@ def test_every_symbol_has_the_prefix_and_none_is_writable(classifier):
 
 def test_flags_that_lack_a_feature_give_a_clear_error(classifier):
     require_board("mps2_an386")
-    compile_to("lib", classifier, "--cpu", "cortex-m4")
+    compiled(classifier, "--cpu", "cortex-m4", out="lib")
     assert "needs the Arm DSP extension" in arm_objects(["-mcpu=cortex-m3"]).stderr
 
 
 def test_the_library_builds_with_cmake(classifier):
-    compile_to("lib", classifier, "--name", "net")
+    compiled(classifier, "--name", "net", out="lib")
     subprocess.run(["cmake", "-S", "lib", "-B", "made"], check=True)
     subprocess.run(["cmake", "--build", "made"], check=True)
     assert Path("made/libnet.a").is_file()
 
 
 def test_the_same_model_gives_the_same_bytes_in_another_process(classifier):
-    compile_to("here", classifier, "--cpu", "cortex-m4")
+    compiled(classifier, "--cpu", "cortex-m4", out="here")
     subprocess.run(
         ["microdeploy", "compile", classifier, "--cpu", "cortex-m4", "-o", "there"], check=True
     )
@@ -141,7 +135,7 @@ def test_the_same_model_gives_the_same_bytes_in_another_process(classifier):
 
 
 def test_every_source_operator_is_traced_and_reshapes_cost_nothing(classifier):
-    metadata = compile_to("lib", classifier)
+    metadata = compiled(classifier, out="lib")
     traced = {op["index"]: op["type"] for f in metadata["functions"] for op in f["source_ops"]}
     assert sorted(traced) == [0, 1, 2, 3, 4, 6, 7] and traced[1] == "DEPTHWISE_CONV_2D"
     assert [(op["index"], op["type"]) for op in metadata["eliminated_ops"]] == [(5, "RESHAPE")]
@@ -151,7 +145,9 @@ def test_every_source_operator_is_traced_and_reshapes_cost_nothing(classifier):
 def test_elementwise_layers_work_in_place(dtype, tmp_path):
     net = Network()
     x = net.image((1, 16, 16, 4), dtype)
-    metadata = compile_to("lib", net.save(tmp_path / "m.tflite", net.add(x, x, activation="RELU")))
+    metadata = compiled(
+        net.save(tmp_path / "m.tflite", net.add(x, x, activation="RELU")), out="lib"
+    )
     assert len(metadata["functions"]) == 1
     assert metadata["memory"]["ram_bytes"] == metadata["inputs"][0]["bytes"]
 
@@ -161,6 +157,6 @@ def test_elementwise_layers_work_in_place(dtype, tmp_path):
 def test_padding_is_never_a_copy_of_the_tensor(dtype, cpu, tmp_path):
     net = Network()
     model = net.save(tmp_path / "m.tflite", net.conv(net.image((1, 32, 32, 4), dtype), 4))
-    metadata = compile_to("lib", model, "--cpu", cpu)
+    metadata = compiled(model, "--cpu", cpu, out="lib")
     (function,) = metadata["functions"]
     assert function["workspace_bytes"] < metadata["inputs"][0]["bytes"] / 4

@@ -13,6 +13,7 @@ from microdeploy import kernels
 from tests.support import memory_cases
 from tests.support.checks import (
     assert_matches_reference,
+    compiled,
     kernels_of,
     microdeploy,
     public_model,
@@ -20,11 +21,6 @@ from tests.support.checks import (
 )
 from tests.support.networks import Network
 from tests.support.rig import STRICT
-
-
-def compiled(model, *options, out="library"):
-    microdeploy("compile", model, "-o", out, *options)
-    return json.loads(Path(out, "metadata.json").read_text())
 
 
 def least_ram(model, *options):

@@ -11,7 +11,7 @@ from flatbuffers import flexbuffers
 
 from microdeploy import Deployment
 from microdeploy.emit.c_definitions import external_names
-from tests.support.checks import ROOT, kernels_of, microdeploy, validated
+from tests.support.checks import ROOT, compiled, kernels_of, microdeploy, validated
 from tests.support.networks import Network
 from tests.support.small_models import dense_model
 from tests.support.tflite_writer import options
@@ -24,11 +24,6 @@ def write_plugin(text, arguments="", name="mine"):
     path = Path(f"{name}.py")
     path.write_text(f"{HEAD}plugin = Plugin('{name}', {arguments})\n{textwrap.dedent(text)}\n")
     return path
-
-
-def compiled(model, *flags):
-    microdeploy("compile", model, "-o", "library", *flags, "-v")
-    return json.loads(Path("library/metadata.json").read_text())
 
 
 @pytest.fixture

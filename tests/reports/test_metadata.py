@@ -4,7 +4,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.support.checks import ROOT, microdeploy, public_model
+from tests.support.checks import ROOT, compiled, microdeploy, public_model
 from tests.support.networks import small_classifier
 from tests.support.report_networks import partly_float_network, pruned_network, tall_network
 
@@ -17,11 +17,6 @@ def closed(schema):
         return schema
     inner = {key: closed(value) for key, value in schema.items()}
     return {"additionalProperties": False, **inner} if "properties" in schema else inner
-
-
-def compiled(model, *options):
-    microdeploy("compile", model, "-o", "library", *options)
-    return json.loads(Path("library/metadata.json").read_text())
 
 
 def traced_operators(metadata):

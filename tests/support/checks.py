@@ -37,6 +37,12 @@ def microdeploy(*arguments, status=0):
     return result
 
 
+def compiled(model, *options, out="library"):
+    """Compile into `out`. Returns the library's metadata."""
+    microdeploy("compile", model, "-o", out, *options, "-v")
+    return json.loads(Path(out, "metadata.json").read_text())
+
+
 def missing(reason):
     """A missing tool is a skip at a desk, and a failure in CI."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
