@@ -13,6 +13,7 @@ from microdeploy import Deployment
 from microdeploy.emit.c_definitions import external_names
 from tests.support.checks import ROOT, compiled, kernels_of, microdeploy, validated
 from tests.support.networks import Network
+from tests.support.recurrent import handle
 from tests.support.small_models import dense_model
 from tests.support.tflite_writer import options
 
@@ -180,15 +181,14 @@ def spread_network(path):
     """Two custom operators with two outputs each, and state that passes through both."""
     net = Network()
     x = net.image((1, 4), "float32")
-    name = options("VarHandleOptions", container="", sharedName="sum")
-    handle = net.operator("VAR_HANDLE", [], net.tensor((), "resource"), name)
-    x = net.add(net.operator("READ_VARIABLE", [handle], net.like(x)), x)
+    variable = handle(net, "sum")
+    x = net.add(net.operator("READ_VARIABLE", [variable], net.like(x)), x)
     for step in (1, 2):
         inputs = [x, net.constant(np.float32([1, 2, 3, 4]))]
         x, other = net.operator("Spread", inputs, [net.like(x), net.like(x)])
         net.graph.operators[-1].customOptions = list(flexbuffers.Dumps({"step": step}))
         x = net.dense(x, 4)
-    net.operator("ASSIGN_VARIABLE", [handle, x], [])
+    net.operator("ASSIGN_VARIABLE", [variable, x], [])
     return net.save(path, x, other)
 
 

@@ -1,7 +1,7 @@
 """Models that compile and build quickly, for tests of all that comes after the compiler."""
 
 from tests.support.networks import Network
-from tests.support.tflite_writer import options
+from tests.support.recurrent import handle
 
 
 def dense_model(path, inputs=16, outputs=4, seed=0):
@@ -13,9 +13,8 @@ def running_sum(path, size):
     """Its output is the sum of every input so far, so an input that runs twice always shows."""
     net = Network()
     x = net.image((1, size), "float32")
-    name = options("VarHandleOptions", container="", sharedName="sum")
-    handle = net.operator("VAR_HANDLE", [], net.tensor((), "resource"), name)
-    before = net.operator("READ_VARIABLE", [handle], net.like(x))
+    variable = handle(net, "sum")
+    before = net.operator("READ_VARIABLE", [variable], net.like(x))
     total = net.add(before, x)
-    net.operator("ASSIGN_VARIABLE", [handle, total], [])
+    net.operator("ASSIGN_VARIABLE", [variable, total], [])
     return net.save(path, total)
