@@ -15,7 +15,7 @@ from microdeploy.ops.fixed_point import requantize_array
 from tests.support import layer_cases
 from tests.support.checks import assert_matches_reference, kernels_of
 from tests.support.networks import Network
-from tests.support.rig import STRICT
+from tests.support.rig import SANITIZED, STRICT
 from tests.support.row_pieces import run_in_pieces
 
 
@@ -25,7 +25,7 @@ def check(monkeypatch, tmp_path):
     run_in_pieces(monkeypatch, portable)
 
     def run(case, board, *options, dtype=None):
-        sanitizers = " -fsanitize=address,undefined -fno-sanitize-recover=all -O0"
+        sanitizers = f" {SANITIZED} -O0"
         monkeypatch.setenv("EXTRA_CFLAGS", sanitizers if board == "host" else "")
         model = case(tmp_path / "case.tflite", *filter(None, [dtype]))
         names = kernels_of(assert_matches_reference(model, board, *options, samples=2))

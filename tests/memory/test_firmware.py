@@ -20,7 +20,7 @@ from tests.support.checks import (
     require_board,
 )
 from tests.support.networks import Network
-from tests.support.rig import STRICT
+from tests.support.rig import SANITIZED, STRICT
 
 
 def least_ram(model, *options):
@@ -105,8 +105,7 @@ def test_chains_survive_the_optimiser_and_the_sanitisers(tmp_path):
     expected = run_c(_DIGEST, ["plain"], "-O0")
     assert len(set(expected)) > 8
     assert run_c(_DIGEST, ["tight"], "-O3", "-flto", "-fstrict-aliasing") == expected
-    sanitised = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    assert run_c(_DIGEST, ["tight"], *sanitised) == expected
+    assert run_c(_DIGEST, ["tight"], *SANITIZED.split()) == expected
     signatures = re.findall(r"^void net_.*", Path("tight/src/net_layers.c").read_text(), re.M)
     assert signatures and not any("restrict" in line for line in signatures)
 
