@@ -24,13 +24,15 @@ class _Recipe:
     toolchain: Toolchain
     compile_flags: tuple[str, ...]
     sources: tuple[str, ...]
+    # The text of the application's and the board's files, by path.
+    code: dict[str, str]
     image: str = "build/firmware.elf"
 
 
 class Baremetal(Platform):
     def files(self, project: Project) -> dict[str, str]:
         board, recipe = project.board, _recipe(project)
-        files = _code(project, recipe.toolchain)
+        files = dict(recipe.code)
         files["Makefile"] = render("baremetal/Makefile.j2", board=board, recipe=recipe)
         if not board.is_native:
             sections = linker_values(board.memory, project.metadata)
@@ -110,9 +112,11 @@ def _recipe(project: Project) -> _Recipe:
     if board.baremetal.timestamp_pin is not None:
         defines["MD_TIMESTAMP_PIN"] = board.baremetal.timestamp_pin
     flags = ["-Iapp", "-Imodel/include", *(f"-D{name}={value}" for name, value in defines.items())]
-    sources = [name for name in _code(project, toolchain) if not name.endswith(".h")]
+    code = _code(project, toolchain)
+    sources = [name for name in code if not name.endswith(".h")]
     return _Recipe(
         toolchain,
         compile_flags=(*_COMMON_FLAGS, *flags, *project.library_flags),
         sources=(*(f"model/{name}" for name in project.library_sources), *sources),
+        code=code,
     )
