@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import tirx
 
 from microdeploy.aot.c_expressions import (
@@ -17,7 +16,7 @@ from microdeploy.aot.c_expressions import (
     element_count,
 )
 from microdeploy.aot.loop_rows import RowLoop, find_row_loop
-from microdeploy.aot.schedule import lower_to_loops
+from microdeploy.aot.schedule import lower_to_loops, nodes_in
 from microdeploy.cpus import Cpu
 from microdeploy.errors import InputError
 from microdeploy.kernels.portable.cores import core_of
@@ -194,7 +193,6 @@ class _StatementPrinter:
 
     def alias(self, node: Any) -> None:
         """A flat buffer over a parameter or an allocation goes by the same name."""
-        variables: list[Any] = []
-        tvm_ffi.structural_walk(node.data, [(tirx.Var, variables.append)])
+        variables = nodes_in(node.data, tirx.Var)
         owner = next(variable for variable in variables if variable not in self.offsets)
         self.expressions.names[node.buffer] = self.expressions.names[owner]

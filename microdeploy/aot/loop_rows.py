@@ -9,6 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from microdeploy.aot.schedule import nodes_in
 from microdeploy.program import RowWindow
 
 
@@ -121,9 +122,7 @@ class _Reaches:
         if isinstance(node, tirx.For):
             self.analyzer.bind(node.loop_var, tvm.ir.Range(node.min, node.min + node.extent), True)
         elif isinstance(node, tirx.DeclBuffer):
-            variables: list[Any] = []
-            tvm_ffi.structural_walk(node.data, [(tirx.Var, variables.append)])
-            for owner in filter(self.names.__contains__, variables):
+            for owner in filter(self.names.__contains__, nodes_in(node.data, tirx.Var)):
                 self.names[node.buffer] = self.names[owner]
         elif isinstance(node, tirx.BufferStore):
             self._access(node.buffer, node.indices[0])

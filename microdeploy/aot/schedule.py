@@ -43,7 +43,7 @@ def lower_to_loops(function: Any) -> Any:
     return lowered["main"]
 
 
-def _found(node: Any, kind: Any) -> list[Any]:
+def nodes_in(node: Any, kind: Any) -> list[Any]:
     nodes: list[Any] = []
     tvm_ffi.structural_walk(node, [(kind, nodes.append)])
     return nodes
@@ -51,19 +51,23 @@ def _found(node: Any, kind: Any) -> list[Any]:
 
 def _computes_in_int64(function: Any) -> bool:
     """Whether data is widened for any other purpose than to index a tensor."""
-    accesses = _found(function.body, tvm.ir.TensorLoad) + _found(function.body, tirx.BufferStore)
+    accesses = nodes_in(function.body, tvm.ir.TensorLoad) + nodes_in(
+        function.body, tirx.BufferStore
+    )
     indices = [index for access in accesses for index in access.indices]
-    in_indices = {cast for index in indices for cast in _found(index, tirx.Cast)}
+    in_indices = {cast for index in indices for cast in nodes_in(index, tirx.Cast)}
     return any(
-        str(cast.ty.dtype) == "int64" and cast not in in_indices and _found(cast, tvm.ir.TensorLoad)
-        for store in _found(function.body, tirx.BufferStore)
-        for cast in _found(store.value, tirx.Cast)
+        str(cast.ty.dtype) == "int64"
+        and cast not in in_indices
+        and nodes_in(cast, tvm.ir.TensorLoad)
+        for store in nodes_in(function.body, tirx.BufferStore)
+        for cast in nodes_in(store.value, tirx.Cast)
     )
 
 
 def _has_one_root(function: Any) -> bool:
     """The schedule finds blocks by name, and the finished loops of a `te.extern` have no root."""
-    roots = [block for block in _found(function.body, s_tir.SBlock) if block.name_hint == "root"]
+    roots = [block for block in nodes_in(function.body, s_tir.SBlock) if block.name_hint == "root"]
     return isinstance(function.body, s_tir.SBlockRealize) and len(roots) == 1
 
 
@@ -110,7 +114,7 @@ def _reads(schedule: Any, block: Any) -> float:
     written = schedule.get(block).writes[0].source
     total = 0.0
     for consumer in schedule.get_consumers(block):
-        loads = _found(schedule.get(consumer).body, tvm.ir.TensorLoad)
+        loads = nodes_in(schedule.get(consumer).body, tvm.ir.TensorLoad)
         total += _iterations(schedule, consumer) * sum(x.source.same_as(written) for x in loads)
     return total
 
