@@ -170,11 +170,12 @@ class _Executor:
         name = unique(stem, self.names)
         outputs = [self.new_tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
         self.origins[name] = origin
-        parameters = origin.parameters if isinstance(origin, Layer) else ()
-        call = Call(name, kernel, tuple(inputs), tuple(outputs), source_ops, parameters)
+        call = Call(name, kernel, tuple(inputs), tuple(outputs), source_ops)
         if isinstance(origin, Layer):
             mask = getattr(origin, "channel_mask", ())
-            call = replace(call, channel_mask=mask, workload=origin.workload)
+            call = replace(
+                call, parameters=origin.parameters, channel_mask=mask, workload=origin.workload
+            )
         self.steps.append(call)
         return outputs
 
