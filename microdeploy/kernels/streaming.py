@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from microdeploy.kernels.generator import Generator
+from microdeploy.kernels.portable.scaling import clamped
 from microdeploy.literals import c_literal
 from microdeploy.ops.layer import Layer
 from microdeploy.ops.pool import Pool
@@ -52,10 +53,7 @@ def _whole(layer: Sum, _: CompileOptions) -> Kernel:
 
 def _kernel(layer: Layer, reduction: _Reduction, *, streams: bool) -> Kernel:
     wide = "float32" if layer.dtype == "float32" else "int32"
-    result = reduction.result
-    for limit, bound in zip(reduction.limits, ("max", "min"), strict=True):
-        if math.isfinite(limit):
-            result = f"md_{bound}_{wide[0]}32({result}, {c_literal(limit, wide)})"
+    result = clamped(reduction.result, reduction.limits, wide)
     body = render(
         "kernels/streaming.c.j2",
         shape=layer.input_shape,

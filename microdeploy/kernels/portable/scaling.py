@@ -7,7 +7,7 @@ import numpy as np
 
 from microdeploy.kernels.portable.cores import Core, core_of
 from microdeploy.kernels.portable.source import as_rows, geometry, template, with_numbers
-from microdeploy.literals import c_literal
+from microdeploy.literals import HELPER_SUFFIXES, c_literal
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import accumulator_bound, with_tame_constant_channels
 from microdeploy.options import CompileOptions
@@ -28,10 +28,10 @@ def rescale_support(core: Core, rectifies: bool) -> Support:
     return Support(symbol, template("rescale.c", symbol=symbol, isa=core.isa, rectifies=rectifies))
 
 
-def float_clamp(value: str, limits: tuple[float, float]) -> str:
+def clamped(value: str, limits: tuple[float, float], dtype: str = "float32") -> str:
     for limit, bound in zip(limits, ("max", "min"), strict=True):
         if math.isfinite(limit):
-            value = f"md_{bound}_f32({value}, {c_literal(limit, 'float32')})"
+            value = f"md_{bound}_{HELPER_SUFFIXES[dtype]}({value}, {c_literal(limit, dtype)})"
     return value
 
 
@@ -108,7 +108,7 @@ class Scaling:
     def output(self, total: str) -> str:
         """The output for `total`, a sum with its bias."""
         if self.is_float:
-            return float_clamp(total, self.conv.clamp)
+            return clamped(total, self.conv.clamp)
         if self.is_fast:
             arguments = f"{total}, multiplier, shift, output_zero, lowest, highest"
             return f"({self.type}){self.support[0].symbol}({arguments})"

@@ -7,7 +7,7 @@ from statistics import fmean
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.cores import core_of
-from microdeploy.kernels.portable.scaling import Scaling, float_clamp, has_known_arithmetic
+from microdeploy.kernels.portable.scaling import Scaling, clamped, has_known_arithmetic
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.layer import SlidingLayer
 from microdeploy.ops.pool import Pool
@@ -78,7 +78,7 @@ def pool(layer: Pool, options: CompileOptions) -> Kernel:
             block=block,
             type=C_TYPES[layer.dtype],
             is_float=is_float,
-            float_clamp=float_clamp,
+            clamped=clamped,
         ),
         cycles=_cycles(layer, options, block, core.load + step, divide + 4 * core.load),
         call_cycles=round(10 * core.loop),
