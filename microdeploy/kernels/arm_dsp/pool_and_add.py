@@ -2,6 +2,7 @@
 
 import math
 
+from microdeploy.kernels.arm_dsp.gather import repeated_byte
 from microdeploy.kernels.arm_dsp.windows import DSP
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.ops.add import Add
@@ -29,7 +30,7 @@ def pool_kernel(pool: Pool) -> Kernel:
     finishing = 20 if pool.kind == "max" else 50
     return Kernel(
         name=f"arm_dsp_{pool.label}",
-        body=render("kernels/arm_dsp/pool.c.j2", pool=pool),
+        body=render("kernels/arm_dsp/pool.c.j2", pool=pool, repeated_byte=repeated_byte),
         cycles=words * (pool.size[0] * (10 + 8 * pool.size[1]) + finishing),
         call_cycles=45,
         window=pool.row_window,
