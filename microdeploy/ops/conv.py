@@ -13,18 +13,11 @@ from microdeploy.ops.layer import SlidingLayer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Conv(SlidingLayer):
-    """A dense layer is a 1x1 convolution over a tensor of shape (1, rows, 1, features)."""
+class WeightedLayer(SlidingLayer):
+    """A window with a filter of constant weights for each output channel."""
 
-    # (output channels, rows, columns, input channels of one group), with no zero point.
+    # (output channels, rows, columns, input channels of one group).
     weights: np.ndarray
-    # In the accumulator's type: int32, int64 or float32.
-    bias: np.ndarray
-    input_zero_point: int = 0
-    output_zero_point: int = 0
-    # For each output channel of an integer layer.
-    multipliers: np.ndarray | None = None
-    shifts: np.ndarray | None = None
 
     @property
     def taps(self) -> tuple[int, int]:
@@ -33,6 +26,26 @@ class Conv(SlidingLayer):
     @property
     def output_channels(self) -> int:
         return self.weights.shape[0]
+
+    @property
+    def macs(self) -> int:
+        return math.prod(self.output_shape[:3]) * self.weights.size
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(WeightedLayer):
+    """Its weights have no zero point.
+
+    A dense layer is a 1x1 convolution over a tensor of shape (1, rows, 1, features).
+    """
+
+    # In the accumulator's type: int32, int64 or float32.
+    bias: np.ndarray
+    input_zero_point: int = 0
+    output_zero_point: int = 0
+    # For each output channel of an integer layer.
+    multipliers: np.ndarray | None = None
+    shifts: np.ndarray | None = None
 
     @property
     def groups(self) -> int:
@@ -56,10 +69,6 @@ class Conv(SlidingLayer):
         if self.is_pointwise:
             return "dense" if self.input_shape[2] == 1 else "pointwise"
         return "depthwise" if self.is_depthwise else "conv"
-
-    @property
-    def macs(self) -> int:
-        return math.prod(self.output_shape[:3]) * self.weights.size
 
     @property
     def requantization(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,37 +1,22 @@
 """Convolutions whose input, weights and output are not quantised in one and the same way."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from tvm import te, tirx
 
+from microdeploy.ops.conv import WeightedLayer
 from microdeploy.ops.elements import Element, cast, maximum, minimum, round_to_int, saturate, where
 from microdeploy.ops.fixed_point import clamp, requantize
 from microdeploy.ops.formulas import elementwise
 from microdeploy.ops.graph import GraphBuilder, Value, constant
-from microdeploy.ops.layer import SlidingLayer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _ByteWeights(SlidingLayer):
-    # (output channels, rows, columns, input channels of one group), one byte each.
-    weights: np.ndarray
+class _ByteWeights(WeightedLayer):
     weight_zero_point: int = 0
     bias: np.ndarray
-
-    @property
-    def taps(self) -> tuple[int, int]:
-        return self.weights.shape[1], self.weights.shape[2]
-
-    @property
-    def output_channels(self) -> int:
-        return self.weights.shape[0]
-
-    @property
-    def macs(self) -> int:
-        return math.prod(self.output_shape[:3]) * self.weights.size
 
     @property
     def kind(self) -> str:
