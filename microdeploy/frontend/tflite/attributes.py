@@ -143,6 +143,11 @@ def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:
     }
 
 
+def same_padding(size: int, extent: int, stride: int) -> int:
+    """What SAME adds to both ends of an axis together, for a window that spans `extent`."""
+    return max((size - 1) // stride * stride + extent - size, 0)
+
+
 def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
     """What goes before each axis after the batch, and then what goes after each."""
     require(min(*stride, *dilation, *taps) > 0, "a stride, dilation or window size is not positive")
@@ -152,7 +157,7 @@ def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> S
     for axis, size in enumerate(node.shape(0)[1:-1]):
         extent = (taps[axis] - 1) * dilation[axis] + 1
         if node.option("padding") == tflite.Padding.SAME:
-            totals[axis] = max((size - 1) // stride[axis] * stride[axis] + extent - size, 0)
+            totals[axis] = same_padding(size, extent, stride[axis])
         require(size + totals[axis] >= extent, "its window is larger than its unpadded input")
     before = [sides[0] if any(sides) else n // 2 for sides, n in zip(border, totals, strict=True)]
     return (*before, *(total - first for total, first in zip(totals, before, strict=True)))

@@ -11,6 +11,7 @@ from microdeploy.frontend.tflite.attributes import (
     integers,
     operand,
     require_quantized,
+    same_padding,
     window_options,
 )
 from microdeploy.frontend.tflite.operators.rearranging import transposed
@@ -86,7 +87,7 @@ def transpose_conv(node: Node) -> Value:
         size, taps = wanted[position], filters[position]
         require(min(stride, size) > 0, "a stride or the size of its output is not positive")
         is_same = node.option("padding") == tflite.Padding.SAME
-        crop = max((size - 1) // stride * stride + taps - size, 0) // 2 if is_same else 0
+        crop = same_padding(size, taps, stride) // 2 if is_same else 0
         return Axis(shape[position], size, taps, stride, crop)
 
     def convolve(weights: Operand, repeats: int, padding: tuple[int, int, int, int]) -> Value:

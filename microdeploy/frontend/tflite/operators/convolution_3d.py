@@ -10,6 +10,7 @@ from microdeploy.frontend.tflite.attributes import (
     integers,
     operand,
     require_one_type,
+    same_padding,
     window_padding,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
@@ -55,7 +56,7 @@ def transposed_conv_3d(node: Node) -> Value:
         """The input position that a tap carries to `position`, and whether there is one."""
         stride, size, extent = strides[axis], wanted[1 + axis], shape[1 + axis]
         reach = (filters[axis] - 1) * dilations[axis] + 1
-        crop = max((size - 1) // stride * stride + reach - size, 0) // 2 * is_same
+        crop = same_padding(size, reach, stride) // 2 if is_same else 0
         at = position + crop - tap * dilations[axis]
         return at // stride, both(at >= 0, at < extent * stride, equal(at % stride, 0))
 

@@ -12,6 +12,7 @@ from microdeploy.frontend.tflite.attributes import (
     integers,
     require_one_type,
     require_quantized,
+    same_padding,
     window_options,
 )
 from microdeploy.frontend.tflite.dense import channel_scales, float_product
@@ -102,7 +103,7 @@ def hybrid_transpose_conv(node: Node) -> Value:
     for axis in (0, 1):
         taps, size = weights.shape[1 + axis], wanted[1 + axis]
         is_same = node.option("padding") == tflite.Padding.SAME
-        cropped = max((size - 1) // strides[axis] * strides[axis] + taps - size, 0) * is_same // 2
+        cropped = same_padding(size, taps, strides[axis]) // 2 if is_same else 0
         before.append(taps - 1 - cropped)
         after.append(size + taps - 1 - spread[axis] - before[-1])
     layer = HybridConv(
