@@ -32,6 +32,17 @@ def test_the_host_driven_sketch_validates(simavr, classifier):
     assert "built for mega2560" in refusal.stderr
 
 
+def test_each_layer_can_be_checked(simavr, tmp_path):
+    model = dense_model(tmp_path / "dense.tflite")
+    arguments = [model, "--board", "mega2560", "-o", "book", "--per-layer", "--no-flash"]
+    # This builds the tracing firmware, and then finds no board.
+    assert "absent" in microdeploy("validate", *arguments, "--port", "absent", status=3).stderr
+    (image,) = Path("book/trace").rglob("*.elf")
+    with relay([simavr, str(image)]) as cable:
+        result = microdeploy("validate", *arguments, "--port", cable.path, "--json").json
+    assert {layer["verdict"] for layer in result["layers"]} == {"agrees"}
+
+
 def test_the_example_sketch_prints_its_outputs(simavr, tmp_path):
     model = dense_model(tmp_path / "dense.tflite")
     built = microdeploy("build", model, "--board", "mega2560", "--app", "standalone", "--json")
