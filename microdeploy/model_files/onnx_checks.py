@@ -18,6 +18,8 @@ _SCALES = {
     "QuantizeLinear": (1,),
     "DequantizeLinear": (1,),
     "QGemm": (1, 4, 7),
+    "QLinearWhere": (2, 5, 7),
+    "QLinearReduceMean": (1, 3),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), (1, 4, 6)),
     **{
         f"QLinear{name}": (1, 3)

@@ -172,3 +172,12 @@ def test_external_data_that_is_a_pointer():
     )
     Path("w").write_bytes(LFS_POINTER)
     assert "w is a Git LFS pointer" in refusal("net.onnx")
+
+
+@pytest.mark.parametrize("name", ["QLinearWhere", "QLinearReduceMean"])
+def test_a_zero_scale_of_a_rarer_quantised_operator(name):
+    graph = OnnxGraph()
+    x = [graph.input(1, 4, dtype="int8"), np.float32(0.1), np.int8(0)]
+    inputs = [graph.input(1, 4, dtype="bool"), *x, *x] if name == "QLinearWhere" else x
+    result = graph.node(name, *inputs, np.float32(0), np.int8(0), domain="com.microsoft")
+    assert f"of {name} is 0" in refusal(graph.save(Path("net.onnx"), result))
