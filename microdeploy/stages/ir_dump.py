@@ -5,6 +5,7 @@ from pathlib import Path
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.progress import working_on
+from microdeploy.stages.library import as_compiled
 from microdeploy.stages.settings import Settings
 
 
@@ -18,7 +19,7 @@ def write_ir(settings: Settings, path: Path) -> None:
     files: dict[str, str] = {}
     try:
         with working_on(f"Writing the compiler's stages to {path}"):
-            dump_ir(settings.model, settings.options, files)
+            dump_ir(settings.model, as_compiled(settings).options, files)
     finally:
         if files:
             OutputFolder(path).write(files)

@@ -23,6 +23,12 @@ from microdeploy.stages.tuning_log import announce_choices, with_tuning_log
 _log = logging.getLogger(__name__)
 
 
+def as_compiled(settings: Settings) -> Settings:
+    """With what the board's RAM and a tuning log add to the options."""
+    settings = replace(settings, options=with_board_budget(settings))
+    return replace(settings, options=with_tuning_log(settings))
+
+
 def compile_library(settings: Settings, path: Path) -> Library:
     with held_library(settings, path) as library:
         return library
@@ -31,8 +37,7 @@ def compile_library(settings: Settings, path: Path) -> Library:
 @contextmanager
 def held_library(settings: Settings, path: Path) -> Iterator[Library]:
     """Up to date, and out of any other build's reach for the length of a `with` block."""
-    settings = replace(settings, options=with_board_budget(settings))
-    settings = replace(settings, options=with_tuning_log(settings))
+    settings = as_compiled(settings)
     folder, fingerprint = OutputFolder(path), _fingerprint(settings)
     # Before the lock, which would make a folder even for a model that is refused.
     files = None if folder.is_current(fingerprint) else _compile(settings)

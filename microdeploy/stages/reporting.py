@@ -9,9 +9,8 @@ from microdeploy.report import findings, profile
 from microdeploy.report.built_sizes import measure_model
 from microdeploy.report.document import report_document
 from microdeploy.report.wording import Entry
-from microdeploy.stages.budgets import with_board_budget
 from microdeploy.stages.firmware import build_firmware
-from microdeploy.stages.library import compile_library
+from microdeploy.stages.library import as_compiled, compile_library
 from microdeploy.stages.settings import Settings
 
 
@@ -53,7 +52,7 @@ def _describe_refused(settings: Settings) -> Entry:
     """A library that breaks a limit may never have been written."""
     from microdeploy.compiler import compile_model
 
-    return json.loads(compile_model(settings.model, with_board_budget(settings))["metadata.json"])
+    return json.loads(compile_model(settings.model, as_compiled(settings).options)["metadata.json"])
 
 
 def _profile(folder: Path, metadata: Entry) -> Entry | None:

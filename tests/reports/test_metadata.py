@@ -69,3 +69,16 @@ def test_dump_ir_works_on_a_current_library_and_spares_it(classifier):
     assert Path("ir/00_import.txt").is_file()
     result = microdeploy("compile", classifier, "-o", "library", "--dump-ir", "library", status=2)
     assert "library's own folder" in result.stderr
+
+
+def test_dump_ir_has_the_kernels_that_a_tuning_log_chose(classifier):
+    first = compiled(classifier, "--cpu", "cortex-m4")["functions"][0]
+    choice = {"workload": first["workload"], "kernel": f"{first['kernel']}_rolled", "count": 1}
+    place = {"cpu": "cortex-m4", "board": "mps2_an386", "unit": "instructions"}
+    Path("log.jsonl").write_text(json.dumps(choice | place))
+    options = ["--cpu", "cortex-m4", "--tuning-log", "log.jsonl", "--dump-ir", "ir"]
+    microdeploy("compile", classifier, *options, "-o", "tuned")
+    (layers,) = Path("tuned/src").glob("*_layers.c")
+    dumped = Path(f"ir/functions/{first['name']}.c").read_text()
+    assert choice["kernel"] in dumped
+    assert dumped in layers.read_text()
