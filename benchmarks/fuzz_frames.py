@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.support.frame_fuzzer import fuzz_frames
+from kit.frame_fuzzer import fuzz_frames
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

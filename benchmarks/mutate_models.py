@@ -21,10 +21,10 @@ from contextlib import redirect_stderr, redirect_stdout
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from kit.bounds import out_of_bounds
+from kit.mutations import mutate
+from kit.seed_models import SEEDS
 from microdeploy import cli
-from tests.support.bounds import out_of_bounds
-from tests.support.mutations import mutate
-from tests.support.seed_models import SEEDS
 
 CPU_SECONDS = 20
 MEMORY_BYTES = 8 * 2**30

@@ -1,6 +1,6 @@
 """Compiles ONNX's own node tests to C, runs them on this machine, and counts the outcomes.
 
-    python benchmarks/onnx_node_tests.py [PATTERN ...] [--log FILE]
+    python -m benchmarks.onnx_node_tests [PATTERN ...] [--log FILE]
 
 The exit status is 1 if any case gives a wrong answer, a compiler warning or a traceback.
 """
@@ -8,138 +8,13 @@ The exit status is 1 if any case gives a wrong answer, a compiler warning or a t
 import argparse
 import collections
 import fnmatch
-import json
 import logging
 import os
-import subprocess
 import sys
 import tempfile
-import traceback
-import warnings
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import onnx
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
-
-from microdeploy.compiler import compile_model
-from microdeploy.cpus import find_cpu
-from microdeploy.errors import InputError
-from microdeploy.options import CompileOptions
-from microdeploy.validate.comparison import Tolerance, compare
-
-_TYPES = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool"}
-# Inputs that give a shape, an axis or a mode, by their names in the operators' schemas.
-_SHAPE_LIKE = """
-    K axes axis block_shape depth dft_length ends image_shape output_shape pads ratio repeats roi
-    scales shape size sizes split starts steps training_mode
-"""
-# Every input of these is a shape.
-_SHAPE_MAKERS = ("ConstantOfShape", "Range")
-_FLAGS = "-std=c99 -O0 -pipe -Wall -Wextra -Wconversion -pedantic -Werror"
-_MAIN = """
-#include <stdio.h>
-#include "model.h"
-static model_t model;
-int main(void)
-{{
-    int failed = model_init(&model);
-{reads}
-    failed |= model_run(&model);
-{writes}
-    return failed;
-}}
-"""
-
-
-def arrays_of(values: Any) -> list[Any]:
-    return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
-
-
-def eligible_cases() -> list[Any]:
-    def is_plain(value: Any) -> bool:
-        is_array = isinstance(value, np.ndarray | np.generic)
-        return is_array and value.size > 0 and str(value.dtype) in _TYPES
-
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
-    return [
-        case
-        for case in cases
-        if "_expanded" not in case.name
-        and all(is_plain(value) for values in case.data_sets[0] for value in arrays_of(values))
-    ]
-
-
-def bind_shapes(case: Any) -> tuple[onnx.ModelProto, list[np.ndarray]]:
-    """The model with its shape-like inputs as constants, and the inputs that are left."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    bound = set()
-    for node in model.graph.node:
-        if onnx.defs.has(node.op_type, node.domain):
-            formal = onnx.defs.get_schema(node.op_type, domain=node.domain).inputs
-            for parameter, name in zip(formal, node.input, strict=False):
-                if parameter.name in _SHAPE_LIKE.split() or node.op_type in _SHAPE_MAKERS:
-                    bound.add(name)
-    inputs = []
-    for value, array in zip(model.graph.input, arrays_of(case.data_sets[0][0]), strict=True):
-        if value.name in bound:
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
-        else:
-            inputs.append(np.asarray(array))
-            value.type.CopyFrom(
-                onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, array.shape)
-            )
-    return model, inputs
-
-
-def run_case(case: Any, folder: Path) -> tuple[str, str]:
-    """The outcome (`pass`, `refused` or `wrong`), and why."""
-    model, inputs = bind_shapes(case)
-    onnx.save(model, folder / "model.onnx")
-    try:
-        files = compile_model(folder / "model.onnx", CompileOptions("model", find_cpu("generic")))
-    except InputError as error:
-        return "refused", error.message.splitlines()[-1].strip()
-    except Exception:
-        return "wrong", traceback.format_exc(limit=-2)
-    ports = json.loads(files["metadata.json"])["outputs"]
-    try:
-        data = _execute(files, folder, inputs, len(ports))
-    except subprocess.CalledProcessError as error:
-        return "wrong", f"{error.cmd[0]} failed: {error.stderr.decode()[:600]}"
-    for port, expected in zip(ports, map(np.asarray, arrays_of(case.data_sets[0][1])), strict=True):
-        if (tuple(port["shape"]), port["dtype"]) != (expected.shape, expected.dtype):
-            return "wrong", f"{port} should be {expected.dtype}{list(expected.shape)}"
-        actual, data = np.frombuffer(data[: port["bytes"]], port["dtype"]), data[port["bytes"] :]
-        # Either the tolerance of `validate` or the case's own will do.
-        actual = actual.reshape(expected.shape)
-        difference = compare(actual, expected, Tolerance())
-        is_close = expected.dtype.kind == "f" and np.allclose(
-            actual, expected, case.rtol, case.atol, True
-        )
-        if difference.wrong_elements and not is_close:
-            return "wrong", f"{port['name']}: {difference}"
-    return "pass", ""
-
-
-def _execute(files: dict[str, str], folder: Path, inputs: list[np.ndarray], outputs: int) -> bytes:
-    for name, text in files.items():
-        (folder / Path(name).name).write_text(text)
-    read = "    failed |= fread(model_input(&model, {0}), MODEL_INPUT{0}_BYTES, 1, stdin) != 1;"
-    write = "    fwrite(model_output(&model, {0}), MODEL_OUTPUT{0}_BYTES, 1, stdout);"
-    main = _MAIN.format(
-        reads="\n".join(map(read.format, range(len(inputs)))),
-        writes="\n".join(map(write.format, range(outputs))),
-    )
-    sources = [f'#include "{Path(name).name}"\n' for name in files if name.endswith(".c")]
-    (folder / "main.c").write_text("".join(sources) + main)
-    compiler = [os.environ.get("CC", "cc"), *_FLAGS.split(), "main.c", "-o", "main", "-lm"]
-    subprocess.run(compiler, cwd=folder, check=True, capture_output=True)
-    data = b"".join(array.tobytes() for array in inputs)
-    return subprocess.run([folder / "main"], input=data, check=True, capture_output=True).stdout
+from kit.onnx_node_cases import eligible_cases, run_case
 
 
 def main() -> int:

@@ -1,8 +1,8 @@
 """Compares random networks with an outside reference, on the host and under QEMU.
 
-python benchmarks/random_networks.py run LOG --seed 1 --graphs 2000
-python benchmarks/random_networks.py summary LOG
-python benchmarks/random_networks.py shrink LOG LINE
+python -m benchmarks.random_networks run LOG --seed 1 --graphs 2000
+python -m benchmarks.random_networks summary LOG
+python -m benchmarks.random_networks shrink LOG LINE
 """
 
 import json
@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 # Graphs that are linked into one program, and graphs that are drawn at once.
 BATCH, CHUNK = 25, 250
@@ -42,9 +40,9 @@ def main() -> None:
 @click.option("--cpu", "cpus", multiple=True, help="Only these; `generic` is the host.")
 def run(log: Path, seed: int, graphs: int, cpus: tuple[str, ...]) -> None:
     """Append a line to LOG for each graph on each CPU. A run that was cut short goes on."""
-    from tests.support.fuzz.recipes import draw_recipes
-    from tests.support.fuzz.trials import run_trials
-    from tests.support.reference import Reference
+    from kit.fuzz.recipes import draw_recipes
+    from kit.fuzz.trials import run_trials
+    from kit.reference import Reference
 
     draw = cache(lambda chunk: draw_recipes(1000 * seed + chunk, CHUNK))
     with Reference() as reference, log.open("a") as file:
@@ -82,9 +80,9 @@ def summary(log: Path) -> None:
 @click.argument("line", type=int)
 def shrink(log: Path, line: int) -> None:
     """Print the simplest form of the fault on that line of LOG."""
-    from tests.support.fuzz import trials
-    from tests.support.reference import Reference
-    from tests.support.rig import Build
+    from kit.fuzz import trials
+    from kit.reference import Reference
+    from kit.rig import Build
 
     entry = read_log(log)[line - 1]
     build = Build(**entry["build"])
@@ -97,7 +95,7 @@ def shrink(log: Path, line: int) -> None:
 
 def batches(graphs: int, cpus: tuple[str, ...]) -> Iterator[tuple[int, Any]]:
     """The number of each batch's first graph, and a way to build it."""
-    from tests.support.rig import SANITIZED, TRAPPING, Build
+    from kit.rig import SANITIZED, TRAPPING, Build
 
     levels = (*("-O0", "-O0 -funsigned-char") * 5, "-O1")
     host_builds = cycle(("gcc", f"{flags} {SANITIZED}") for flags in levels)

@@ -16,9 +16,9 @@ from contextlib import redirect_stderr, redirect_stdout
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from kit.networks import Network
+from kit.onnx_networks import OnnxGraph
 from microdeploy import cli
-from tests.support.networks import Network
-from tests.support.onnx_networks import OnnxGraph
 
 
 def residual_layers(path: Path, count: int) -> Path:

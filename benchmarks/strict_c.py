@@ -1,6 +1,6 @@
 """Builds libraries in many ways with every warning on, and compares them with a reference.
 
-python benchmarks/strict_c.py [MODEL...] [--cpu CPU]... [--flags FLAGS]...
+python -m benchmarks.strict_c [MODEL...] [--cpu CPU]... [--flags FLAGS]...
 """
 
 import sys
@@ -9,8 +9,6 @@ from itertools import product
 from pathlib import Path
 
 import click
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 CPUS = ("generic", "cortex-m0", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imac")
 FLAGS = ("-O0 -funsigned-char", "-Os -fsigned-char -fno-omit-frame-pointer", "-O3 -flto")
@@ -27,11 +25,11 @@ def main(
     toolchains: tuple[str, ...],
     flag_sets: tuple[str, ...],
 ) -> None:
+    from kit.rig import Build, Case, faults_of
+    from kit.strict_cases import CASES
     from microdeploy.cpus import find_cpu
     from microdeploy.options import CompileOptions
     from microdeploy.validate.references import expected_outputs
-    from tests.support.rig import Build, Case, faults_of
-    from tests.support.strict_cases import CASES
 
     is_clean = True
     with tempfile.TemporaryDirectory() as folder:

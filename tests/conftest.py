@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("kit")
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +11,6 @@ def _in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def classifier(tmp_path):
-    from tests.support.networks import small_classifier
+    from kit.networks import small_classifier
 
     return small_classifier(tmp_path / "classifier.tflite")

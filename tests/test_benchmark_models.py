@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.checks import assert_matches_reference, kernels_of, microdeploy, public_model
+from kit.checks import assert_matches_reference, kernels_of, microdeploy, public_model
 
 BENCHMARKS = [
     "ad01_int8",

@@ -2,12 +2,12 @@
 
 import pytest
 
+from kit import layer_cases
+from kit.checks import assert_matches_reference, kernels_of
+from kit.networks import Network
+from kit.onnx_networks import OnnxGraph
+from kit.row_pieces import run_in_pieces
 from microdeploy.kernels import arm_dsp, portable
-from tests.support import layer_cases
-from tests.support.checks import assert_matches_reference, kernels_of
-from tests.support.networks import Network
-from tests.support.onnx_networks import OnnxGraph
-from tests.support.row_pieces import run_in_pieces
 
 BOARD = "mps2_an386"
 

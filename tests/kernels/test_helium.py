@@ -4,15 +4,15 @@ import shutil
 
 import pytest
 
+from kit import helium_cases, layer_cases
+from kit.checks import assert_matches_reference, kernels_of, missing, require_board
+from kit.networks import Network
+from kit.reference import Reference
+from kit.rig import Build, Case, faults_of
+from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
 from microdeploy.kernels import helium
 from microdeploy.options import CompileOptions
-from tests.support import helium_cases, layer_cases
-from tests.support.checks import assert_matches_reference, kernels_of, missing, require_board
-from tests.support.networks import Network
-from tests.support.reference import Reference
-from tests.support.rig import Build, Case, faults_of
-from tests.support.row_pieces import run_in_pieces
 
 BOARD = "mps3_an547"
 OWN_CASES = [helium_cases.convolutions, helium_cases.depthwise_pools_and_adds]

@@ -6,17 +6,17 @@ import subprocess
 import numpy as np
 import pytest
 
+from kit import layer_cases
+from kit.checks import assert_matches_reference, kernels_of
+from kit.networks import Network
+from kit.rig import SANITIZED, STRICT
+from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
 from microdeploy.emit.helpers import helper_definitions
 from microdeploy.kernels import portable
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.kernels.portable.scaling import RESCALE_LIMIT, rescale_support
 from microdeploy.ops.fixed_point import requantize_array
-from tests.support import layer_cases
-from tests.support.checks import assert_matches_reference, kernels_of
-from tests.support.networks import Network
-from tests.support.rig import SANITIZED, STRICT
-from tests.support.row_pieces import run_in_pieces
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from kit.checks import require_board
+from kit.fuzz.recipes import draw_recipes
+from kit.fuzz.trials import run_trials, shrink
+from kit.reference import Reference
+from kit.rig import SANITIZED, Build
 from microdeploy import kernels
 from microdeploy.kernels import portable
 from microdeploy.ops.conv import Conv
-from tests.support.checks import require_board
-from tests.support.fuzz.recipes import draw_recipes
-from tests.support.fuzz.trials import run_trials, shrink
-from tests.support.reference import Reference
-from tests.support.rig import SANITIZED, Build
 
 COUNTS = {
     Build("generic", "gcc", f"-O0 {SANITIZED}"): 16,

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from microdeploy import kernels
-from tests.support import memory_cases
-from tests.support.checks import (
+from kit import memory_cases
+from kit.checks import (
     assert_matches_reference,
     compiled,
     kernels_of,
@@ -19,8 +18,9 @@ from tests.support.checks import (
     public_model,
     require_board,
 )
-from tests.support.networks import Network
-from tests.support.rig import SANITIZED, STRICT
+from kit.networks import Network
+from kit.rig import SANITIZED, STRICT
+from microdeploy import kernels
 
 
 def least_ram(model, *options):

@@ -7,11 +7,11 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from kit.programs import Sketch, plan, residual_network
 from microdeploy.errors import CheckError
 from microdeploy.memory.lifetimes import whole_tensor_loads
 from microdeploy.memory.plan import Chain, Move, Rows, row_total
 from microdeploy.options import Pool
-from tests.support.programs import Sketch, plan, residual_network
 
 
 def own_cycles(program):

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from kit.programs import Sketch, plan, residual_network
 from microdeploy.memory.plan import Chain, Move, Rows
 from microdeploy.memory.verifier import PlanError, verify
-from tests.support.programs import Sketch, plan, residual_network
 
 
 def placed(planned, name, offset, pool="arena"):

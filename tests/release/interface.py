@@ -16,7 +16,7 @@ import numpy as np
 
 import microdeploy
 import microdeploy.plugin
-from tests.support.checks import microdeploy as command
+from kit.checks import microdeploy as command
 
 FROZEN = Path(__file__).with_name("version_1")
 DIGITS = FROZEN / "digits/digits.tflite"

@@ -8,12 +8,12 @@ import pytest
 
 import microdeploy
 import microdeploy.plugin
+from kit.checks import ROOT, require_board
+from kit.checks import microdeploy as command
 from microdeploy import cli
 from microdeploy.cpus import find_cpu
 from tests.release import interface
 from tests.release.interface import FROZEN, frozen_lines
-from tests.support.checks import ROOT, require_board
-from tests.support.checks import microdeploy as command
 
 FLAGS = tomllib.loads((FROZEN / "flags.toml").read_text())
 CPUS = (

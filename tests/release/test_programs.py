@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import pytest_microdeploy
+from kit.checks import compiled, kernels_of, require_programs, validated
+from kit.integration import cmake_arguments
 from tests.release.interface import DIGITS, FROZEN
-from tests.support.checks import compiled, kernels_of, require_programs, validated
-from tests.support.integration import cmake_arguments
 
 POOLS = "--pool fast=256@.fast --pool slow"
 

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 import pytest
 
+from kit.checks import kernels_of, microdeploy, require_board
+from kit.networks import Network
 from microdeploy import list_boards
 from tests.release.interface import DIGITS, FROZEN
-from tests.support.checks import kernels_of, microdeploy, require_board
-from tests.support.networks import Network
 
 TUNED = ("compile", DIGITS, "--cpu", "cortex-m4", "--tuning-log", "tuning.jsonl", "--json")
 

@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: models that they build themselves, and ways to run them."""

@@ -1,0 +1,332 @@
+"""Builds the TensorFlow Lite model of a recipe. A step bends to fit the tensor that it is given."""
+
+import math
+
+import numpy as np
+
+from kit.chains import Chain
+from kit.fuzz.weights import draw_scaling, draw_weights
+from kit.networks import Network, positions, window_fields
+from kit.operator_bench import Bench
+from kit.recurrent import handle
+from kit.tflite_writer import options
+
+_MOST_ELEMENTS = 14_000
+_MOST_WEIGHTS = 12_000
+_MOST_MACS = 400_000
+_ACTIVATION_LIMITS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+# The options, and the axis of the weights that holds the output channels.
+_FILTERS = {
+    "CONV_2D": ("Conv2DOptions", 0),
+    "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 3),
+}
+
+
+class RandomGraph(Bench):
+    """Each `_step_*` method adds operators after `x`, and returns a tensor of four axes."""
+
+    def __init__(self, recipe):
+        super().__init__()
+        self.random = np.random.default_rng(recipe.get("seed", 0))
+        self.dtype = recipe.get("dtype", "int8")
+        self.widening = 256 if self.dtype == "int16" else 1
+        # A guess at each tensor's mean and spread, in steps from its zero point.
+        self.statistics, self.initializer = {}, None
+        batch, rows, columns, depth = recipe.get("shape", (1, 6, 5, 4))
+        depth = min(depth, max(_MOST_ELEMENTS // (batch * rows * columns), 1))
+        self.made = [self._fed((batch, rows, columns, depth), recipe.get("input", {}))]
+        for step in recipe["steps"]:
+            x = self.made[max(len(self.made) - 1 - step.get("back", 0), 0)]
+            self.made.append(self._take(step, x))
+            if step.get("returned"):
+                self.compare(self.made[-1], step["op"])
+        read = {index for operator in self.graph.operators for index in operator.inputs}
+        read.discard(self.made[-1].index)
+        for tensor in self.made[1:]:
+            if tensor.index not in read:
+                self.compare(tensor, "a leaf")
+
+    @property
+    def largest_bytes(self):
+        return max(math.prod(x.shape) for x in self.made) * np.dtype(self.dtype).itemsize
+
+    def _take(self, step, x):
+        if step.get("margins") and step["op"] != "border":
+            x = self._take({"op": "border", "margins": step["margins"]}, x)
+            step = step | {"padding": "VALID"}
+        result = getattr(self, f"_step_{step['op']}")(x, step)
+        self.statistics.setdefault(result.index, self.statistics[x.index])
+        return result
+
+    def _add(self, name, inputs, output, table=None, **fields):
+        return self.apply(name, inputs, output, table, compared=False, **fields)
+
+    def _fed(self, shape, step):
+        """Three samples: noise, nothing but the two ends of the range, and rows of one end."""
+        noise = self.random.uniform(-1, 1, (3, *shape))
+        noise[1] = np.sign(noise[1])
+        rows = self.random.choice([-1, 0, 0, 1], (shape[1] // 4 + 1, 1, 1)).repeat(4, 0)[: shape[1]]
+        noise[2] = np.where(rows, rows, noise[2] / 3)
+        if self.dtype != "float32":
+            noise = np.minimum(np.floor(noise * 128 * self.widening), 128 * self.widening - 1)
+        x = self.source(shape, self.dtype, *self._quantization(step), values=noise)
+        self.statistics[x.index] = (-x.zero_point, 80 * self.widening)
+        return x
+
+    def _quantization(self, step, x=None):
+        if self.dtype == "float32":
+            return ()
+        style, zero_point = step.get("scale"), step.get("zero_point", "usual")
+        scale = self.random.uniform(0.015, 0.06) * {"fine": 0.03, "coarse": 12}.get(style, 1)
+        scale = (2.0 ** round(math.log2(scale)) if style == "power" else scale) / self.widening
+        if zero_point == "usual":
+            is_rectified = step.get("activation") in ("RELU", "RELU6")
+            zero_point = -128 if is_rectified else self.random.integers(-20, 20)
+        elif zero_point == "any":
+            zero_point = self.random.integers(-128, 128)
+        elif zero_point == 127 and step.get("activation") in ("RELU", "RELU6"):
+            zero_point = self.random.choice([127, 120, 90])
+        scale = x.scale if x and style == "same" else float(np.float32(scale))
+        return scale, int(zero_point) * (self.dtype == "int8")
+
+    def _result(self, shape, step, x, scale=None):
+        """The tensor, and the mean and spread to aim for before its activation."""
+        quantization = self._quantization(step, x)
+        quantization = (scale, quantization[1]) if scale else quantization
+        result = self.tensor(shape, self.dtype, *quantization)
+        limits = np.array(_ACTIVATION_LIMITS.get(step.get("activation"), (-np.inf, np.inf)))
+        ends = np.array([-128, 127]) * self.widening - result.zero_point
+        low, high = np.clip(limits / (result.scale or 1), *ends)
+        width = max(high - low, 4)
+        self.statistics[result.index] = (low + 0.4 * width, 0.25 * width)
+        return result, (low + 0.38 * width, 0.3 * width)
+
+    def _weighted(self, x, shape, output_shape, step, axis=0):
+        """The weights, the bias and the output. `shape` has the output channels first."""
+        output, target = self._result(output_shape, step, x)
+        weights = draw_weights(self.random, shape, step.get("weights"))
+        if self.dtype == "float32":
+            norms = np.sqrt((weights.astype(float) ** 2).sum(axis=(1, 2, 3), keepdims=True))
+            weights, scales = np.float32(weights / np.maximum(norms, 1)), None
+            bias = self.constant(np.float32(self.random.normal(0.2, 0.3, shape[0])))
+        else:
+            source = self.statistics[x.index]
+            factors, biases = draw_scaling(
+                self.random, weights, source, target, step, self.widening
+            )
+            scales = np.float32(factors * output.scale / x.scale)
+            scales = scales if step.get("per_channel") else scales[:1]
+            biases = biases.astype("int64" if self.dtype == "int16" else "int32")
+            bias = self.constant(biases, scales * np.float32(x.scale))
+        weights = weights[:, 0, 0] if len(output_shape) == 2 else weights.swapaxes(0, axis)
+        return self.constant(weights, scales, axis=axis), bias, output
+
+    def _window(self, x, step):
+        """A window without padding is cut down to the input."""
+        size, stride, dilation = (
+            list(step.get(key, (1, 1))) for key in ("size", "stride", "dilation")
+        )
+        padding = step.get("padding", "SAME")
+        for axis, extent in enumerate(x.shape[1:3]):
+            most = (extent - 1) // dilation[axis] + 1
+            size[axis] = min(size[axis], most if padding == "VALID" else 2 * most + 1)
+        while math.prod(size) * x.shape[3] > _MOST_WEIGHTS and max(size) > 1:
+            size[np.argmax(size)] -= 1
+        fields = window_fields(stride, padding, step.get("activation", "NONE"))
+        return size, (x.shape[0], *positions(x, size, stride, dilation, padding)), fields
+
+    def _affordable(self, channels, pixels, taps):
+        limits = (_MOST_ELEMENTS // pixels, _MOST_WEIGHTS // taps, _MOST_MACS // (pixels * taps))
+        return max(min(channels, *limits), 1)
+
+    def _filter(self, name, x, shape, pixels, step, fields):
+        table, axis = _FILTERS[name]
+        *inputs, output = self._weighted(x, shape, (*pixels, shape[0]), step, axis)
+        fields["dilationHFactor"], fields["dilationWFactor"] = step.get("dilation", (1, 1))
+        return self._add(name, [x, *inputs], output, table, **fields)
+
+    def _step_conv(self, x, step):
+        size, pixels, fields = self._window(x, step)
+        groups = math.gcd(step.get("groups", 1), x.shape[3], step.get("exactly", 0))
+        window = (*size, x.shape[3] // groups)
+        channels = self._affordable(step.get("channels", 4), math.prod(pixels), math.prod(window))
+        channels = step.get("exactly") or channels + -channels % groups
+        return self._filter("CONV_2D", x, (channels, *window), pixels, step, fields)
+
+    def _step_depthwise(self, x, step):
+        size, pixels, fields = self._window(x, step)
+        wanted = x.shape[3] * step.get("multiplier", 1)
+        multiplier = max(
+            self._affordable(wanted, math.prod(pixels), math.prod(size)) // x.shape[3], 1
+        )
+        fields["depthMultiplier"] = multiplier
+        shape = (x.shape[3] * multiplier, *size, 1)
+        return self._filter("DEPTHWISE_CONV_2D", x, shape, pixels, step, fields)
+
+    def _step_dense(self, x, step):
+        leading = (x.shape[0], 1, 1) if step.get("flattens") else x.shape[:3]
+        rows = math.prod(leading)
+        depth = math.prod(x.shape) // rows
+        units = self._affordable(step.get("channels", 4), rows, depth)
+        weights, bias, output = self._weighted(x, (units, 1, 1, depth), (rows, units), step)
+        inputs = [x, weights, None if step.get("bias") == "none" else bias]
+        activation = step.get("activation", "NONE")
+        self._add("FULLY_CONNECTED", inputs, output, "FullyConnectedOptions", activation=activation)
+        result = self.reshape(output, (*leading, units))
+        self.statistics[result.index] = self.statistics[output.index]
+        return result
+
+    def _step_upsample(self, x, step):
+        size, padding = step.get("size", (2, 2)), step.get("padding", "SAME")
+        stride = np.minimum(step.get("stride", (2, 2)), 3)
+        extents = x.shape[1:3] * stride + (padding == "VALID") * np.maximum(size - stride, 0)
+        pixels, window = (x.shape[0], *extents), (*size, x.shape[3])
+        channels = self._affordable(step.get("channels", 4), math.prod(pixels), math.prod(window))
+        weights, bias, output = self._weighted(x, (channels, *window), (*pixels, channels), step)
+        fields = window_fields(stride.tolist(), padding, step.get("activation", "NONE"))
+        inputs = [self.ints(output.shape), weights, x, bias]
+        return self._add("TRANSPOSE_CONV", inputs, output, "TransposeConvOptions", **fields)
+
+    def _step_pool(self, x, step):
+        kind, padding = step.get("kind", "MAX"), step.get("padding", "SAME")
+        size = np.minimum(step.get("size", (2, 2)), np.add(x.shape[1:3], 2 * (padding == "SAME")))
+        if padding == "SAME" and math.prod(x.shape) * math.prod(size) > _MOST_MACS:
+            size = np.minimum(size, 5)
+        settings = {"padding": padding, "activation": step.get("activation", "NONE")}
+        stride = tuple(step.get("stride", (1, 1)))
+        return self._smoothed(
+            x, self.pool(x, kind, tuple(size.tolist()), stride=stride, **settings)
+        )
+
+    def _smoothed(self, x, result):
+        mean, spread = self.statistics[x.index]
+        self.statistics[result.index] = (mean, 0.7 * spread)
+        return result
+
+    def _step_reduce(self, x, step):
+        if step.get("kind", "MEAN") != "MEAN":
+            return self._smoothed(x, self.pool(x, step["kind"], x.shape[1:3]))
+        output, _ = self._result((x.shape[0], 1, 1, x.shape[3]), step, x)
+        return self._add("MEAN", [x, self.ints([1, 2])], output, "ReducerOptions", keepDims=True)
+
+    def _step_sequence(self, x, step):
+        for layer in step["inner"]:
+            x = self._take(layer, x)
+        return x
+
+    def _step_residual(self, x, step):
+        y, inner = x, step.get("inner", [{"op": "conv"}])
+        for layer in inner:
+            changes = {"stride": (1, 1), "padding": "SAME", "margins": None}
+            if layer is inner[-1]:
+                changes |= {"multiplier": 1, "exactly": x.shape[3]}
+                if y.shape != x.shape:
+                    changes["op"] = "conv"
+                if x.shape[3] > 40:
+                    changes["op"] = "depthwise" if y.shape == x.shape else "conv"
+                if changes.get("op", layer["op"]) == "conv" and x.shape[3] * y.shape[3] > 300:
+                    changes["size"] = (1, 1)
+            y = self._take(layer | changes, y)
+        return self._combined(x, y, step)
+
+    def _step_combine(self, x, step):
+        kind = step.get("other", "earlier")
+        shapes = {"channels": (1, 1, 1, x.shape[3]), "row": (1, 1, *x.shape[2:])}
+        if kind == "earlier":
+            return self._combined(x, next(y for y in self.made if y.shape == x.shape), step)
+        return self._combined(x, self._fed(shapes.get(kind, x.shape), step), step)
+
+    def _combined(self, x, y, step):
+        kind, scale = step.get("kind", "ADD"), None
+        if x.scale and step.get("scale", "usual") == "usual":
+            reach = 100 * self.widening * x.scale * y.scale if kind == "MUL" else x.scale + y.scale
+            scale = float(np.float32(reach * self.random.uniform(0.5, 1.2)))
+        output, _ = self._result(x.shape, step, x, scale)
+        inputs, activation = (
+            [y, x] if step.get("swapped") else [x, y],
+            step.get("activation", "NONE"),
+        )
+        return self._add(kind, inputs, output, f"{kind.title()}Options", activation=activation)
+
+    def _step_table(self, x, step):
+        kind = step.get("kind", "RELU")
+        fixed = {
+            "int8": (1 / 128, 0) if kind == "TANH" else (1 / 256, -128),
+            "int16": (2**-15, 0),
+        }.get(x.dtype, ())
+        if kind in ("RELU", "LEAKY_RELU"):
+            output, _ = self._result(x.shape, step, x)
+        else:
+            output = self.tensor(x.shape, x.dtype, *fixed)
+            self.statistics[output.index] = (40 * self.widening, 50 * self.widening)
+        table, fields = {
+            "LEAKY_RELU": ("LeakyReluOptions", {"alpha": 0.3}),
+            "SOFTMAX": ("SoftmaxOptions", {"beta": 1.0}),
+        }.get(kind, (None, {}))
+        return self._add(kind, [x], output, table, **fields)
+
+    def _joined(self, parts, axis):
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        output = self.like(parts[0], shape)
+        return self._add("CONCATENATION", parts, output, "ConcatenationOptions", axis=axis)
+
+    def _step_join(self, x, step):
+        """`x` and layers of its shape and quantisation, in any order. A part may come twice."""
+        if math.prod(x.shape) > _MOST_ELEMENTS // 2:
+            return self._step_cut(x, step | {"kind": "SLICE"})
+        same = {"scale": "same", "zero_point": x.zero_point, "size": (3, 3), "stride": (1, 1)}
+        kinds = self.random.choice(["depthwise", "depthwise", "pool", ""], step.get("parts", 2))
+        parts = [self._take(same | {"op": kind}, x) if kind else x for kind in kinds]
+        return self._joined(parts, step.get("axis", 1))
+
+    def _sliced(self, x, axis, start, length):
+        begin, shape = [0] * 4, list(x.shape)
+        begin[axis], shape[axis] = start, length
+        return self._add("SLICE", [x, self.ints(begin), self.ints(shape)], self.like(x, shape))
+
+    def _step_cut(self, x, step):
+        axis = step.get("axis", 1)
+        extent = x.shape[axis]
+        count = next((n for n in (3, 2) if extent % n == 0), 0)
+        if step.get("kind") != "SPLIT" or not count:
+            start = self.random.integers(extent // 2 + 1) % extent
+            return self._sliced(
+                x, axis, start, extent - start - self.random.integers((extent - start + 1) // 2)
+            )
+        shape = [n // count if at == axis else n for at, n in enumerate(x.shape)]
+        parts = [self.like(x, shape) for _ in range(count)]
+        self._add("SPLIT", [self.ints(axis), x], parts, "SplitOptions", numSplits=count)
+        self.statistics |= {part.index: self.statistics[x.index] for part in parts}
+        self.made += parts[:-1]
+        return parts[-1]
+
+    def _step_regroup(self, x, _):
+        batch, rows, columns, depth = x.shape
+        shapes = [(columns, rows, depth), (rows * columns, 1, depth), (rows, 1, columns * depth)]
+        shapes.append((rows, depth, columns))
+        return self.reshape(x, (batch, *shapes[self.random.integers(4)]))
+
+    def _step_border(self, x, step):
+        margins = np.reshape([0, 0, *step.get("margins", (1, 1, 1, 1)), 0, 0], (4, 2))
+        return self._add("PAD", [x, self.ints(margins)], self.like(x, x.shape + margins.sum(1)))
+
+    def _step_rearrange(self, x, _):
+        return Chain(self).grow(x, 2)
+
+    def _step_remember(self, x, step):
+        """Rows of earlier samples in front of `x`, as a streaming model keeps them."""
+        name, rows = f"past{len(self.made)}", step.get("rows", 1)
+        shape = (x.shape[0], rows, *x.shape[2:])
+        if self.initializer is None:
+            self.initializer = Network(parent=self)
+            settings = options("CallOnceOptions", initSubgraphIndex=self.initializer.index)
+            self.operator("CALL_ONCE", [], [], settings)
+        start = self.random.integers(-100, 100, shape).astype(x.dtype)
+        start = self.initializer.constant(start, x.scale, x.zero_point)
+        self.initializer.operator("ASSIGN_VARIABLE", [handle(self.initializer, name), start], [])
+        past = self.operator("READ_VARIABLE", [handle(self, name)], self.like(x, shape))
+        joined = self._joined([past, x], 1)
+        newest = self._sliced(joined, 1, x.shape[1], rows)
+        self.operator("ASSIGN_VARIABLE", [handle(self, name), newest], [])
+        return joined

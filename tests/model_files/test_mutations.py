@@ -1,0 +1,81 @@
+"""A quick share of `benchmarks/mutate_models.py`, and the smallest case of each fault it found."""
+
+import math
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kit.bounds import out_of_bounds
+from kit.checks import microdeploy, require_programs
+from kit.mutations import mutate
+from kit.networks import Network
+from kit.onnx_networks import OnnxGraph
+from kit.recurrent import handle
+from kit.seed_models import SEEDS
+from kit.small_models import dense_model
+from kit.tflite_writer import options
+from microdeploy import cli
+
+
+def test_damaged_models_are_refused_or_compile_to_sound_c():
+    require_programs("gcc")
+    statuses = []
+    for number, (name, save) in enumerate(SEEDS.items()):
+        model, library = save(Path(name)), Path(f"library{number}")
+        data, change = mutate(model.read_bytes(), random.Random(name))
+        model.write_bytes(data)
+        statuses.append(cli.run(["compile", name, "-o", str(library), "-v"]))
+        assert statuses[-1] in (0, 2), f"{name}: {change}"
+        if statuses[-1] == 0 and statuses.count(0) % 3 == 0:
+            assert not out_of_bounds(library), f"{name}: {change}"
+    assert min(statuses.count(0), statuses.count(2)) > 15
+
+
+def test_the_bounds_check_sees_inside_the_working_memory():
+    require_programs("gcc")
+    microdeploy("compile", dense_model(Path("net.tflite")), "-o", "library")
+    source = Path("library/src/net_layers.c")
+    head, _, tail = source.read_text().rpartition("}")
+    source.write_text(f"{head}output[-1] = 0; output[4] = 0;}}{tail}")
+    assert "heap-buffer-overflow" in out_of_bounds(Path("library"))
+
+
+def _with(name, count, table=None, **fields):
+    def build(net, x):
+        return net.operator(name, [x] * count, net.like(x), table and options(table, **fields))
+
+    return build
+
+
+FAULTS = {
+    "is declared as int64, and gets float32": lambda net, x: net.operator(
+        "TRANSPOSE", [x, net.constant(np.int32([1, 0]))], net.tensor(x.shape, "int64")
+    ),
+    "wrong number of inputs (2)": _with("SIN", 2),
+    "neither SAME nor VALID": _with("MAX_POOL_2D", 1, "Pool2DOptions", padding=2),
+    "more than two inputs": _with("ADD", 3),
+    "its alpha is inf": _with("LEAKY_RELU", 1, "LeakyReluOptions", alpha=math.inf),
+    "is marked as a variable too": lambda net, x: net.image((2,), "float32", isVariable=True),
+    "has no scale": lambda net, x: net.pool(net.input((1, 2, 2, 1), "int8"), "MAX", 2),
+    "must have the scale and zero point of its input": lambda net, x: net.operator(
+        "REDUCE_MAX", [net.image((2,)), net.constant(np.int32([0]))], net.tensor((), "int8", 0.5)
+    ),
+    "an input is a variable's handle": lambda net, x: net.reshape(handle(net, "v"), [1]),
+}
+
+
+@pytest.mark.parametrize("reason", FAULTS)
+def test_operators_that_once_got_through(reason):
+    net = Network()
+    result = FAULTS[reason](net, net.image((2, 2), "float32"))
+    result = net.operator("CAST", [result], net.tensor(result.shape, "float32"))
+    assert reason in microdeploy("compile", net.save(Path("net.tflite"), result), status=2).stderr
+
+
+def test_recurrent_weights_of_the_wrong_shape():
+    g = OnnxGraph()
+    result = g.GRU(g.input(2, 1, 3), g.weights(1, 6, 3), g.weights(1, 4, 2), hidden_size=2)
+    message = microdeploy("compile", g.save(Path("net.onnx"), result), status=2).stderr
+    assert "input 2 has the shape (1, 4, 2), and needs (1, 6, 2)" in message

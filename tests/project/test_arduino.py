@@ -1,0 +1,82 @@
+"""The Arduino library, built with arduino-builder and run in simavr."""
+
+import configparser
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kit.checks import ROOT, microdeploy, missing, require_programs
+from kit.relay import relay
+from kit.small_models import dense_model
+
+
+@pytest.fixture(scope="module")
+def simavr(tmp_path_factory):
+    require_programs("arduino-builder", "cc")
+    program = tmp_path_factory.mktemp("simavr") / "simavr_uart"
+    source = ROOT / "kit/simavr_uart.c"
+    if subprocess.run(["cc", source, "-lsimavr", "-lelf", "-o", program], check=False).returncode:
+        missing("libsimavr is not installed")
+    return str(program)
+
+
+def test_the_host_driven_sketch_validates(simavr, classifier):
+    arguments = [classifier, "--board", "mega2560", "-o", "a sketchbook"]
+    image = microdeploy("build", *arguments, "--json").json["firmware"]
+    with relay([simavr, image]) as cable:
+        microdeploy("validate", *arguments, "--port", cable.path, "--samples", 3, "--no-flash")
+    refusal = microdeploy("flash", "--image", image, "--board", "due", status=2)
+    assert "built for mega2560" in refusal.stderr
+
+
+def test_each_layer_can_be_checked(simavr, tmp_path):
+    model = dense_model(tmp_path / "dense.tflite")
+    arguments = [model, "--board", "mega2560", "-o", "book", "--per-layer", "--no-flash"]
+    # This builds the tracing firmware, and then finds no board.
+    assert "absent" in microdeploy("validate", *arguments, "--port", "absent", status=3).stderr
+    (image,) = Path("book/trace").rglob("*.elf")
+    with relay([simavr, str(image)]) as cable:
+        result = microdeploy("validate", *arguments, "--port", cable.path, "--json").json
+    assert {layer["verdict"] for layer in result["layers"]} == {"agrees"}
+
+
+def test_the_example_sketch_prints_its_outputs(simavr, tmp_path):
+    model = dense_model(tmp_path / "dense.tflite")
+    built = microdeploy("build", model, "--board", "mega2560", "--app", "standalone", "--json")
+    with relay([simavr, built.json["firmware"]]) as cable:
+        waiting = ["--until", "output 0: ", "--timeout", 60]
+        assert "output 0:" in microdeploy("monitor", "--port", cable.path, *waiting).stdout
+
+
+def test_the_layout_is_a_library_for_arduino_and_platformio(tmp_path):
+    model = dense_model(tmp_path / "dense.tflite")
+    microdeploy("generate", model, "--board", "nano33ble", "-o", "book")
+    library = Path("book/libraries/dense")
+    lines = (library / "library.properties").read_text().splitlines()
+    properties = dict(line.split("=", 1) for line in lines)
+    required = "name version author maintainer sentence paragraph category url architectures"
+    assert set(required.split()) <= set(properties)
+    assert (library / "src" / properties["includes"]).is_file()
+    sketches = sorted((library / "examples").iterdir())
+    assert [sketch.name for sketch in sketches] == ["host_driven", "standalone"]
+    assert all((sketch / f"{sketch.name}.ino").is_file() for sketch in sketches)
+    assert json.loads((library / "library.json").read_text())["name"] == "dense"
+    platformio = configparser.ConfigParser()
+    platformio.read("book/platformio.ini")
+    assert platformio["env:nano33ble"]["board"] == "nano33ble"
+    assert Path("book", platformio["platformio"]["src_dir"]) == sketches[0]
+
+    microdeploy("compile", model, "--cpu", "cortex-m4", "--platform", "arduino", "-o", "alone")
+    assert (
+        Path("alone/arduino/dense/src/dense.h").read_text() == (library / "src/dense.h").read_text()
+    )
+
+
+def test_without_arduino_cli_the_error_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    model = dense_model(tmp_path / "dense.tflite")
+    board = ["--board", "vendor:core:thing", "--platform", "arduino", "--cpu", "cortex-m0plus"]
+    assert "core install vendor:core" in microdeploy("build", model, *board, status=3).stderr

@@ -1,0 +1,61 @@
+"""Zephyr projects. The tests that build need a workspace, named by ZEPHYR_BASE."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from kit.checks import assert_matches_reference, microdeploy
+from kit.small_models import dense_model
+
+needs_zephyr = pytest.mark.skipif(not os.environ.get("ZEPHYR_BASE"), reason="ZEPHYR_BASE is unset")
+
+
+@pytest.fixture
+def model(tmp_path):
+    return dense_model(tmp_path / "dense.tflite")
+
+
+@needs_zephyr
+@pytest.mark.parametrize("board", ["qemu_x86", "mps2_an386", "mps3_an547", "qemu_riscv32"])
+def test_validates_under_qemu(classifier, board):
+    assert_matches_reference(classifier, board, "--platform", "zephyr")
+
+
+@needs_zephyr
+@pytest.mark.parametrize("board", ["nucleo_l4r5zi", "nrf52840dk"])
+def test_builds_for_hardware(classifier, board):
+    built = microdeploy("build", classifier, "--board", board, "--json").json
+    assert 0 < built["memory"]["flash"]["used"] < 100_000
+    command = microdeploy("flash", "--image", built["firmware"], "--board", board, "--dry-run")
+    assert command.stdout.startswith("west flash")
+
+
+def test_without_a_workspace_generate_works_and_build_says_how_to_get_one(model, monkeypatch):
+    monkeypatch.delenv("ZEPHYR_BASE", raising=False)
+    arguments = [model, "--board", "nrf5340dk_nrf5340_cpuapp", "-o", "app"]
+    assert microdeploy("generate", *arguments, "--json").json["platform"] == "zephyr"
+    assert "west build -b nrf5340dk/nrf5340/cpuapp" in Path("app/CMakeLists.txt").read_text()
+    assert "CONFIG_MICRODEPLOY_DENSE=y" in Path("app/prj.conf").read_text()
+    assert "west init" in microdeploy("build", *arguments, status=3).stderr
+    flash = microdeploy("flash", *arguments, "--dry-run", "--probe", "42")
+    assert flash.stdout.strip().endswith("--runner nrfutil --dev-id 42")
+    monkeypatch.setenv("ZEPHYR_BASE", "nowhere")
+    assert "no Zephyr tree" in microdeploy("build", *arguments, status=3).stderr
+
+
+def test_any_zephyr_board_works_by_its_own_name_with_a_cpu(model):
+    arguments = [model, "--platform", "zephyr", "--board", "frdm_k64f/mk64f12"]
+    assert "--cpu" in microdeploy("generate", *arguments, status=2).stderr
+    project = Path(
+        microdeploy("generate", *arguments, "--cpu", "cortex-m4", "--json").json["project"]
+    )
+    assert "-b frdm_k64f/mk64f12" in (project / "CMakeLists.txt").read_text()
+
+
+def test_the_library_alone_is_a_module(model):
+    microdeploy("compile", model, "--cpu", "cortex-m4", "--platform", "zephyr", "-o", "module")
+    assert "kconfig: zephyr/Kconfig" in Path("module/zephyr/module.yml").read_text()
+    assert "config MICRODEPLOY_DENSE" in Path("module/zephyr/Kconfig").read_text()
+    listed = Path("module/zephyr/CMakeLists.txt").read_text()
+    assert all(f"../src/{source.name}" in listed for source in Path("module/src").glob("*.[cS]"))

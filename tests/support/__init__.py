@@ -1,1 +1,0 @@
-"""What the tests share: models that they build themselves, and ways to run them."""

@@ -1,0 +1,103 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kit.checks import microdeploy, public_model, require_board
+from kit.report_networks import pruned_network, random_inputs, tall_network
+from microdeploy.validate.references import Job, expected_outputs
+
+IMAGE = (1, 12, 10, 3)
+
+
+def verdicts(result):
+    return {layer["function"]: layer["verdict"] for layer in result["layers"]}
+
+
+def plant(symbol, statement):
+    """Have a function of the library in `out` end with `statement`."""
+    layers = next(Path("out/model/src").glob("*_layers.c"))
+    source = layers.read_text()
+    parameters = re.search(rf"void {symbol}\((.*)\)", source)[1]
+    names = ", ".join(re.findall(r"(\w+)(?:,|$)", parameters))
+    wrapper = f"void {symbol}({parameters}) {{ sound({names}); {statement} }}\n"
+    layers.write_text(source.replace(f"void {symbol}(", "static void sound(") + wrapper)
+
+
+@pytest.mark.parametrize("board", ["host", "mps2_an386"])
+def test_a_fault_in_one_row_of_a_middle_layer_is_located(tmp_path, board):
+    require_board(board)
+    options = (tall_network(tmp_path / "net.tflite"), "--board", board, "--optimize", "ram")
+    options += ("-o", "out", "--samples", 2, "--per-layer")
+    assert set(verdicts(microdeploy("validate", *options, "--json").json).values()) == {"agrees"}
+    assert "a few rows at a time" in Path("out/model/src/net.c").read_text()
+    row = "first_row <= 9 && 9 < first_row + row_count"
+    plant("net_depthwise_1", f"if ({row}) output[(9 - first_row) * 128 + 2 * 16 + 5] ^= 1;")
+    result = microdeploy("validate", *options, "--json", status=1).json
+    first = result["first_difference"]
+    assert verdicts(result)["conv_0"] == "agrees" and first["function"] == "depthwise_1"
+    assert (first["difference"]["index"], first["difference"]["error"]) == ([0, 9, 2, 5], 1)
+    text = microdeploy("validate", *options, status=1).stdout
+    assert "first function that differs is depthwise_1 (#1 DEPTHWISE_CONV_2D" in text
+
+
+def test_dropped_channels_are_skipped_and_the_rest_are_checked(tmp_path):
+    options = (pruned_network(tmp_path / "net.tflite"), "-o", "out", "--per-layer", "--json")
+    assert set(verdicts(microdeploy("validate", *options).json).values()) == {"agrees"}
+    plant("net_conv_0", "output[4] ^= 8;")
+    first = microdeploy("validate", *options, status=1).json["first_difference"]
+    # Its fifth channel is the model's seventh.
+    assert (first["function"], first["difference"]["index"]) == ("conv_0", [0, 0, 0, 6])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "public/trained_lstm_int8.tflite",
+        "converted/lstm_float.tflite",
+        "converted/cnn_uint8_io.tflite",
+    ],
+)
+def test_operators_of_several_functions_raise_no_false_alarm(name):
+    result = microdeploy("validate", public_model(name), "--per-layer", "--samples", 3, "--json")
+    assert "agrees" in verdicts(result.json).values()
+
+
+def test_dumped_tensors_are_the_references(tmp_path):
+    model, inputs = tall_network(tmp_path / "net.tflite"), random_inputs((1, 24, 8, 2), 2)
+    np.save("in.npy", inputs)
+    microdeploy("run", model, "--optimize", "ram", "--input", "in.npy", "--dump-tensors", "t.npz")
+    expected = expected_outputs(Job(model, [[x] for x in inputs], 1, intermediates=True))
+    with np.load("t.npz") as dumped:
+        assert dumped.files == ["conv_0", "depthwise_1", "pointwise_2", "dense_3"]
+        for operator, name in enumerate(dumped.files):
+            for sample, tensors in enumerate(expected.intermediates):
+                assert dumped[name][sample].tobytes() == tensors[operator][0].tobytes()
+
+
+def test_accuracy_stands_beside_the_references(classifier):
+    images = random_inputs(IMAGE, 4)
+    outputs = expected_outputs(Job(classifier, [[x] for x in images], 2)).outputs
+    labels = np.array([scores.argmax() for scores, _ in outputs])
+    labels[3] = (labels[3] + 1) % 5
+    np.savez("data.npz", images, labels=labels)
+    options = (classifier, "-o", "out", "--data", "data.npz")
+    assert "75.00% on the board, 75.00% in the" in microdeploy("validate", *options).stdout
+    np.savetxt("one_hot.csv", np.eye(5)[labels], delimiter=",", header="a,b,c,d,e", comments="")
+    plant("classifier_softmax_7", f"memset(output, 0, 5); output[{labels[0]}] = -1;")
+    options += ("--labels", "one_hot.csv", "--samples", 1, "--json")
+    assert microdeploy("validate", *options, status=1).json["accuracy"] == {
+        "device": 0,
+        "reference": 1,
+    }
+
+
+def test_bad_labels_are_refused(classifier):
+    np.save("data.npy", random_inputs(IMAGE, 2))
+    complaints = {"1\n": "1 labels, for 2 samples", "1\n5\n": "classes 0 to 4", "1\ncat": "cat"}
+    for text, complaint in complaints.items():
+        Path("labels.txt").write_text(text)
+        options = (classifier, "--data", "data.npy", "--labels", "labels.txt")
+        assert complaint in microdeploy("validate", *options, status=2).stderr
+    assert "--data" in microdeploy("validate", classifier, "--labels", "x", status=2).stderr
