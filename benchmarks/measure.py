@@ -14,7 +14,6 @@ from statistics import geometric_mean
 
 from microdeploy.errors import MicrodeployError
 from microdeploy.project.footprint import measure
-from microdeploy.report.document import predicted_cycles
 from microdeploy.stages.library import compile_library
 from microdeploy.stages.profiling import profile_model
 from microdeploy.stages.settings import Settings, resolve_settings
@@ -65,9 +64,9 @@ def measure_model(model: Path, cpu: str, optimize: str, folder: Path) -> dict[st
     cycles = profile.estimated_cycles
     return {
         **({"cycles": cycles} if cycles else {"instructions": profile.total}),
-        "ram": profile.metadata["memory"]["ram_bytes"] + (profile.stack_bytes or 0),
+        "ram": profile.metadata.memory.ram_bytes + (profile.stack_bytes or 0),
         "flash": flash_bytes(settings, compiler),
-        **({"predicted": predicted_cycles(profile.metadata)} if cycles else {}),
+        **({"predicted": profile.metadata.estimated_cycles} if cycles else {}),
     }
 
 

@@ -127,7 +127,7 @@ def main() -> int:
             )
             validation = validate_model(ours)
             baseline, profile = profile_model(theirs).total, profile_model(ours)
-        in_float = {entry["name"] for entry in profile.metadata["functions"] if entry["uses_float"]}
+        in_float = {entry.name for entry in profile.metadata.functions if entry.uses_float}
         ends = sum(function.count for function in profile.functions if function.name in in_float)
         inner = profile.total - ends
         print(f"| {path.stem} | {baseline:,} | {inner:,} | {inner / baseline:.3f} | {ends:,} |")

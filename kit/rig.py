@@ -16,6 +16,7 @@ from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.device.emulator import emulate, emulator_command
 from microdeploy.errors import DeviceError
+from microdeploy.metadata import Metadata
 from microdeploy.options import CompileOptions
 from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import find_board
@@ -67,9 +68,9 @@ class Case:
     def of(cls, model, options, reference):
         """With random samples."""
         files = compile_model(model, options)
-        metadata = json.loads(files["metadata.json"])
-        samples = random_samples(metadata["inputs"], 3, seed=0)
-        expected = reference(Job(model, samples, len(metadata["outputs"])))
+        metadata = Metadata.from_json(files["metadata.json"])
+        samples = random_samples(metadata.inputs, 3, seed=0)
+        expected = reference(Job(model, samples, len(metadata.outputs)))
         return cls(options, files, samples, expected)
 
 
@@ -164,7 +165,7 @@ def _board_files(board, folder):
     if board.is_native:
         return []
     (folder / "board").mkdir(exist_ok=True)
-    sections = linker_values(board.memory, {"memory": {"pools": []}})
+    sections = linker_values(board.memory, [], None)
     script = render("baremetal/link.ld.j2", board=board, **sections)
     # Unoptimised and instrumented code takes more stack than a board's file allows for.
     script = script.replace(f". += {board.baremetal.stack_size};", ". += 65536;")

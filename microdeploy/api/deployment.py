@@ -91,16 +91,16 @@ class Deployment:
             made_from = files_behind(settings)
         return results.Library(
             path=library.path,
-            name=metadata["name"],
-            cpu=metadata["cpu"],
-            ram_bytes=metadata["memory"]["ram_bytes"],
-            constants_bytes=metadata["memory"]["constants_bytes"],
+            name=metadata.name,
+            cpu=metadata.cpu,
+            ram_bytes=metadata.memory.ram_bytes,
+            constants_bytes=metadata.memory.constants_bytes,
             sources=tuple(library.path / source for source in library.sources),
             # What was lent from memory is gone by now.
             made_from=tuple(path for path in made_from if path.is_file()),
             package=package,
             archive=archive,
-            metadata=metadata,
+            metadata=metadata.as_dict(),
         )
 
     def generate(self, **options: Any) -> results.Project:
@@ -165,19 +165,19 @@ class Deployment:
             files = [data_file(data, folder / f"input{at}") for at, data in enumerate(inputs)]
             built = firmware.build_firmware(settings, tracing.TRACING if dump_tensors else None)
             metadata = built.project.metadata
-            given = read_samples(files, metadata["inputs"])
+            given = read_samples(files, metadata.inputs)
             if dump_tensors:
                 samples, traces = tracing.trace_samples(built, settings, given)
-                tracing.save_tensors(Path(dump_tensors), traces, metadata["functions"])
+                tracing.save_tensors(Path(dump_tensors), traces, metadata.functions)
             else:
                 samples = running.run_samples(built, settings, given)
         if output:
-            write_outputs(Path(output), samples, metadata["outputs"])
+            write_outputs(Path(output), samples, [port.name for port in metadata.outputs])
         return results.Inferences(
             board=built.project.board.name,
-            outputs=results.tensor_infos(metadata["outputs"]),
+            outputs=results.tensor_infos(metadata.outputs),
             samples=samples,
-            metadata=metadata,
+            metadata=metadata.as_dict(),
         )
 
     def validate(
@@ -245,20 +245,21 @@ class Deployment:
             old = changes.read_figures(Path(compare)) if compare else None
             document = report_model(settings, limits.max_ram, limits.max_flash)
         clock, comparison = settings.choices.clock, []
+        as_json = document.as_dict()
         if compare and old:
             changed = changes.compare_figures(old, changes.figures_of(document))
-            document["changes"] = [asdict(change) for change in changed]
-            comparison = changes.change_blocks(changed, document["name"], Path(compare))
+            as_json["changes"] = [asdict(change) for change in changed]
+            comparison = changes.change_blocks(changed, document.name, Path(compare))
         if html:
             save_text(Path(html), report_page(document, clock, comparison))
             _log.info("Wrote %s", html)
         blocks = comparison or report_blocks(document, clock)
         return results.Report(
-            warnings=tuple(document["warnings"]),
-            failures=tuple(document["failures"]),
-            document=document,
+            warnings=tuple(document.warnings),
+            failures=tuple(document.failures),
+            document=as_json,
             text=tables.as_text(blocks),
-            markdown=tables.as_markdown([*blocks, *document["warnings"], *document["failures"]]),
+            markdown=tables.as_markdown([*blocks, *document.warnings, *document.failures]),
         )
 
     def tune(
@@ -313,5 +314,5 @@ def _project(project: Project, settings: Settings) -> results.Project:
         path=project.path,
         board=project.board.name,
         platform=settings.platform,
-        metadata=project.metadata,
+        metadata=project.metadata.as_dict(),
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from microdeploy.metadata import Port
 from microdeploy.report.profile import FunctionProfile, Unit
 from microdeploy.stages.flashing import Flashed as Flashed
 from microdeploy.stages.tuning import Tuning as Tuning
@@ -29,14 +30,14 @@ class TensorInfo:
         return steps * np.float32(self.scale or 1)
 
 
-def tensor_infos(ports: list[dict[str, Any]]) -> tuple[TensorInfo, ...]:
+def tensor_infos(ports: list[Port]) -> tuple[TensorInfo, ...]:
     return tuple(
         TensorInfo(
-            name=port["name"],
-            shape=tuple(port["shape"]),
-            dtype=port["dtype"],
-            scale=port.get("scale"),
-            zero_point=port.get("zero_point"),
+            name=port.name,
+            shape=tuple(port.shape),
+            dtype=port.dtype,
+            scale=port.scale,
+            zero_point=port.zero_point,
         )
         for port in ports
     )

@@ -9,25 +9,27 @@ from numpy.typing import ArrayLike
 from microdeploy.api.results import TensorInfo, tensor_infos
 from microdeploy.device.session import Session as Connection
 from microdeploy.errors import InputError
+from microdeploy.metadata import Metadata
 from microdeploy.validate.samples import Port, split_samples
 
 
 class Session:
     """A board or an emulator that runs one model. `Deployment.open_session` makes it."""
 
-    def __init__(self, connection: Connection, board: str, metadata: dict[str, Any]) -> None:
+    def __init__(self, connection: Connection, board: str, metadata: Metadata) -> None:
         self._connection: Connection | None = connection
         self.board = board
-        self.metadata = metadata
-        self.inputs: tuple[TensorInfo, ...] = tensor_infos(metadata["inputs"])
-        self.outputs: tuple[TensorInfo, ...] = tensor_infos(metadata["outputs"])
+        self.metadata: dict[str, Any] = metadata.as_dict()
+        self._ports = metadata.inputs
+        self.inputs: tuple[TensorInfo, ...] = tensor_infos(metadata.inputs)
+        self.outputs: tuple[TensorInfo, ...] = tensor_infos(metadata.outputs)
 
     def run(self, *inputs: ArrayLike | Mapping[str, ArrayLike]) -> list[np.ndarray]:
         """One inference, on an array for each input or on one dictionary of them by name.
 
         Floats for a quantised input are quantised. Each output has the model's own type.
         """
-        pairs = zip(self._in_order(inputs), self.metadata["inputs"], strict=True)
+        pairs = zip(self._in_order(inputs), self._ports, strict=True)
         return self._connected().run([_one_sample(values, port) for values, port in pairs])
 
     def reset(self) -> None:
@@ -57,11 +59,11 @@ def _one_sample(values: Any, port: Port) -> np.ndarray:
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"The input '{port['name']}' was given no array: {error}") from error
+        raise InputError(f"The input '{port.name}' was given no array: {error}") from error
     samples = split_samples(array, port, "The array")
     if len(samples) > 1:
         raise InputError(
-            f"The array holds {len(samples)} samples for the input '{port['name']}'.",
+            f"The array holds {len(samples)} samples for the input '{port.name}'.",
             "A session runs one at a time, and `Deployment.run` takes several.",
         )
     return samples[0]

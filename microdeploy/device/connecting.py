@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import serial
 
@@ -19,6 +18,7 @@ from microdeploy.device.link import Link
 from microdeploy.device.ports import open_port
 from microdeploy.device.protocol import Kind
 from microdeploy.device.session import Session
+from microdeploy.metadata import Metadata
 
 # Never 1200, at which an Arduino erases itself or enters its boot loader.
 _COMMON_BAUDS = (115200, 9600, 57600, 38400, 19200, 230400, 460800, 921600, 1000000)
@@ -31,7 +31,7 @@ _APPEARING_SECONDS, _APPEARING_AFTER_FLASHING_SECONDS = 3.0, 15.0
 def connect(
     locate: Callable[[], str],
     baud: int,
-    metadata: dict[str, Any],
+    metadata: Metadata,
     timeout: float,
     cleanup: ExitStack,
     was_flashed: bool = False,

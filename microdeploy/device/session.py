@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +10,14 @@ from microdeploy.device.line_errors import StaleFirmwareError
 from microdeploy.device.link import Link
 from microdeploy.device.protocol import Kind
 from microdeploy.errors import DeviceError
+from microdeploy.metadata import Metadata
 
 DEFAULT_TIMEOUT = 120.0
 _REQUEST_SECONDS = 20.0
 
 
 class Session:
-    def __init__(
-        self, link: Link, metadata: dict[str, Any], timeout: float = DEFAULT_TIMEOUT
-    ) -> None:
+    def __init__(self, link: Link, metadata: Metadata, timeout: float = DEFAULT_TIMEOUT) -> None:
         """`timeout` is the time in seconds that one inference may take."""
         self._link, self._metadata, self._timeout = link, metadata, timeout
         self._request_seconds = min(timeout, _REQUEST_SECONDS)
@@ -46,9 +44,9 @@ class Session:
             on_pause()
         _check_status("run", status)
         outputs = []
-        for index, port in enumerate(self._metadata["outputs"]):
-            data = self.read(protocol.REGION_OUTPUT + index, port["bytes"])
-            outputs.append(np.frombuffer(data, port["dtype"]).reshape(port["shape"]).copy())
+        for index, port in enumerate(self._metadata.outputs):
+            data = self.read(protocol.REGION_OUTPUT + index, port.bytes)
+            outputs.append(np.frombuffer(data, port.dtype).reshape(port.shape).copy())
         return outputs
 
     def _greet(self) -> None:
@@ -58,10 +56,10 @@ class Session:
         if version != protocol.VERSION:
             message = f"The device speaks protocol {version}, and this host {protocol.VERSION}."
             raise StaleFirmwareError(message, hint)
-        if f"{model_hash:08x}" != self._metadata["model_hash"]:
+        if f"{model_hash:08x}" != self._metadata.model_hash:
             raise StaleFirmwareError(
                 f"The device has stale firmware: its model's hash is {model_hash:08x}, and that "
-                f"of {self._metadata['name']} is {self._metadata['model_hash']}.",
+                f"of {self._metadata.name} is {self._metadata.model_hash}.",
                 hint,
             )
 

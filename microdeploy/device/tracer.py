@@ -2,13 +2,13 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from microdeploy.device.protocol import REGION_INSTRUMENT
 from microdeploy.device.session import Session
 from microdeploy.errors import DeviceError
+from microdeploy.metadata import Function
 
 _PLACE, _BYTES = REGION_INSTRUMENT, REGION_INSTRUMENT + 1
 _PLACE_FORMAT = struct.Struct("<4I")
@@ -19,15 +19,13 @@ Trace = dict[tuple[int, int], np.ma.MaskedArray]
 
 
 def run_traced(
-    session: Session, inputs: Sequence[np.ndarray], functions: list[dict[str, Any]]
+    session: Session, inputs: Sequence[np.ndarray], functions: Sequence[Function]
 ) -> tuple[list[np.ndarray], Trace]:
     """The outputs of one inference, and every tensor, put together from its rows."""
     tensors = {
         (index, position): argument
         for index, function in enumerate(functions)
-        for position, argument in enumerate(
-            item for item in function["arguments"] if item["role"] == "output"
-        )
+        for position, argument in enumerate(function.outputs)
     }
     trace: Trace = {}
 
@@ -36,7 +34,7 @@ def run_traced(
         index, position, offset, count = _PLACE_FORMAT.unpack(place)
         key = index, position
         if key in tensors and key not in trace:
-            zeros = np.zeros(tensors[key]["shape"], tensors[key]["dtype"])
+            zeros = np.zeros(tensors[key].shape, tensors[key].dtype)
             trace[key] = np.ma.MaskedArray(zeros, mask=True)
         if key not in trace or offset + count > trace[key].nbytes:
             message = "The device traced bytes that its model's metadata does not have."

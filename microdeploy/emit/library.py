@@ -1,7 +1,6 @@
 """Renders the files of the C library."""
 
 import hashlib
-import json
 import math
 import re
 from typing import Any
@@ -47,7 +46,7 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
         header: render("library/api.h.j2", model_hash=model_hash, **common),
         **files,
         "CMakeLists.txt": render("library/CMakeLists.txt.j2", sources=sources, **common),
-        "metadata.json": json.dumps(describe(plan, symbols, options, model_hash), indent=1) + "\n",
+        "metadata.json": describe(plan, symbols, options, model_hash).as_json(),
     }
 
 

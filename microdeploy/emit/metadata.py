@@ -1,131 +1,157 @@
-"""The content of `metadata.json`."""
+"""Describes a plan as `metadata.json` does."""
 
 from bisect import bisect_left, bisect_right
-from typing import Any
+from dataclasses import asdict
 
+from microdeploy import metadata
 from microdeploy.emit.microtvm import microtvm_names
-from microdeploy.emit.plan_metadata import describe_plan
 from microdeploy.emit.symbols import Symbols
-from microdeploy.memory.plan import Plan, align_up, scratch_name
+from microdeploy.memory.plan import Chain, Move, Plan, Rows, align_up, scratch_name
+from microdeploy.metadata import Argument, ArgumentRole, Metadata, Place
 from microdeploy.options import CompileOptions
-from microdeploy.program import Call, Constant, Operand, Port, SourceOp
+from microdeploy.program import Call, Constant, Operand, Port
 from microdeploy.version import __version__
 
-FORMAT_VERSION = 1
 
-
-def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: int) -> Any:
+def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: int) -> Metadata:
     program, module = plan.program, options.microtvm_module
     runs = program.runs()
-    return {
-        "format_version": FORMAT_VERSION,
-        "microdeploy_version": __version__,
-        "name": options.name,
-        "cpu": options.cpu.name,
-        "optimize": options.optimize,
-        "model_hash": f"{model_hash:08x}",
-        "inputs": [_port(*pair) for pair in program.inputs],
-        "outputs": [_port(*pair) for pair in program.outputs],
-        **({"microtvm": {"module": module, **microtvm_names(program)}} if module else {}),
-        "memory": {
-            "ram_bytes": plan.ram_bytes,
-            **describe_plan(plan, options),
-            "constants_bytes": sum(align_up(array.data.nbytes, 4) for array in symbols.arrays),
-            "state_bytes": sum(buffer.bytes for buffer in program.buffers if buffer.initial),
-            "whole_tensor_peak_bytes": plan.whole_tensor_peak_bytes,
-            "peak_function": plan.peak_call,
-            "buffers": _buffers(plan),
-        },
-        "functions": [_function(call, runs[call.name], plan, symbols) for call in program.calls],
-        "eliminated_ops": [
-            {**_source_op(op), "reason": reason} for op, reason in program.eliminated_ops
+    return Metadata(
+        format_version=metadata.FORMAT_VERSION,
+        microdeploy_version=__version__,
+        name=options.name,
+        cpu=options.cpu.name,
+        optimize=options.optimize,
+        model_hash=f"{model_hash:08x}",
+        inputs=[_port(*pair) for pair in program.inputs],
+        outputs=[_port(*pair) for pair in program.outputs],
+        microtvm=metadata.MicroTvm(module=module, **microtvm_names(program)) if module else None,
+        memory=_memory(plan, symbols, options),
+        functions=[_function(call, runs[call.name], plan, symbols) for call in program.calls],
+        eliminated_ops=[
+            metadata.EliminatedOperator(**asdict(op), reason=reason)
+            for op, reason in program.eliminated_ops
         ],
-    }
+    )
 
 
-def _buffers(plan: Plan) -> list[dict[str, Any]]:
+def _port(port: Port, operand: Operand) -> metadata.Port:
+    return metadata.Port(
+        name=port.name,
+        shape=list(port.shape),
+        dtype=port.dtype,
+        bytes=port.bytes,
+        buffer=operand.storage,
+        scale=port.scale,
+        zero_point=None if port.scale is None else port.zero_point,
+    )
+
+
+def _memory(plan: Plan, symbols: Symbols, options: CompileOptions) -> metadata.Memory:
+    usual = None
+    if squeeze := plan.squeeze:
+        usual = metadata.UsualPlan(
+            ram_bytes=squeeze.usual_ram_bytes, estimated_extra_cycles=squeeze.usual_extra_cycles
+        )
+    return metadata.Memory(
+        ram_bytes=plan.ram_bytes,
+        pools=[_pool(name, size, options) for name, size in plan.pool_bytes.items()],
+        chains=[_chain(action) for action in plan.schedule if isinstance(action, Chain)],
+        moved_bytes=sum(action.bytes for action in plan.schedule if isinstance(action, Move)),
+        estimated_extra_cycles=plan.extra_cycles,
+        constants_section=options.constants_section,
+        without_budget=usual,
+        constants_bytes=sum(align_up(array.data.nbytes, 4) for array in symbols.arrays),
+        state_bytes=sum(buffer.bytes for buffer in plan.program.buffers if buffer.initial),
+        whole_tensor_peak_bytes=plan.whole_tensor_peak_bytes,
+        peak_function=plan.peak_call,
+        buffers=_buffers(plan),
+    )
+
+
+def _pool(name: str, size: int, options: CompileOptions) -> metadata.Pool:
+    given = next((pool for pool in options.pools if pool.name == name), None)
+    if given is None:
+        return metadata.Pool(name=name, bytes=size)
+    return metadata.ExternalPool(
+        name=name, bytes=size, external=True, capacity_bytes=given.size, section=given.section
+    )
+
+
+def _chain(chain: Chain) -> metadata.Chain:
+    rows = [action.row_count for action in chain.actions if isinstance(action, Rows)]
+    names = [call.name for call in chain.calls]
+    return metadata.Chain(functions=names, calls=len(rows), rows_per_call=max(rows))
+
+
+def _buffers(plan: Plan) -> list[metadata.Buffer]:
     """Lifetimes count functions: -1 is before the first, and their number is after the last."""
     program = plan.program
     call_steps = [at for at, step in enumerate(program.steps) if isinstance(step, Call)]
-    roles = {scratch_name(call): "scratch" for call in program.calls}
+    roles: dict[str, metadata.BufferRole] = {scratch_name(c): "scratch" for c in program.calls}
     roles |= {operand.storage: "output" for _, operand in program.outputs}
     roles |= {operand.storage: "input" for _, operand in program.inputs}
     roles |= {buffer.name: "state" for buffer in program.buffers if buffer.initial is not None}
     return [
-        {
-            "name": name,
-            "role": roles.get(name, "tensor"),
-            "pool": place.pool,
-            "offset": place.offset,
-            "bytes": place.bytes,
-            "first": -1 if place.first < 0 else bisect_left(call_steps, place.first),
-            "last": bisect_right(call_steps, place.last) - (place.last < len(program.steps)),
-        }
+        metadata.Buffer(
+            name=name,
+            role=roles.get(name, "tensor"),
+            pool=place.pool,
+            offset=place.offset,
+            bytes=place.bytes,
+            first=-1 if place.first < 0 else bisect_left(call_steps, place.first),
+            last=bisect_right(call_steps, place.last) - (place.last < len(program.steps)),
+        )
         for name, place in plan.placements.items()
     ]
 
 
-def _port(port: Port, operand: Operand) -> dict[str, Any]:
-    entry = {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "bytes": port.bytes}
-    entry["buffer"] = operand.storage
-    if port.scale is None:
-        return entry
-    return {**entry, "scale": port.scale, "zero_point": port.zero_point}
-
-
-def _source_op(op: SourceOp) -> dict[str, Any]:
-    entry = {"index": op.index, "type": op.type, "name": op.name}
-    return {**entry, "subgraph": op.subgraph} if op.subgraph else entry
-
-
-def _pruning(call: Call) -> dict[str, Any]:
-    kept = [index for index, is_kept in enumerate(call.channel_mask) if is_kept]
-    return {"kept_channels": kept, "source_channels": len(call.channel_mask)} if kept else {}
-
-
-def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> dict[str, Any]:
+def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> metadata.Function:
     kernel, plugin = call.kernel, call.kernel.plugin
+    arguments = _arguments(call, plan, symbols)
+    return metadata.Function(
+        name=call.name,
+        symbol=symbols.function(call).symbol,
+        source_ops=[metadata.Operator(**asdict(op)) for op in call.source_ops],
+        arguments=arguments,
+        parameters={name: list(values) for name, values in call.parameters},
+        kept_channels=[index for index, is_kept in enumerate(call.channel_mask) if is_kept],
+        source_channels=len(call.channel_mask),
+        kernel=kernel.name,
+        workload=call.workload,
+        plugin=metadata.Plugin(name=plugin.name, version=plugin.version) if plugin else None,
+        runs=runs,
+        macs=runs * kernel.macs,
+        estimated_cycles=runs * kernel.cycles,
+        uses_float=kernel.uses_float,
+        workspace_bytes=kernel.scratch_bytes,
+        constants_bytes=sum(item.place.bytes or 0 for item in arguments if item.role == "constant"),
+    )
 
-    def argument(role: str, shape: Any, dtype: Any, place: Any) -> dict[str, Any]:
-        return {"role": role, "shape": list(shape), "dtype": str(dtype), "place": place}
 
-    def in_flash(constant: Constant) -> dict[str, Any]:
-        return {"symbol": symbols.array(constant).symbol, "bytes": constant.data.nbytes}
+def _arguments(call: Call, plan: Plan, symbols: Symbols) -> list[Argument]:
+    def in_flash(constant: Constant, shape: tuple[int, ...], dtype: object) -> Argument:
+        place = Place(symbol=symbols.array(constant).symbol, bytes=constant.data.nbytes)
+        return Argument(role="constant", shape=list(shape), dtype=str(dtype), place=place)
 
-    def in_ram(storage: str, offset: int, size: int) -> dict[str, Any]:
-        placement = plan.placements[storage]
-        # Inside a chain, only a few rows of a tensor exist at a time.
-        offset, size = offset + placement.offset, min(size, placement.bytes)
-        return {"buffer": storage, "pool": placement.pool, "offset": offset, "bytes": size}
-
-    def tensor(role: str, operand: Operand) -> dict[str, Any]:
+    def tensor(role: ArgumentRole, operand: Operand) -> Argument:
         if constant := symbols.operand_constant(operand.storage):
-            return argument("constant", operand.shape, operand.dtype, in_flash(constant))
-        place = in_ram(operand.storage, operand.offset, operand.bytes)
-        return argument(role, operand.shape, operand.dtype, place)
+            return in_flash(constant, operand.shape, operand.dtype)
+        placement = plan.placements[operand.storage]
+        place = Place(
+            buffer=operand.storage,
+            pool=placement.pool,
+            offset=placement.offset + operand.offset,
+            # Inside a chain, only a few rows of a tensor exist at a time.
+            bytes=min(operand.bytes, placement.bytes),
+        )
+        return Argument(role=role, shape=list(operand.shape), dtype=operand.dtype, place=place)
 
+    kernel = call.kernel
     arguments = [tensor("input", operand) for operand in call.inputs]
     arguments += [tensor("output", operand) for operand in call.outputs]
-    for item in kernel.constants:
-        arguments.append(argument("constant", item.data.shape, item.data.dtype, in_flash(item)))
+    arguments += [in_flash(item, item.data.shape, item.data.dtype) for item in kernel.constants]
     if size := kernel.scratch_bytes:
-        arguments.append(argument("scratch", [size], "uint8", in_ram(scratch_name(call), 0, size)))
-    if kernel.window:
-        arguments += [argument(role, [], "int32", {}) for role in ("first_row", "row_count")]
-    return {
-        "name": call.name,
-        "symbol": symbols.function(call).symbol,
-        "source_ops": [_source_op(op) for op in call.source_ops],
-        "arguments": arguments,
-        "parameters": {name: list(values) for name, values in call.parameters},
-        **_pruning(call),
-        "kernel": kernel.name,
-        **({"workload": call.workload} if call.workload else {}),
-        **({"plugin": {"name": plugin.name, "version": plugin.version}} if plugin else {}),
-        "runs": runs,
-        "macs": runs * kernel.macs,
-        "estimated_cycles": runs * kernel.cycles,
-        "uses_float": kernel.uses_float,
-        "workspace_bytes": kernel.scratch_bytes,
-        "constants_bytes": sum(a["place"]["bytes"] for a in arguments if a["role"] == "constant"),
-    }
+        arguments.append(tensor("scratch", Operand(scratch_name(call), (size,), "uint8")))
+    rows: tuple[ArgumentRole, ...] = ("first_row", "row_count") if kernel.window else ()
+    return arguments + [Argument(role=r, shape=[], dtype="int32", place=Place()) for r in rows]

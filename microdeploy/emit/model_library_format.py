@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from microdeploy.emit.plugin_sources import QUOTED_INCLUDE
+from microdeploy.metadata import Argument, Metadata, MicroTvm, Port, labels
 
 _VERSION = 7
 # DLPack's number for the CPU.
@@ -27,13 +28,17 @@ _PREAMBLE = """\
 
 def archive_bytes(library: dict[str, str], time: int) -> bytes:
     """`library` has the text of each file of one with the microTVM interface, by its path."""
-    metadata = json.loads(library["metadata.json"])
-    module = metadata["microtvm"]["module"]
-    document = {"version": _VERSION, "modules": {module: _module(metadata, time)}}
+    metadata = Metadata.from_json(library["metadata.json"])
+    assert metadata.microtvm is not None
+    module = metadata.microtvm.module
+    document = {
+        "version": _VERSION,
+        "modules": {module: _module(metadata, metadata.microtvm, time)},
+    }
     texts = {"metadata.json": json.dumps(document, indent=2, sort_keys=True) + "\n"}
     header = f"include/tvmgen_{module.lower()}.h"
     texts[f"codegen/host/{header}"] = library[header]
-    for number, text in enumerate(_sources(library, metadata["name"])):
+    for number, text in enumerate(_sources(library, metadata.name)):
         texts[f"codegen/host/src/{module}_lib{number}.c"] = text
     texts[f"src/{module}.txt"] = _graph_text(metadata)
     texts[f"src/{module}.microdeploy.json"] = library["metadata.json"]
@@ -41,28 +46,27 @@ def archive_bytes(library: dict[str, str], time: int) -> bytes:
     return _tar(files | {f"parameters/{module}.params": _NO_PARAMETERS}, time)
 
 
-def _module(metadata: dict[str, Any], time: int) -> dict[str, Any]:
-    names, memory = metadata["microtvm"], metadata["memory"]
+def _module(metadata: Metadata, names: MicroTvm, time: int) -> dict[str, Any]:
+    memory = metadata.memory
     main = {
         "device": _DEVICE,
-        "workspace_size_bytes": memory["ram_bytes"],
-        "constants_size_bytes": memory["constants_bytes"],
-        "io_size_bytes": sum(port["bytes"] for port in metadata["inputs"] + metadata["outputs"]),
+        "workspace_size_bytes": memory.ram_bytes,
+        "constants_size_bytes": memory.constants_bytes,
+        "io_size_bytes": sum(port.bytes for port in metadata.inputs + metadata.outputs),
+        "inputs": _ports(names.inputs, metadata.inputs),
+        "outputs": _ports(names.outputs, metadata.outputs),
     }
-    for role in ("inputs", "outputs"):
-        pairs = zip(names[role], metadata[role], strict=True)
-        main[role] = {name: {"dtype": port["dtype"], "size": port["bytes"]} for name, port in pairs}
     scratch: dict[str, int] = {}
-    for item in metadata["functions"]:
-        scratch[item["symbol"]] = max(scratch.get(item["symbol"], 0), item["workspace_bytes"])
+    for item in metadata.functions:
+        scratch[item.symbol] = max(scratch.get(item.symbol, 0), item.workspace_bytes)
     operators = [
         {"function_name": name, "workspace": [{"device": _DEVICE, "workspace_size_bytes": size}]}
         for name, size in scratch.items()
     ]
-    cpu = metadata["cpu"]
+    cpu = metadata.cpu
     keys = "arm_cpu,cpu" if cpu.startswith("cortex-") else "cpu"
     return {
-        "model_name": names["module"],
+        "model_name": names.module,
         "export_datetime": datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%SZ"),
         "target": [f"c -keys={keys}" + (f" -mcpu={cpu}" if cpu != "generic" else "")],
         "executors": ["aot"],
@@ -70,6 +74,11 @@ def _module(metadata: dict[str, Any], time: int) -> dict[str, Any]:
         "external_dependencies": [],
         "memory": {"functions": {"main": [main], "operator_functions": operators}},
     }
+
+
+def _ports(names: list[str], ports: list[Port]) -> dict[str, Any]:
+    pairs = zip(names, ports, strict=True)
+    return {name: {"dtype": port.dtype, "size": port.bytes} for name, port in pairs}
 
 
 def _sources(library: dict[str, str], name: str) -> list[str]:
@@ -111,16 +120,14 @@ def _as_c(assembly: str) -> str:
     return f"/* The inner loops. */\n__asm__(\n{quoted});\n"
 
 
-def _graph_text(metadata: dict[str, Any]) -> str:
-    def tensors(function: dict[str, Any], role: str) -> str:
-        found = (item for item in function["arguments"] if item["role"] == role)
-        return ", ".join(f"%{a['place']['buffer']}: {a['dtype']}{a['shape']}" for a in found)
+def _graph_text(metadata: Metadata) -> str:
+    def tensors(found: list[Argument]) -> str:
+        return ", ".join(f"%{a.place.buffer}: {a.dtype}{a.shape}" for a in found)
 
-    lines = [f"# The functions of {metadata['name']}, each with its operators in the model file."]
-    for item in metadata["functions"]:
-        origin = ", ".join(f"#{op['index']} {op['type']}" for op in item["source_ops"])
-        call = f"{tensors(item, 'output')} = {item['symbol']}({tensors(item, 'input')})"
-        lines.append(f"{call}  # {origin}" if origin else call)
+    lines = [f"# The functions of {metadata.name}, each with its operators in the model file."]
+    for item in metadata.functions:
+        call = f"{tensors(item.outputs)} = {item.symbol}({tensors(item.inputs)})"
+        lines.append(f"{call}  # {labels(item.source_ops)}" if item.source_ops else call)
     return "\n".join(lines) + "\n"
 
 

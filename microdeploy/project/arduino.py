@@ -25,7 +25,7 @@ _BUILDER_TOOLS = Path("/usr/share/arduino-builder")
 
 class Arduino(Platform):
     def files(self, project: Project) -> dict[str, str]:
-        name = project.metadata["name"]
+        name = project.metadata.name
         library = Library(project.path / "model", project.metadata, project.library_sources)
         files = _library(library)
         apps = ["host-driven", *(["mlperf-tiny"] if project.app == "mlperf-tiny" else [])]
@@ -44,7 +44,7 @@ class Arduino(Platform):
         return files
 
     def packaging(self, library: Library) -> tuple[str, dict[str, str]]:
-        return f"arduino/{library.metadata['name']}", _library(library)
+        return f"arduino/{library.metadata.name}", _library(library)
 
     def image(self, project: Project) -> Path:
         return project.path / "build" / f"{_sketch(project).name}.ino.elf"
@@ -88,12 +88,12 @@ def find_builder(board: Board) -> str:
 
 
 def _sketch(project: Project) -> Path:
-    examples = project.path / "libraries" / project.metadata["name"] / "examples"
+    examples = project.path / "libraries" / project.metadata.name / "examples"
     return examples / project.app.replace("-", "_")
 
 
 def _library(library: Library) -> dict[str, str]:
-    name = library.metadata["name"]
+    name = library.metadata.name
     # Arduino puts only `src` on the include path.
     paths = [library.path / source for source in library.sources]
     paths += [*sorted(library.path.glob("include/*.h")), *sorted(library.path.glob("src/*.h"))]
@@ -114,6 +114,6 @@ def _sketch_files(project: Project, app: str) -> dict[str, str]:
     # The core has a main of its own.
     files["application.c"] = "#define main md_main\n" + files.pop("main.c")
     files[f"{sketch}.ino"] = render(
-        "arduino/platform.ino.j2", board=project.board, app=app, name=project.metadata["name"]
+        "arduino/platform.ino.j2", board=project.board, app=app, name=project.metadata.name
     )
     return {f"examples/{sketch}/{name}": text for name, text in files.items()}

@@ -35,7 +35,8 @@ class Baremetal(Platform):
         files = dict(recipe.code)
         files["Makefile"] = render("baremetal/Makefile.j2", board=board, recipe=recipe)
         if not board.is_native:
-            sections = linker_values(board.memory, project.metadata)
+            memory = project.metadata.memory
+            sections = linker_values(board.memory, memory.external_pools, memory.constants_section)
             files["board/link.ld"] = render("baremetal/link.ld.j2", board=board, **sections)
         return files
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from microdeploy.errors import CheckError
+from microdeploy.metadata import Metadata, labels
 from microdeploy.project.boards import Board
 
 # The application's and the C library's static data, generously.
@@ -47,36 +47,53 @@ def firmware_ram_bytes(board: Board) -> int:
     return board.baremetal.stack_size + _FIRMWARE_STATIC_BYTES
 
 
-def describe_peak(metadata: dict[str, Any]) -> str:
-    name = metadata["memory"]["peak_function"]
-    ops = [
-        op for entry in metadata["functions"] if entry["name"] == name for op in entry["source_ops"]
-    ]
-    sources = ", ".join(f"#{op['index']} {op['type']}" for op in ops)
+def describe_peak(metadata: Metadata) -> str:
+    name = metadata.memory.peak_function
+    peak = metadata.function(name)
+    sources = labels(peak.source_ops if peak else [])
     return f"The peak is at the layer {name}" + (f" ({sources})." if sources else ".")
 
 
-def check_fit(board: Board, metadata: dict[str, Any]) -> None:
+def check_fit(board: Board, metadata: Metadata) -> None:
     """What can be refused before anything is built."""
-    elsewhere = sum(pool["bytes"] for pool in metadata["memory"]["pools"] if pool.get("section"))
-    needed = metadata["memory"]["ram_bytes"] - elsewhere
+    elsewhere = sum(pool.bytes for pool in metadata.memory.external_pools if pool.section)
+    needed = metadata.memory.ram_bytes - elsewhere
     if board.ram and needed > (available := board.ram.size - firmware_ram_bytes(board)):
         raise CheckError(
-            f"{metadata['name']} does not fit {board.name}: it needs {needed:,} bytes of RAM, and "
+            f"{metadata.name} does not fit {board.name}: it needs {needed:,} bytes of RAM, and "
             f"{available:,} are available ({board.ram.size:,} less the firmware's own).\n"
             + describe_peak(metadata),
             "No plan is smaller. Make that layer's tensors smaller, or take a board with more RAM.",
         )
-    check_flash(board, metadata, metadata["memory"]["constants_bytes"])
+    check_flash(board, metadata, metadata.memory.constants_bytes)
 
 
-def check_flash(board: Board, metadata: dict[str, Any], needed: int) -> None:
+def check_flash(board: Board, metadata: Metadata, needed: int) -> None:
     # Only the linker knows where a section of the user's own goes.
-    if board.flash and needed > board.flash.size and "constants_section" not in metadata["memory"]:
-        largest = max(metadata["functions"], key=lambda entry: entry["constants_bytes"])
+    if board.flash and needed > board.flash.size and not metadata.memory.constants_section:
+        largest = max(metadata.functions, key=lambda entry: entry.constants_bytes)
         raise CheckError(
-            f"{metadata['name']} does not fit {board.name}: it needs at least {needed:,} bytes of "
+            f"{metadata.name} does not fit {board.name}: it needs at least {needed:,} bytes of "
             f"flash, and {board.flash.size:,} are available.\nThe layer with the most weights is "
-            f"{largest['name']}, with {largest['constants_bytes']:,} bytes.",
+            f"{largest.name}, with {largest.constants_bytes:,} bytes.",
             "Use fewer weights, or take a board with more flash.",
         )
+
+
+def ram_over_budget(metadata: Metadata, max_ram: int | None) -> CheckError | None:
+    needed = metadata.memory.ram_bytes
+    if max_ram is None or needed <= max_ram:
+        return None
+    message = f"{metadata.name} needs {needed:,} bytes of RAM, and --max-ram allows {max_ram:,}."
+    return CheckError(message, describe_peak(metadata))
+
+
+def flash_over_budget(
+    metadata: Metadata, firmware: Footprint | None, max_flash: int | None
+) -> CheckError | None:
+    """Without firmware, only the constants are known."""
+    needed = firmware.flash_bytes if firmware else metadata.memory.constants_bytes
+    if max_flash is None or needed <= max_flash:
+        return None
+    what = "The firmware takes" if firmware else f"The constants of {metadata.name} take"
+    return CheckError(f"{what} {needed:,} bytes of flash, and --max-flash allows {max_flash:,}.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from microdeploy.errors import InputError
+from microdeploy.metadata import Metadata
 from microdeploy.project.boards import Board
 
 ENERGY_BAUD = 9600
@@ -25,36 +26,36 @@ _BENCHMARKS = {
 }
 
 
-def template_values(metadata: dict[str, Any], name: str | None) -> dict[str, Any]:
+def template_values(metadata: Metadata, name: str | None) -> dict[str, Any]:
     """Without a name, the size of the input says which benchmark's data it takes, if any."""
-    if len(metadata["inputs"]) != 1:
+    if len(metadata.inputs) != 1:
         raise InputError("MLPerf Tiny's runner sends one input, and this model has several.")
-    source, result = metadata["inputs"][0], metadata["outputs"][0]
-    elements = math.prod(source["shape"])
+    source, result = metadata.inputs[0], metadata.outputs[0]
+    elements = math.prod(source.shape)
     fitting = (key for key, value in _BENCHMARKS.items() if value.input_elements == elements)
     name = name or next(fitting, None)
     if name and (expected := _BENCHMARKS[name].input_elements) != elements:
         raise InputError(
-            f"The runner sends {name} {expected:,} elements, and {metadata['name']} takes "
+            f"The runner sends {name} {expected:,} elements, and {metadata.name} takes "
             f"{elements:,}.",
             "Leave out --benchmark, and the size of the input chooses.",
         )
-    sent_as = _BENCHMARKS[name].sent_as if name else source["dtype"]
-    if sent_as == source["dtype"]:
+    sent_as = _BENCHMARKS[name].sent_as if name else source.dtype
+    if sent_as == source.dtype:
         loading = "raw"
-    elif (sent_as, source["dtype"]) == ("uint8", "int8"):
+    elif (sent_as, source.dtype) == ("uint8", "int8"):
         loading = "less_128"
-    elif sent_as == "float32" and "scale" in source:
+    elif sent_as == "float32" and source.scale is not None:
         loading = "quantized"
     else:
         raise InputError(
-            f"The runner sends {name} its input as {sent_as}, and {metadata['name']} takes "
-            f"{source['dtype']}.",
+            f"The runner sends {name} its input as {sent_as}, and {metadata.name} takes "
+            f"{source.dtype}.",
             "Use a model with an int8 input.",
         )
-    if name == "ad01" and math.prod(result["shape"]) != elements:
+    if name == "ad01" and math.prod(result.shape) != elements:
         raise InputError("ad01 needs a model whose output is as large as its input.")
-    return {"benchmark": name or metadata["name"], "loading": loading, "is_ad": name == "ad01"}
+    return {"benchmark": name or metadata.name, "loading": loading, "is_ad": name == "ad01"}
 
 
 def check_energy_mode(board: Board, platform: str, app: str) -> None:

@@ -1,6 +1,7 @@
 """What a platform is given, and what it must do with it."""
 
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, Literal
 
 from microdeploy.cpus import Cpu
 from microdeploy.errors import CheckError, ToolError
+from microdeploy.metadata import Metadata
 from microdeploy.program import C_TYPES
 from microdeploy.project import mlperf_tiny
 from microdeploy.project.boards import Board
@@ -46,7 +48,7 @@ class FirmwareOptions:
 @dataclass(frozen=True)
 class Library:
     path: Path
-    metadata: dict[str, Any]
+    metadata: Metadata
     # Relative to `path`.
     sources: tuple[str, ...]
 
@@ -59,7 +61,7 @@ class Project:
     board: Board
     cpu: Cpu
     app: str
-    metadata: dict[str, Any]
+    metadata: Metadata
     # Relative to the library.
     library_sources: tuple[str, ...]
     instruments: Instruments | None = None
@@ -68,8 +70,16 @@ class Project:
     @property
     def library_flags(self) -> tuple[str, ...]:
         """For the library's sources, which must also find the application's headers."""
-        macro = f"{self.metadata['name'].upper()}_CONFIG_HEADER"
+        macro = f"{self.metadata.name.upper()}_CONFIG_HEADER"
         return (f'-D{macro}="{HOOKS_HEADER}"',) if self.instruments else ()
+
+    @property
+    def firmware_hash(self) -> str:
+        """Instrumented firmware has its own, so that it is never taken for the one that ships."""
+        own = self.metadata.model_hash
+        if self.instruments is None:
+            return own
+        return f"{zlib.crc32(f'{own} {self.instruments.name}'.encode()):08x}"
 
     def app_files(self, app: str | None = None) -> dict[str, str]:
         main = app or self.app
@@ -80,6 +90,7 @@ class Project:
         files = {file: (TEMPLATES / "apps" / file).read_text() for file in APPS[main]}
         if self.instruments:
             main, values = self.instruments.name, values | self.instruments.values
+            values["firmware_hash"] = self.firmware_hash
             files[HOOKS_HEADER] = render(f"apps/{main}.h.j2", **values)
         return {"main.c": render(f"apps/{main}.c.j2", **values), **files}
 
@@ -106,9 +117,9 @@ class Platform(ABC):
         """Bring the firmware up to date, and return its ELF file."""
 
 
-def template_names(metadata: dict[str, Any]) -> dict[str, Any]:
-    name = metadata["name"]
-    pools = [f"{pool['name']}_pool" for pool in metadata["memory"]["pools"] if pool.get("external")]
+def template_names(metadata: Metadata) -> dict[str, Any]:
+    name = metadata.name
+    pools = [f"{pool.name}_pool" for pool in metadata.memory.external_pools]
     init_call = f"{name}_init{'_pools' if pools else ''}({', '.join(['&model', *pools])})"
     names = {"name": name, "NAME": name.upper(), "init_call": init_call}
     return {**names, "metadata": metadata, "c_types": C_TYPES}
@@ -130,7 +141,7 @@ def run_build(
         if region == "FLASH" and board.flash:
             check_flash(board, metadata, board.flash.size + excess)
         raise CheckError(
-            f"{metadata['name']} does not fit {board.name}: with the firmware around it, it needs "
+            f"{metadata.name} does not fit {board.name}: with the firmware around it, it needs "
             f"{excess:,} more bytes of {region}.",
             describe_peak(metadata) if "RAM" in region.upper() else "",
         )

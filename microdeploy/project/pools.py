@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from microdeploy.files.text_files import Size, Table
 from microdeploy.memory.plan import OWN_POOLS
+from microdeploy.metadata import ExternalPool
 from microdeploy.options import Pool
 
 
@@ -60,17 +61,15 @@ def further_regions(regions: Mapping[str, Any]) -> dict[str, Any]:
     return {name: region for name, region in regions.items() if name not in ("flash", "ram")}
 
 
-def linker_values(regions: Mapping[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
+def linker_values(
+    regions: Mapping[str, Any], external: list[ExternalPool], constants_section: str | None
+) -> dict[str, Any]:
     """For a linker script: the regions that the model uses, and its sections with their regions."""
-    memory, known = metadata["memory"], further_regions(regions)
-    pools = {
-        pool["section"]: pool["name"] if pool["name"] in known else "ram"
-        for pool in memory["pools"]
-        if pool.get("section")
-    }
+    known = further_regions(regions)
+    pools = {p.section: p.name if p.name in known else "ram" for p in external if p.section}
     constants = {
         section: section.lstrip(".") if section.lstrip(".") in known else "flash"
-        for section in filter(None, [memory.get("constants_section")])
+        for section in filter(None, [constants_section])
     }
     used = {*pools.values(), *constants.values()}
     return {

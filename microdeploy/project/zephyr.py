@@ -42,7 +42,7 @@ class Zephyr(Platform):
 
     def packaging(self, library: Library) -> tuple[str, dict[str, str]]:
         values = {**template_names(library.metadata), "library": library}
-        values["has_fpu"] = find_cpu(library.metadata["cpu"]).has("fpu")
+        values["has_fpu"] = find_cpu(library.metadata.cpu).has("fpu")
         names = ("module.yml", "CMakeLists.txt", "Kconfig")
         return "zephyr", {name: render(f"zephyr/module/{name}.j2", **values) for name in names}
 

@@ -27,11 +27,11 @@ def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
     image, metadata = Image(firmware), project.metadata
     code = [item for item in image.symbols if item.is_function and item.bytes]
     functions = {item.name: item for item in code}
-    entries = [f"{metadata['name']}_{word}" for word in ("run", "init", "init_pools")]
+    entries = [f"{metadata.name}_{word}" for word in ("run", "init", "init_pools")]
     if entries[0] not in functions:
         return None
-    layers = [function["symbol"] for function in metadata["functions"]]
-    accessors = [f"{metadata['name']}_{word}" for word in ("input", "output")]
+    layers = [function.symbol for function in metadata.functions]
+    accessors = [f"{metadata.name}_{word}" for word in ("input", "output")]
     # Zig states no frames, so any in its folder are left from another compiler.
     frames = {} if project.options.toolchain == "zig" else _compiler_frames(firmware.parent)
     graph = _CallGraph(image, code, frames)
@@ -44,7 +44,7 @@ def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
     has_frames = has_gcc_frames or image.machine in ("EM_ARM", "EM_RISCV")
     # A native process has its C library outside the file.
     is_known = has_frames and image.machine in SCANNERS and not project.board.is_native
-    own_files = [metadata["name"] + ending for ending in (".c", "_layers.c")]
+    own_files = [metadata.name + ending for ending in (".c", "_layers.c")]
     parts = [*graph.depths, *(item for item in image.symbols if item.file in own_files)]
     return BuiltSizes(
         code_bytes=len({at for item in parts for at in _addresses(item)}),

@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from microdeploy.emit.metadata import FORMAT_VERSION
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
-from microdeploy.report.document import predicted_cycles
+from microdeploy.metadata import FORMAT_VERSION, Entry, Metadata
+from microdeploy.report.document import Report
 from microdeploy.report.tables import Block, Table
-from microdeploy.report.wording import Entry, number
+from microdeploy.report.wording import number
 
 _MODEL = "Model"
 _MEMORY_FIGURES = {
@@ -51,29 +51,27 @@ def read_figures(path: Path) -> Figures:
         document = json.loads(read_text(path))
         if document["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer microdeploy.", "Upgrade microdeploy.")
-        return figures_of(document)
+        return figures_of((Report if "profile" in document else Metadata)(**document))
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is not valid JSON: {error}.", hint) from error
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} does not describe a compiled model.", hint) from error
 
 
-def figures_of(document: Entry) -> Figures:
+def figures_of(document: Metadata) -> Figures:
     def known(entry: Entry, labels: dict[str, str]) -> dict[str, int]:
-        return {
-            label: int(entry[key]) for key, label in labels.items() if entry.get(key) is not None
-        }
+        values = {label: getattr(entry, key, None) for key, label in labels.items()}
+        return {label: int(value) for label, value in values.items() if value is not None}
 
-    functions = document["functions"]
-    totals = known(document["memory"], _MEMORY_FIGURES)
-    totals["MACs"] = sum(int(item["macs"]) for item in functions)
-    totals["predicted cycles"] = int(predicted_cycles(document))
-    figures = {str(item["name"]): known(item, _FUNCTION_FIGURES) for item in functions}
-    if profile := document.get("profile"):
-        label = f"measured {profile['unit']}"
-        totals[label] = int(profile["total"])
-        for item in profile["functions"]:
-            figures[item["name"]][label] = int(item["count"])
+    totals = known(document.memory, _MEMORY_FIGURES)
+    totals["MACs"] = sum(item.macs for item in document.functions)
+    totals["predicted cycles"] = document.estimated_cycles
+    figures = {item.name: known(item, _FUNCTION_FIGURES) for item in document.functions}
+    if isinstance(document, Report) and document.profile:
+        label = f"measured {document.profile['unit']}"
+        totals[label] = int(document.profile["total"])
+        for name, count in document.measured_counts.items():
+            figures[name][label] = count
     return {_MODEL: totals, **figures}
 
 

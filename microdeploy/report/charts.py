@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from microdeploy.metadata import Pool, Port
 from microdeploy.report import wording
-from microdeploy.report.document import flash_bytes
-from microdeploy.report.wording import Entry
+from microdeploy.report.document import FunctionReport, Report, flash_bytes
 
 _LINE_HEIGHT, _NODE_PADDING, _NODE_GAP, _LANE_WIDTH = 16, 8, 16, 10
 
@@ -49,34 +49,34 @@ class Bar:
     details: str
 
 
-def function_details(function: Entry) -> str:
-    ops = [f"{wording.operator(op)} {op['name']}" for op in function["source_ops"]]
-    lines = [function["name"], *ops, wording.shapes(function), f"kernel: {function['kernel']}"]
-    sizes = f"{function['ram_bytes']:,} B of RAM in use, {flash_bytes(function):,} B of flash"
-    return "\n".join([*lines, f"{function['macs']:,} MACs", sizes])
+def function_details(function: FunctionReport) -> str:
+    ops = [f"{op} {op.name}" for op in function.source_ops]
+    lines = [function.name, *ops, wording.shapes(function), f"kernel: {function.kernel}"]
+    sizes = f"{function.ram_bytes:,} B of RAM in use, {flash_bytes(function):,} B of flash"
+    return "\n".join([*lines, f"{function.macs:,} MACs", sizes])
 
 
-def pool_boxes(document: Entry, pool: Entry) -> list[Box]:
+def pool_boxes(document: Report, pool: Pool) -> list[Box]:
     """There is a column for each function, one before them for the inputs, and one after."""
-    names = ["the start", *(function["name"] for function in document["functions"]), "the end"]
+    names = ["the start", *(function.name for function in document.functions), "the end"]
     boxes = []
-    for item in document["memory"]["buffers"]:
-        if item["pool"] != pool["name"] or not item["bytes"]:
+    for item in document.memory.buffers:
+        if item.pool != pool.name or not item.bytes:
             continue
-        first, last, end = item["first"] + 1, item["last"] + 1, item["offset"] + item["bytes"]
+        first, last, end = item.first + 1, item.last + 1, item.offset + item.bytes
         details = (
-            f"{item['name']} ({item['role']})\n{item['bytes']:,} bytes at {item['offset']:,}\n"
+            f"{item.name} ({item.role})\n{item.bytes:,} bytes at {item.offset:,}\n"
             f"from {names[first]} to {names[last]}"
         )
         horizontal = (100 * columns / len(names) for columns in (first, last - first + 1))
-        vertical = (100 * size / pool["bytes"] for size in (pool["bytes"] - end, item["bytes"]))
+        vertical = (100 * size / pool.bytes for size in (pool.bytes - end, item.bytes))
         (left, width), (top, height) = horizontal, vertical
-        boxes.append(Box(left, top, width, height, item["role"], details))
+        boxes.append(Box(left, top, width, height, item.role, details))
     # Small ones last, so that they lie on top and can be pointed at.
     return sorted(boxes, key=lambda box: -box.height)
 
 
-def graph(document: Entry) -> tuple[list[Node], list[Edge]]:
+def graph(document: Report) -> tuple[list[Node], list[Edge]]:
     """One column of nodes, in the order in which they run."""
     nodes: list[Node] = []
     links: set[tuple[int, int]] = set()
@@ -91,23 +91,23 @@ def graph(document: Entry) -> tuple[list[Node], list[Edge]]:
         nodes.append(Node(top, height, title, lines, kind, details))
         return len(nodes) - 1
 
-    def add_port(port: Entry, reads: list[str]) -> int:
-        details = f"{port['name']}\n{port['dtype']} {wording.shape(port)}"
-        return add(port["name"], [], "port", details, reads)
+    def add_port(port: Port, reads: list[str]) -> int:
+        details = f"{port.name}\n{port.dtype} {wording.shape(port)}"
+        return add(port.name, [], "port", details, reads)
 
-    for port in document["inputs"]:
-        writers[port["buffer"]] = add_port(port, [])
-    for function in document["functions"]:
+    for port in document.inputs:
+        writers[port.buffer] = add_port(port, [])
+    for function in document.functions:
         reads, writes = (
-            [item["place"]["buffer"] for item in wording.arguments(function, role)]
-            for role in ("input", "output")
+            [item.place.buffer for item in side if item.place.buffer]
+            for side in (function.inputs, function.outputs)
         )
-        lines = [wording.operator(op) for op in function["source_ops"]]
+        lines = [str(op) for op in function.source_ops]
         kind = "fused" if len(lines) > 1 else "single"
-        node = add(function["name"], lines, kind, function_details(function), reads)
+        node = add(function.name, lines, kind, function_details(function), reads)
         writers |= dict.fromkeys(writes, node)
-    for port in document["outputs"]:
-        add_port(port, [port["buffer"]])
+    for port in document.outputs:
+        add_port(port, [port.buffer])
     return nodes, _edges(nodes, links)
 
 
@@ -127,12 +127,12 @@ def _edges(nodes: list[Node], links: set[tuple[int, int]]) -> list[Edge]:
     return edges
 
 
-def bars(document: Entry, values: dict[str, list[int]]) -> list[Bar]:
+def bars(document: Report, values: dict[str, list[int]]) -> list[Bar]:
     """Longest first. `values` has the parts of each function's bar."""
     longest = max([1, *map(sum, values.values())])
     found = [
         Bar(name, sum(parts), [100 * part / longest for part in parts], function_details(item))
-        for item in document["functions"]
-        if (parts := values.get(name := item["name"])) is not None
+        for item in document.functions
+        if (parts := values.get(name := item.name)) is not None
     ]
     return sorted(found, key=lambda bar: -bar.value)

@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from microdeploy.report import wording
+from microdeploy.metadata import Operator, labels
 from microdeploy.report.tables import Block, Table
 from microdeploy.validate.layers import LayerResult
 
@@ -10,7 +10,7 @@ from microdeploy.validate.layers import LayerResult
 def layer_blocks(layers: tuple[LayerResult, ...], first: LayerResult | None) -> list[Block]:
     rows = [
         [
-            *(layer.function, wording.operators(layer.source_ops), layer.verdict),
+            *(layer.function, labels(_operators(layer)), layer.verdict),
             f"{layer.difference.error:.3g}" if layer.difference else "",
         ]
         for layer in layers
@@ -25,10 +25,14 @@ def layer_blocks(layers: tuple[LayerResult, ...], first: LayerResult | None) -> 
     return [table, f"{checked} of {len(layers)} functions were compared, and all agree.{rest}"]
 
 
+def _operators(layer: LayerResult) -> list[Operator]:
+    return [Operator(**op) for op in layer.source_ops]
+
+
 def _describe(first: LayerResult, layers: tuple[LayerResult, ...]) -> str:
     worst = first.difference
     assert worst is not None
-    sources = ", ".join(f"{wording.operator(op)} '{op['name']}'" for op in first.source_ops)
+    sources = ", ".join(f"{op} '{op.name}'" for op in _operators(first))
     text = (
         f"The first function that differs is {first.function} ({sources}). In sample "
         f"{first.sample}, {worst.wrong_elements} of its elements differ; at {list(worst.index)} "

@@ -1,25 +1,24 @@
 """A report as one HTML file that needs nothing else."""
 
 from microdeploy.report import charts, sections
-from microdeploy.report.document import measured_counts
+from microdeploy.report.document import Report
 from microdeploy.report.tables import Block
-from microdeploy.report.wording import Entry
 from microdeploy.resources import render
 
 
-def report_page(document: Entry, clock: float | None, comparison: list[Block]) -> str:
-    functions = document["functions"]
+def report_page(document: Report, clock: float | None, comparison: list[Block]) -> str:
+    functions = document.functions
     nodes, edges = charts.graph(document)
-    flash = {item["name"]: [item["constants_bytes"], item["code_bytes"] or 0] for item in functions}
-    predicted = {item["name"]: item["estimated_cycles"] for item in functions}
-    times = measured_counts(document) or predicted
+    flash = {item.name: [item.constants_bytes, item.code_bytes or 0] for item in functions}
+    predicted = {item.name: item.estimated_cycles for item in functions}
+    times = document.measured_counts or predicted
     return render(
         "report/report.html.j2",
         document=document,
         sections=sections,
         clock=clock,
         comparison=comparison,
-        pools=[(pool, charts.pool_boxes(document, pool)) for pool in document["memory"]["pools"]],
+        pools=[(pool, charts.pool_boxes(document, pool)) for pool in document.memory.pools],
         details_of=charts.function_details,
         nodes=nodes,
         edges=edges,

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from microdeploy.metadata import Metadata
+
 FORMAT_VERSION = 1
 # In the project's folder, where `report` finds it.
 FILE_NAME = "profile.json"
@@ -34,7 +36,7 @@ class Profile:
     # The rate of the counts, on hardware.
     counter_hz: int | None
     # Of the library that was measured.
-    metadata: dict[str, Any] = field(repr=False)
+    metadata: Metadata = field(repr=False)
 
     @property
     def total(self) -> int:
@@ -51,11 +53,15 @@ class Profile:
         return clock if clock and has_cycles else self.counter_hz
 
     def document(self, clock: float | None = None) -> dict[str, Any]:
-        entries = {entry["name"]: entry for entry in self.metadata["functions"]}
+        entries = {entry.name: entry for entry in self.metadata.functions}
         document = {"format_version": FORMAT_VERSION, "total": self.total, **asdict(self)}
         del document["metadata"]
         for function in document["functions"]:
-            function |= {key: entries[function["name"]][key] for key in ("source_ops", "macs")}
+            entry = entries[function["name"]]
+            function |= {
+                "source_ops": [op.as_dict() for op in entry.source_ops],
+                "macs": entry.macs,
+            }
         document["estimated_cycles"] = self.estimated_cycles
         if rate := self.rate(clock):
             key = "milliseconds" if self.estimated_cycles is None else "estimated_milliseconds"

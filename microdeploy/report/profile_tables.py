@@ -3,6 +3,7 @@
 import csv
 import io
 
+from microdeploy.metadata import labels
 from microdeploy.report import wording
 from microdeploy.report.profile import FunctionProfile, Profile
 from microdeploy.report.tables import Block, Table
@@ -15,7 +16,7 @@ _CSV_COLUMNS = (
 
 
 def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
-    entries = {function["name"]: function for function in profile.metadata["functions"]}
+    entries = {function.name: function for function in profile.metadata.functions}
     is_estimated = profile.estimated_cycles is not None
     rate = profile.rate(clock)
 
@@ -36,10 +37,10 @@ def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
     rows = []
     for item in profile.functions:
         entry = entries[item.name]
-        rows.append(row(item.name, wording.operators(entry["source_ops"]), entry["macs"], item))
+        rows.append(row(item.name, labels(entry.source_ops), entry.macs, item))
     calls = sum(item.calls for item in profile.functions)
     total = FunctionProfile("", profile.total, calls, profile.estimated_cycles)
-    rows.append(row("Total", "", sum(entry["macs"] for entry in entries.values()), total))
+    rows.append(row("Total", "", sum(entry.macs for entry in entries.values()), total))
     title = f"{profile.model} for {profile.cpu} on {profile.board}. {profile.method}"
     return [title, Table(header, rows), " ".join(_remarks(profile, clock))]
 
@@ -63,20 +64,20 @@ def profile_csv(profile: Profile) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_CSV_COLUMNS)
-    for function in profile.metadata["functions"]:
-        item = measured[function["name"]]
-        inputs, outputs = (wording.arguments(function, role) for role in ("input", "output"))
-        parameters = function["parameters"].items()
+    for function in profile.metadata.functions:
+        item = measured[function.name]
+        inputs, outputs = function.inputs, function.outputs
+        parameters = function.parameters.items()
         writer.writerow(
             (
                 item.name,
-                "+".join(op["type"] for op in function["source_ops"]),
-                function["kernel"],
-                next((tensor["dtype"] for tensor in (*inputs, *outputs)), ""),
+                "+".join(op.type for op in function.source_ops),
+                function.kernel,
+                next((tensor.dtype for tensor in (*inputs, *outputs)), ""),
                 " ".join(map(wording.shape, inputs)),
                 " ".join(map(wording.shape, outputs)),
                 " ".join(f"{name}={'x'.join(map(str, values))}" for name, values in parameters),
-                *(function["constants_bytes"], function["macs"], profile.cpu, profile.board),
+                *(function.constants_bytes, function.macs, profile.cpu, profile.board),
                 *(profile.unit, item.count, item.calls, item.estimated_cycles),
             )
         )

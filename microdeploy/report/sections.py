@@ -1,13 +1,13 @@
 """The tables and sentences of a report, for the terminal, Markdown and HTML alike."""
 
+from microdeploy.metadata import labels
 from microdeploy.report import wording
-from microdeploy.report.document import flash_bytes, measured_counts
-from microdeploy.report.findings import dropped_channels
+from microdeploy.report.document import Report, flash_bytes
 from microdeploy.report.tables import Block, Table
-from microdeploy.report.wording import Entry, number
+from microdeploy.report.wording import number
 
 
-def report_blocks(document: Entry, clock: float | None) -> list[Block]:
+def report_blocks(document: Report, clock: float | None) -> list[Block]:
     return [
         title(document),
         ports_table(document),
@@ -19,77 +19,80 @@ def report_blocks(document: Entry, clock: float | None) -> list[Block]:
     ]
 
 
-def title(document: Entry) -> str:
-    board = f" on {document['board']}" if document["board"] else ""
-    return f"{document['name']} for {document['cpu']}{board}, optimised for {document['optimize']}"
+def title(document: Report) -> str:
+    board = f" on {document.board}" if document.board else ""
+    return f"{document.name} for {document.cpu}{board}, optimised for {document.optimize}"
 
 
-def ports_table(document: Entry) -> Table:
+def ports_table(document: Report) -> Table:
     rows = [
         [
-            *(f"{role} {index}", port["name"], port["dtype"], wording.shape(port)),
-            number(port["bytes"]),
-            *((f"{port['scale']:.6g}", str(port["zero_point"])) if "scale" in port else ("", "")),
+            *(f"{role} {index}", port.name, port.dtype, wording.shape(port)),
+            number(port.bytes),
+            *((f"{port.scale:.6g}", str(port.zero_point)) if port.scale else ("", "")),
         ]
-        for role in ("input", "output")
-        for index, port in enumerate(document[f"{role}s"])
+        for role, ports in (("input", document.inputs), ("output", document.outputs))
+        for index, port in enumerate(ports)
     ]
     return Table(("Tensor", "Name", "Type", "Shape", "Bytes", "Scale", "Zero point"), rows)
 
 
-def memory_table(document: Entry) -> Table:
-    memory = document["memory"]
+def memory_table(document: Report) -> Table:
+    memory = document.memory
     parts = {
         "RAM": {
-            "tensors": memory["tensor_bytes"],
-            "scratch": memory["scratch_bytes"],
-            "state": memory["state_bytes"],
-            "stack": memory["stack_bytes"],
+            "tensors": memory.tensor_bytes,
+            "scratch": memory.scratch_bytes,
+            "state": memory.state_bytes,
+            "stack": memory.stack_bytes,
         },
-        "Flash": {"weights": memory["constants_bytes"], "code": memory["code_bytes"]},
+        "Flash": {"weights": memory.constants_bytes, "code": memory.code_bytes},
+    }
+    wholes = {
+        "RAM": (memory.firmware_ram_bytes, memory.board_ram_bytes),
+        "Flash": (memory.firmware_flash_bytes, memory.board_flash_bytes),
     }
     rows = []
     for region, sizes in parts.items():
-        available = memory[f"board_{region.lower()}_bytes"]
+        firmware, available = wholes[region]
         totals = {"model": sum(filter(None, sizes.values()))}
-        if (firmware := memory[f"firmware_{region.lower()}_bytes"]) is not None:
+        if firmware is not None:
             totals["whole firmware"] = firmware
         rows += [[region, part, number(size), "", ""] for part, size in sizes.items()]
         for part, size in totals.items():
             board = [number(available), wording.share(size, available)] if available else ["", ""]
             rows.append([region, f"total: {part}", number(size), *board])
-    columns = 5 if memory["board_ram_bytes"] else 3
+    columns = 5 if memory.board_ram_bytes else 3
     header = ("Memory", "Part", "Bytes", "Board has", "Used")
     return Table(header[:columns], [row[:columns] for row in rows])
 
 
-def memory_remarks(document: Entry) -> list[str]:
-    memory = document["memory"]
+def memory_remarks(document: Report) -> list[str]:
+    memory = document.memory
     remarks = []
-    for function in document["functions"]:
-        if function["name"] == memory["peak_function"]:
-            sources = wording.operators(function["source_ops"]) or "a copy"
-            remarks.append(
-                f"The peak is {memory['peak_bytes']:,} bytes, at {function['name']} ({sources}). "
-                f"Whole tensors would need at least {memory['whole_tensor_peak_bytes']:,}."
-            )
-    if chains := [chain["functions"] for chain in memory["chains"]]:
+    if peak := document.function(memory.peak_function):
+        sources = labels(peak.source_ops) or "a copy"
+        remarks.append(
+            f"The peak is {memory.peak_bytes:,} bytes, at {peak.name} ({sources}). "
+            f"Whole tensors would need at least {memory.whole_tensor_peak_bytes:,}."
+        )
+    if chains := [chain.functions for chain in memory.chains]:
         spans = "; ".join(f"{names[0]} to {names[-1]}" for names in chains)
         remarks.append(f"These take turns, a few rows at a time: {spans}.")
-    if len(memory["pools"]) > 1:
-        pools = ", ".join(f"{pool['name']} {pool['bytes']:,}" for pool in memory["pools"])
+    if len(memory.pools) > 1:
+        pools = ", ".join(f"{pool.name} {pool.bytes:,}" for pool in memory.pools)
         remarks.append(f"Bytes in each pool: {pools}.")
-    if memory["code_bytes"]:
-        own = {item["symbol"]: item["code_bytes"] or 0 for item in document["functions"]}
-        shared = memory["code_bytes"] - sum(own.values())
+    if memory.code_bytes:
+        own = {item.symbol: item.code_bytes or 0 for item in document.functions}
+        shared = memory.code_bytes - sum(own.values())
         remarks.append(f"Of the code, {shared:,} bytes are shared routines and entry points.")
-    if not document["board"]:
+    if not document.board:
         remarks.append("Code and stack are known after a build: add --board.")
     return [" ".join(remarks)] if remarks else []
 
 
-def functions_table(document: Entry, clock: float | None) -> Table:
-    functions, measured = document["functions"], measured_counts(document)
+def functions_table(document: Report, clock: float | None) -> Table:
+    functions, measured = document.functions, document.measured_counts
 
     def times(cycles: int, count: int | None) -> list[str]:
         predicted = [number(cycles), *([wording.milliseconds(cycles, clock)] if clock else [])]
@@ -97,43 +100,41 @@ def functions_table(document: Entry, clock: float | None) -> Table:
 
     rows = [
         [
-            *(item["name"], wording.operators(item["source_ops"]), wording.shapes(item)),
-            item["kernel"],
-            *map(number, (item["macs"], item["ram_bytes"], flash_bytes(item))),
-            *times(item["estimated_cycles"], measured.get(item["name"])),
+            *(item.name, labels(item.source_ops), wording.shapes(item)),
+            item.kernel,
+            *map(number, (item.macs, item.ram_bytes, flash_bytes(item))),
+            *times(item.estimated_cycles, measured.get(item.name)),
         ]
         for item in functions
     ]
-    memory = document["memory"]
-    totals = (sum(item["macs"] for item in functions), memory["ram_bytes"], flash_bytes(memory))
-    total_times = times(document["predicted_cycles"], sum(measured.values()))
+    memory = document.memory
+    totals = (sum(item.macs for item in functions), memory.ram_bytes, flash_bytes(memory))
+    total_times = times(document.predicted_cycles, sum(measured.values()))
     rows.append(["Model", "", "", "", *map(number, totals), *total_times])
     header = ["Function", "Source operators", "Shapes", "Kernel", "MACs", "RAM", "Flash"]
     header += ["Predicted cycles", *(["Predicted ms"] if clock else [])]
-    header += [f"Measured {document['profile']['unit']}"] if measured else []
+    header += [f"Measured {document.profile['unit']}"] if document.profile and measured else []
     return Table(header, rows)
 
 
-def time_remarks(document: Entry, clock: float | None) -> list[str]:
+def time_remarks(document: Report, clock: float | None) -> list[str]:
     rate = f" Times are at {wording.megahertz(clock)}." if clock else " --clock gives times."
     text = f"Predictions are the kernels' own estimates, not measurements.{rate}"
-    if extra := document["memory"]["estimated_extra_cycles"]:
+    if extra := document.memory.estimated_extra_cycles:
         text += f" The model's total has {extra:,} cycles for moves and row-by-row calls."
-    if profile := document["profile"]:
+    if profile := document.profile:
         text += f" Measured on {profile['board']}: {profile['method']}"
     return [text]
 
 
-def details(document: Entry) -> list[Table]:
+def details(document: Report) -> list[Table]:
     """Those that have rows."""
-    eliminated = [
-        [wording.operator(op), op["name"], op["reason"]] for op in document["eliminated_ops"]
-    ]
-    in_float = [[wording.operator(op), op["name"]] for op in document["float_fallbacks"]]
+    eliminated = [[str(op), op.name, op.reason] for op in document.eliminated_ops]
+    in_float = [[str(op), op.name] for op in document.float_fallbacks]
     pruned = [
-        [item["name"], f"{len(dropped)} of {item['source_channels']}", wording.ranges(dropped)]
-        for item in document["functions"]
-        if (dropped := dropped_channels(item))
+        [item.name, f"{len(dropped)} of {item.source_channels}", wording.ranges(dropped)]
+        for item in document.functions
+        if (dropped := sorted(set(range(item.source_channels)).difference(item.kept_channels)))
     ]
     tables = (
         Table(("Eliminated operator", "Name", "Reason"), eliminated),

@@ -1,10 +1,8 @@
 """How every report writes the parts of a function's metadata."""
 
 from collections.abc import Iterable
-from typing import Any
 
-# `metadata.json` as a whole, or an object inside it.
-Entry = dict[str, Any]
+from microdeploy.metadata import Argument, Function, Port
 
 
 def number(value: float | None) -> str:
@@ -23,25 +21,12 @@ def megahertz(clock: float) -> str:
     return f"{clock / 1e6:g} MHz"
 
 
-def operator(op: Entry) -> str:
-    place = f"{op['subgraph']}." if op.get("subgraph") else ""
-    return f"#{place}{op['index']} {op['type']}"
+def shape(tensor: Port | Argument) -> str:
+    return "x".join(map(str, tensor.shape)) or "scalar"
 
 
-def operators(ops: Iterable[Entry]) -> str:
-    return ", ".join(map(operator, ops))
-
-
-def shape(tensor: Entry) -> str:
-    return "x".join(map(str, tensor["shape"])) or "scalar"
-
-
-def arguments(function: Entry, role: str) -> list[Entry]:
-    return [argument for argument in function["arguments"] if argument["role"] == role]
-
-
-def shapes(function: Entry) -> str:
-    sides = (", ".join(map(shape, arguments(function, role))) for role in ("input", "output"))
+def shapes(function: Function) -> str:
+    sides = (", ".join(map(shape, side)) for side in (function.inputs, function.outputs))
     return " -> ".join(sides).strip()
 
 

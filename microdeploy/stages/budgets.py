@@ -2,9 +2,9 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 from microdeploy.errors import CheckError
+from microdeploy.metadata import Metadata
 from microdeploy.options import CompileOptions
 from microdeploy.project.footprint import check_fit, describe_peak, firmware_ram_bytes
 from microdeploy.stages.settings import Settings
@@ -19,9 +19,9 @@ def with_board_budget(settings: Settings) -> CompileOptions:
     return replace(settings.options, board_ram=board.ram.size - firmware_ram_bytes(board))
 
 
-def check_limits(metadata: dict[str, Any], settings: Settings) -> None:
+def check_limits(metadata: Metadata, settings: Settings) -> None:
     options = settings.options
-    ram, constants = metadata["memory"]["ram_bytes"], metadata["memory"]["constants_bytes"]
+    ram, constants = metadata.memory.ram_bytes, metadata.memory.constants_bytes
     if options.max_ram is not None and ram > options.max_ram:
         raise CheckError(
             f"{options.name} needs at least {ram:,} bytes of RAM, and --max-ram allows "
@@ -37,23 +37,23 @@ def check_limits(metadata: dict[str, Any], settings: Settings) -> None:
         check_fit(settings.board, metadata)
 
 
-def warn_if_squeezed(metadata: dict[str, Any], settings: Settings) -> None:
-    memory, options = metadata["memory"], settings.options
-    if not (usual := memory.get("without_budget")):
+def warn_if_squeezed(metadata: Metadata, settings: Settings) -> None:
+    memory, options = metadata.memory, settings.options
+    if not (usual := memory.without_budget):
         return
-    if options.max_ram is not None and usual["ram_bytes"] > options.max_ram:
+    if options.max_ram is not None and usual.ram_bytes > options.max_ram:
         limit = f"--max-ram {options.max_ram:,}"
     elif options.pools or settings.board is None:
         limit = "its pools"
     else:
         limit = f"the RAM of {settings.board.name}"
-    own = sum(function["estimated_cycles"] for function in metadata["functions"])
-    added = max(memory["estimated_extra_cycles"] - usual["estimated_extra_cycles"], 0)
+    own = sum(function.estimated_cycles for function in metadata.functions)
+    added = max(memory.estimated_extra_cycles - usual.estimated_extra_cycles, 0)
     _log.warning(
         "To fit %s, %s takes %s bytes instead of %s, at an estimated cost of %.1f%% in time.",
         limit,
         options.name,
-        f"{memory['ram_bytes']:,}",
-        f"{usual['ram_bytes']:,}",
-        100 * added / max(own + usual["estimated_extra_cycles"], 1),
+        f"{memory.ram_bytes:,}",
+        f"{usual.ram_bytes:,}",
+        100 * added / max(own + usual.estimated_extra_cycles, 1),
     )

@@ -60,7 +60,7 @@ def _write_project(
         # The application takes the model in as a module.
         package_library(replace(library, path=project.path / "model"), settings)
     platform, folder = PLATFORMS[settings.platform], OutputFolder(project.path)
-    fingerprint = project.metadata["model_hash"]
+    fingerprint = project.firmware_hash
     is_same_model = folder.is_current(fingerprint)
     had_files = bool(folder.generated_files())
     if (folder.write(platform.files(project), fingerprint) or not is_same_model) and had_files:

@@ -1,7 +1,6 @@
 """Model to C library."""
 
 import hashlib
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.files.text_files import read_text
+from microdeploy.metadata import Metadata
 from microdeploy.model_files.reading import model_contents
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Library
@@ -61,7 +61,7 @@ def _compile(settings: Settings) -> dict[str, str]:
         from microdeploy.compiler import compile_model
 
         files = compile_model(settings.model, settings.options)
-    check_limits(json.loads(files["metadata.json"]), settings)
+    check_limits(Metadata.from_json(files["metadata.json"]), settings)
     return files
 
 
@@ -70,11 +70,11 @@ def _checked(settings: Settings, folder: OutputFolder) -> Library:
     for name in folder.edited_files():
         _log.warning("%s was edited. Delete it to have it generated again.", path / name)
     try:
-        metadata = json.loads((path / "metadata.json").read_bytes())
-        check_limits(metadata, settings)
-    except (ValueError, KeyError, TypeError) as error:
+        metadata = Metadata.from_json((path / "metadata.json").read_bytes())
+    except ValueError as error:
         hint = "Delete it, or move it away, to have it generated again."
         raise InputError(f"{path / 'metadata.json'} is damaged.", hint) from error
+    check_limits(metadata, settings)
     warn_if_squeezed(metadata, settings)
     announce_choices(metadata, settings)
     warn_of_idle_plugins(metadata, options)

@@ -4,7 +4,6 @@ import contextlib
 import io
 import logging
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,7 @@ def quantize(
     if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
         raise InputError(f"{source} is quantised already.", "Leave out --quantize.")
     ports = input_ports(model.graph, input_shapes)
-    samples = read_samples([data], list(map(asdict, ports)))
+    samples = read_samples([data], list(ports))
     if not all(np.isfinite(array).all() for sample in samples for array in sample):
         raise InputError(f"{data} holds NaN or infinity, which no scale can cover.")
     feeds = [{port.name: a for port, a in zip(ports, sample, strict=True)} for sample in samples]

@@ -5,7 +5,6 @@ import logging
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from microdeploy.cpus import find_cpu
 from microdeploy.device.block_log import BlockLog
@@ -14,6 +13,7 @@ from microdeploy.device.profiler import read_instructions_per_tick, take_reading
 from microdeploy.device.session import Session
 from microdeploy.errors import ToolError
 from microdeploy.files.saving import save_text
+from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board, Emulator
 from microdeploy.project.platform import Instruments
@@ -42,7 +42,7 @@ def profile_model(settings: Settings) -> Profile:
     emulator = settings.emulator
     firmware = build_firmware(settings, _instruments(settings, board))
     metadata = firmware.project.metadata
-    names = [function["name"] for function in metadata["functions"]]
+    names = [function.name for function in metadata.functions]
     sample = _sample(settings, metadata)
     timings = TIMINGS.get(find_cpu(board.cpu).core)
     with tempfile.TemporaryDirectory() as folder, working_on(f"Profiling on {board.name}"):
@@ -60,10 +60,10 @@ def profile_model(settings: Settings) -> Profile:
     functions = map(FunctionProfile, names, counts, readings.calls, cycles)
     unit, method = _counting(settings, board)
     profile = Profile(
-        model=metadata["name"],
-        model_hash=metadata["library_hash"],
+        model=metadata.name,
+        model_hash=metadata.model_hash,
         board=board.name,
-        cpu=metadata["cpu"],
+        cpu=metadata.cpu,
         unit=unit,
         method=method,
         functions=tuple(sorted(functions, key=lambda function: -function.count)),
@@ -81,9 +81,9 @@ def unfused(settings: Settings) -> Settings:
     return replace(settings, options=options, out=settings.out / "unfused")
 
 
-def _sample(settings: Settings, metadata: dict[str, Any]) -> Sample:
+def _sample(settings: Settings, metadata: Metadata) -> Sample:
     data = settings.choices.data
-    inputs = metadata["inputs"]
+    inputs = metadata.inputs
     return (read_samples([data], inputs) if data else random_samples(inputs, 1, 0))[0]
 
 

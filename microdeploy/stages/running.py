@@ -12,7 +12,9 @@ from microdeploy.device.ports import find_port
 from microdeploy.device.session import DEFAULT_TIMEOUT, Session
 from microdeploy.device.symbols import function_at
 from microdeploy.errors import DeviceError, InputError, ToolError
+from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
+from microdeploy.project.platform import Project
 from microdeploy.stages.firmware import Firmware, held_firmware
 from microdeploy.stages.flashing import changed_since_flashing, flasher_for, put_on_board
 from microdeploy.stages.settings import Settings
@@ -36,7 +38,7 @@ def open_session(
                     command = emulator_command(project.board, firmware.image)
                     emulation = cleanup.enter_context(emulate([*command, *emulator_arguments]))
                     link = Link(emulation.port, emulation.check_alive)
-                    session = Session(link, project.metadata, timeout)
+                    session = Session(link, _served(project), timeout)
                 else:
                     session = _reach_board(firmware, settings, timeout, cleanup)
             yield session
@@ -45,6 +47,11 @@ def open_session(
         raise FaultError(
             fault.cause, fault.address, f", in {function}" if function else ""
         ) from fault
+
+
+def _served(project: Project) -> Metadata:
+    """As the device must announce it."""
+    return project.metadata.model_copy(update={"model_hash": project.firmware_hash})
 
 
 def _reach_board(
@@ -56,7 +63,7 @@ def _reach_board(
     def locate() -> str:
         return choices.port or find_port(board, choices.probe)
 
-    reach = partial(connect, locate, board.serial.baud, firmware.project.metadata, timeout, cleanup)
+    reach = partial(connect, locate, board.serial.baud, _served(firmware.project), timeout, cleanup)
     flasher = None if choices.flash is False else flasher_for(board, settings.platform, choices)
     if flasher is None:
         return reach()

@@ -1,11 +1,12 @@
 """Reads every function's results from a device."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from microdeploy.device.tracer import Trace, run_traced
+from microdeploy.metadata import Function
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Instruments
 from microdeploy.stages.firmware import Firmware
@@ -26,14 +27,14 @@ def trace_samples(
     with working_on(tracing) as update, open_session(firmware, settings) as session:
         for number, sample in enumerate(samples, 1):
             update(f"{tracing}: sample {number} of {len(samples)}")
-            runs.append(run_traced(session, sample, firmware.project.metadata["functions"]))
+            runs.append(run_traced(session, sample, firmware.project.metadata.functions))
     return [outputs for outputs, _ in runs], [trace for _, trace in runs]
 
 
-def save_tensors(path: Path, traces: list[Trace], functions: list[dict[str, Any]]) -> None:
+def save_tensors(path: Path, traces: list[Trace], functions: Sequence[Function]) -> None:
     """An array for each function that ran, with zeros where a sample computed nothing."""
     blanks = {key: np.zeros_like(array.data) for trace in traces for key, array in trace.items()}
     keys = sorted(blanks)
-    names = [functions[index]["name"] + f".{output}" * (output > 0) for index, output in keys]
+    names = [functions[index].name + f".{output}" * (output > 0) for index, output in keys]
     samples = [[t[key].filled(0) if key in t else blanks[key] for key in keys] for t in traces]
-    write_outputs(path, samples, [{"name": name} for name in names])
+    write_outputs(path, samples, names)

@@ -148,14 +148,12 @@ def _unit(profile: Profile) -> str:
 
 
 def _functions(profile: Profile, workload: str) -> list[str]:
-    entries = profile.metadata["functions"]
-    return [entry["name"] for entry in entries if entry.get("workload") == workload]
+    entries = profile.metadata.functions
+    return [entry.name for entry in entries if entry.workload == workload]
 
 
 def _totals(profile: Profile) -> Counter[str]:
-    workloads = {
-        entry["name"]: entry.get("workload", "") for entry in profile.metadata["functions"]
-    }
+    workloads = {entry.name: entry.workload for entry in profile.metadata.functions}
     totals: Counter[str] = Counter()
     for function in profile.functions:
         totals[workloads[function.name]] += function.estimated_cycles or function.count

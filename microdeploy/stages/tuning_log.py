@@ -3,12 +3,12 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pydantic
 
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
+from microdeploy.metadata import Metadata
 from microdeploy.options import CompileOptions
 from microdeploy.stages.settings import Settings
 
@@ -86,18 +86,16 @@ def with_tuning_log(settings: Settings) -> CompileOptions:
     return replace(options, kernel_choices=tuple(choices))
 
 
-def announce_choices(metadata: dict[str, Any], settings: Settings) -> None:
+def announce_choices(metadata: Metadata, settings: Settings) -> None:
     if (path := settings.choices.tuning_log) is None:
         return
     choices = dict(settings.options.kernel_choices)
-    tuned = [entry for entry in metadata["functions"] if entry.get("workload") in choices]
+    tuned = [entry for entry in metadata.functions if entry.workload in choices]
     for entry in tuned:
-        wanted = choices[entry["workload"]]
-        if entry["kernel"] == wanted:
-            _log.info("Tuned: %s uses %s", entry["name"], wanted)
+        wanted = choices[entry.workload]
+        if entry.kernel == wanted:
+            _log.info("Tuned: %s uses %s", entry.name, wanted)
         else:
-            _log.warning(
-                "%s keeps %s: %s cannot be used here.", entry["name"], entry["kernel"], wanted
-            )
+            _log.warning("%s keeps %s: %s cannot be used here.", entry.name, entry.kernel, wanted)
     if not tuned:
-        _log.warning("%s has no measurement of this model's layers on %s.", path, metadata["cpu"])
+        _log.warning("%s has no measurement of this model's layers on %s.", path, metadata.cpu)

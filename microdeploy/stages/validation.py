@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from microdeploy.device.tracer import Trace
 from microdeploy.errors import InputError
+from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
 from microdeploy.report.layer_table import layer_blocks
 from microdeploy.report.tables import as_text
@@ -94,7 +94,7 @@ def validate_model(
         raise InputError(f"--save-golden would replace {save_to}.", "Name a new file.")
     firmware = build_firmware(settings, TRACING if per_layer else None)
     metadata = firmware.project.metadata
-    given = read_samples([choices.data], metadata["inputs"]) if choices.data else []
+    given = read_samples([choices.data], metadata.inputs) if choices.data else []
     labels = find_labels(choices.data, choices.labels, metadata, len(given))
     traces: list[Trace] = []
     if choices.golden:
@@ -104,7 +104,7 @@ def validate_model(
         results = run_samples(firmware, settings, samples)
     else:
         samples = given[: choices.samples] or _random(choices.samples, metadata, seed)
-        job = Job(settings.model, samples, len(metadata["outputs"]), per_layer)
+        job = Job(settings.model, samples, len(metadata.outputs), per_layer)
         job = replace(job, stand_ins=stand_ins(metadata, settings.options))
         with working_on("Running the reference"):
             expected = reference_answers(job, metadata)
@@ -116,16 +116,16 @@ def validate_model(
     if save_to:
         save_golden(save_to, settings.model, samples, expected)
     compared = [
-        Mismatch(index, port["name"], difference)
+        Mismatch(index, port.name, difference)
         for index, row in enumerate(differences(results, expected.outputs, expected.tolerance))
-        for port, difference in zip(metadata["outputs"], row, strict=True)
+        for port, difference in zip(metadata.outputs, row, strict=True)
     ]
-    layers = compare_layers(metadata["functions"], traces, expected) if per_layer else ()
+    layers = compare_layers(metadata.functions, traces, expected) if per_layer else ()
     return Validation(
-        model=metadata["name"],
+        model=metadata.name,
         board=firmware.project.board.name,
         reference=expected.reference,
-        tolerance=expected.tolerance.describe([port["dtype"] for port in metadata["outputs"]]),
+        tolerance=expected.tolerance.describe([port.dtype for port in metadata.outputs]),
         samples=len(samples),
         largest_error=max((item.difference.error for item in compared), default=0),
         mismatches=tuple(item for item in compared if item.difference.wrong_elements),
@@ -136,16 +136,16 @@ def validate_model(
     )
 
 
-def _random(count: int | None, metadata: dict[str, Any], seed: int) -> list[Sample]:
+def _random(count: int | None, metadata: Metadata, seed: int) -> list[Sample]:
     default = _SAMPLES_WITH_STATE if _has_state(metadata) else _DEFAULT_SAMPLES
-    return random_samples(metadata["inputs"], count or default, seed)
+    return random_samples(metadata.inputs, count or default, seed)
 
 
-def _has_state(metadata: dict[str, Any]) -> bool:
-    return bool(metadata["memory"]["state_bytes"])
+def _has_state(metadata: Metadata) -> bool:
+    return bool(metadata.memory.state_bytes)
 
 
-def _sequence_notes(metadata: dict[str, Any], count: int) -> list[str]:
+def _sequence_notes(metadata: Metadata, count: int) -> list[str]:
     if not _has_state(metadata) or count >= _SAMPLES_WITH_STATE:
         return []
     return [

@@ -5,7 +5,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,21 +32,21 @@ _UNREADABLE = (
 )
 
 
-def read_samples(paths: list[Path], ports: list[Port]) -> list[Sample]:
+def read_samples(paths: list[Path], ports: Sequence[Port]) -> list[Sample]:
     """A model with several inputs takes `.npz` files, or one file for each input."""
     if len(ports) > 1 and len(paths) == len(ports) and ".npz" not in map(kind_of, paths):
         return _zipped([_read(path, [port])[0] for path, port in zip(paths, ports, strict=True)])
     return [sample for path in paths for sample in _zipped(_read(path, ports))]
 
 
-def write_outputs(path: Path, results: list[Sample], ports: list[Port]) -> None:
+def write_outputs(path: Path, results: list[Sample], names: list[str]) -> None:
     """One array for each output. Several samples add a leading axis."""
     data, taken = io.BytesIO(), set[str]()
     # Not `np.savez`, whose keyword arguments would clash with an output named `file`.
     with zipfile.ZipFile(data, "w") as archive:
-        for index, port in enumerate(ports):
+        for index, given in enumerate(names):
             arrays = np.stack([result[index] for result in results])
-            name = unique(port["name"].replace("\0", "_")[:1000] or f"output{index}", taken)
+            name = unique(given.replace("\0", "_")[:1000] or f"output{index}", taken)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, arrays if len(results) > 1 else arrays[0])
     save_bytes(path, data.getvalue())
@@ -87,7 +87,7 @@ def _zipped(columns: list[list[np.ndarray]]) -> list[Sample]:
     return [list(sample) for sample in zip(*columns, strict=True)]
 
 
-def _read(path: Path, ports: list[Port]) -> list[list[np.ndarray]]:
+def _read(path: Path, ports: Sequence[Port]) -> list[list[np.ndarray]]:
     kind = kind_of(path)
     with reading(path):
         arrays = _read_npz(path, ports) if kind == ".npz" else [_read_array(path, kind, ports)]
@@ -96,7 +96,7 @@ def _read(path: Path, ports: list[Port]) -> list[list[np.ndarray]]:
     ]
 
 
-def _read_array(path: Path, kind: str | None, ports: list[Port]) -> np.ndarray:
+def _read_array(path: Path, kind: str | None, ports: Sequence[Port]) -> np.ndarray:
     if len(ports) != 1:
         raise InputError(
             f"The model has {len(ports)} inputs, and {path} holds one array.",
@@ -115,8 +115,8 @@ def _read_array(path: Path, kind: str | None, ports: list[Port]) -> np.ndarray:
     raise InputError(f"{path} is not a .npy, .npz, .bin, .csv or image file.")
 
 
-def _read_npz(path: Path, ports: list[Port]) -> list[np.ndarray]:
-    names = [port["name"] for port in ports]
+def _read_npz(path: Path, ports: Sequence[Port]) -> list[np.ndarray]:
+    names = [port.name for port in ports]
     are_distinct = len(set(names)) == len(names)
     with np.load(path) as archive:
         unlabelled = [key for key in archive.files if key != LABELS_ARRAY]
@@ -134,19 +134,19 @@ def _read_npz(path: Path, ports: list[Port]) -> list[np.ndarray]:
 
 def _read_raw(path: Path, port: Port) -> np.ndarray:
     data = path.read_bytes()
-    size = math.prod(port["shape"]) * np.dtype(port["dtype"]).itemsize
+    size = math.prod(port.shape) * np.dtype(port.dtype).itemsize
     if not data or len(data) % size:
         raise InputError(f"{path} has {len(data):,} bytes, and one sample has {size:,}.")
-    stored = "uint8" if port["dtype"] == "bool" else port["dtype"]
-    return np.frombuffer(data, stored).reshape(-1, *port["shape"])
+    stored = "uint8" if port.dtype == "bool" else port.dtype
+    return np.frombuffer(data, stored).reshape(-1, *port.shape)
 
 
 def _read_csv(path: Path, port: Port) -> np.ndarray:
-    table, size = read_table(path), math.prod(port["shape"])
+    table, size = read_table(path), math.prod(port.shape)
     rows, columns = table.shape
     if columns == 1 and rows % size == 0:
-        return table.reshape(-1, *port["shape"])
-    extents = [extent for extent in port["shape"] if extent != 1]
+        return table.reshape(-1, *port.shape)
+    extents = [extent for extent in port.shape if extent != 1]
     if columns == size or (rows * columns == size and extents == [rows, columns]):
         return table
     hint = "A row holds one sample, and nothing else."
@@ -156,6 +156,6 @@ def _read_csv(path: Path, port: Port) -> np.ndarray:
         hint = "If its commas are decimal commas, separate the values by semicolons."
     raise InputError(
         f"{path} has the shape {table.shape}, with {columns} values a row, and the input "
-        f"'{port['name']}' {tuple(port['shape'])} takes {size}.",
+        f"'{port.name}' {tuple(port.shape)} takes {size}.",
         hint,
     )

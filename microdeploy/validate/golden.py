@@ -9,6 +9,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import numpy as np
 
 from microdeploy.errors import InputError
 from microdeploy.files.saving import save_bytes
+from microdeploy.metadata import Metadata
 from microdeploy.model_files.reading import model_contents
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references import Expected
@@ -45,15 +47,13 @@ def save_golden(path: Path, model: Path, samples: list[Sample], expected: Expect
     save_bytes(path, data.getvalue())
 
 
-def load_golden(path: Path, model: Path, metadata: dict[str, Any]) -> tuple[list[Sample], Expected]:
+def load_golden(path: Path, model: Path, metadata: Metadata) -> tuple[list[Sample], Expected]:
     try:
         with zipfile.ZipFile(path), np.load(path) as archive:
             about = json.loads(str(archive["about"]))
             _check(path, about, model)
-            samples, outputs = (
-                _rows(archive, role, metadata[f"{role}s"], about["samples"])
-                for role in ("input", "output")
-            )
+            samples = _rows(archive, "input", metadata.inputs, about["samples"])
+            outputs = _rows(archive, "output", metadata.outputs, about["samples"])
         reference = f"{about['reference']}, from {path}"
         tolerance = Tolerance(**about["tolerance"])
         expected = Expected(reference, tolerance, outputs, notes=tuple(about["notes"]))
@@ -61,11 +61,11 @@ def load_golden(path: Path, model: Path, metadata: dict[str, Any]) -> tuple[list
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a golden file, or is damaged.", _REMEDY) from error
-    for port, array in zip(metadata["inputs"], samples[0], strict=True):
-        if list(array.shape) != port["shape"] or array.dtype != port["dtype"]:
+    for port, array in zip(metadata.inputs, samples[0], strict=True):
+        if list(array.shape) != port.shape or array.dtype != port.dtype:
             raise InputError(
-                f"{path} has {array.dtype}{list(array.shape)} for the input '{port['name']}', "
-                f"which is {port['dtype']}{port['shape']} here.",
+                f"{path} has {array.dtype}{list(array.shape)} for the input '{port.name}', "
+                f"which is {port.dtype}{port.shape} here.",
                 "Give the --input-shape that it was saved with.",
             )
     return samples, expected
@@ -78,7 +78,7 @@ def _check(path: Path, about: dict[str, Any], model: Path) -> None:
         raise InputError(f"{path} holds the results of another model than {model}.", _REMEDY)
 
 
-def _rows(archive: Any, role: str, ports: list[Port], count: int) -> list[Sample]:
+def _rows(archive: Any, role: str, ports: Sequence[Port], count: int) -> list[Sample]:
     columns = [archive[f"{role}{index}"] for index in range(len(ports))]
     if count < 1 or any(len(column) != count for column in columns):
         raise ValueError("the number of samples")

@@ -14,23 +14,21 @@ _log = logging.getLogger(__name__)
 
 def read_image(path: Path, port: Port) -> np.ndarray:
     """Pixels span an integer input's whole range, and 0 to 1 for a float input."""
-    shape = list(port["shape"])
+    shape = list(port.shape)
     shape = shape[1:] if len(shape) > 2 and shape[0] == 1 else shape
     shape = [*shape, 1] if len(shape) == 2 else shape
     channels_first = len(shape) == 3 and shape[2] not in (1, 3)
     if len(shape) != 3 or shape[0 if channels_first else 2] not in (1, 3):
-        raise InputError(
-            f"{path} is an image, and the input '{port['name']}' {port['shape']} is not."
-        )
+        raise InputError(f"{path} is an image, and the input '{port.name}' {port.shape} is not.")
     height, width, channels = [*shape[1:], shape[0]] if channels_first else shape
     image = _upright(path).convert("RGB" if channels == 3 else "L")
     if image.size != (width, height):
         _log.warning("%s is resized from %dx%d to %dx%d.", path, *image.size, width, height)
     pixels = np.asarray(image.resize((width, height))).reshape(height, width, channels)
     pixels = pixels.transpose(2, 0, 1) if channels_first else pixels
-    if np.dtype(port["dtype"]).kind not in "iu":
+    if np.dtype(port.dtype).kind not in "iu":
         return pixels / np.float32(255)
-    limits = np.iinfo(port["dtype"])
+    limits = np.iinfo(port.dtype)
     return pixels.astype(np.int64) * ((limits.max - limits.min) // 255) + limits.min
 
 

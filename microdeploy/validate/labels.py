@@ -2,13 +2,14 @@
 
 import math
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from microdeploy.errors import InputError
+from microdeploy.metadata import Metadata
 from microdeploy.validate.data_files import LABELS_ARRAY, kind_of, reading
 from microdeploy.validate.number_tables import read_table
 from microdeploy.validate.samples import Port, Sample
@@ -23,30 +24,30 @@ class Accuracy:
 
 
 def find_labels(
-    data: Path | None, labels: Path | None, metadata: dict[str, Any], sample_count: int
+    data: Path | None, labels: Path | None, metadata: Metadata, sample_count: int
 ) -> np.ndarray | None:
     """From a file of their own, or else from among the samples."""
     if labels and not data:
         raise InputError("--labels needs the samples that they belong to.", "Add --data FILE.")
-    if not data or not (labels or _has_labels(data, metadata["inputs"])):
+    if not data or not (labels or _has_labels(data, metadata.inputs)):
         return None
-    return _read_labels(labels or data, sample_count, metadata["outputs"][0])
+    return _read_labels(labels or data, sample_count, metadata.outputs[0])
 
 
 def measure_accuracy(
     labels: np.ndarray | None,
     device: list[Sample],
     reference: list[Sample],
-    metadata: dict[str, Any],
+    metadata: Metadata,
 ) -> Accuracy | None:
     if labels is None:
         return None
-    output = metadata["outputs"][0]
+    output = metadata.outputs[0]
     return Accuracy(_share_right(device, labels, output), _share_right(reference, labels, output))
 
 
-def _has_labels(data: Path, inputs: list[Port]) -> bool:
-    if kind_of(data) != ".npz" or any(port["name"] == LABELS_ARRAY for port in inputs):
+def _has_labels(data: Path, inputs: Sequence[Port]) -> bool:
+    if kind_of(data) != ".npz" or any(port.name == LABELS_ARRAY for port in inputs):
         return False
     with zipfile.ZipFile(data) as archive:
         return f"{LABELS_ARRAY}.npy" in archive.namelist()
@@ -54,7 +55,7 @@ def _has_labels(data: Path, inputs: list[Port]) -> bool:
 
 def _read_labels(path: Path, sample_count: int, output: Port) -> np.ndarray:
     """Class numbers, or one-hot rows, for the scores in `output`."""
-    classes = max(math.prod(output["shape"]), 2)
+    classes = max(math.prod(output.shape), 2)
     labels = _read_array(path)
     if labels.dtype.kind not in "biuf":
         raise InputError(f"The labels in {path} are {labels.dtype}, not class numbers.")
@@ -64,7 +65,7 @@ def _read_labels(path: Path, sample_count: int, output: Port) -> np.ndarray:
         raise InputError(f"{path} has {labels.size} labels, for {sample_count} samples.")
     if (strangers := labels[~np.isin(labels, range(classes))]).size:
         raise InputError(
-            f"{path} has the label {strangers[0]:g}, and the output '{output['name']}' has the "
+            f"{path} has the label {strangers[0]:g}, and the output '{output.name}' has the "
             f"classes 0 to {classes - 1}."
         )
     return labels.ravel()
@@ -76,7 +77,7 @@ def _share_right(results: list[Sample], labels: np.ndarray, output: Port) -> flo
     def answer(scores: np.ndarray) -> int:
         if scores.size > 1:
             return int(scores.argmax())
-        return int((scores.item() - output.get("zero_point", 0)) * output.get("scale", 1) > 0.5)
+        return int((scores.item() - (output.zero_point or 0)) * (output.scale or 1) > 0.5)
 
     return float(np.mean([answer(result[0]) for result in results] == labels[: len(results)]))
 

@@ -4,17 +4,16 @@ One operator may take several functions, and only some of them hold a tensor of 
 an operator is wrong when no function holds its result, although one of the right size should.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from microdeploy.device.tracer import Trace
+from microdeploy.metadata import Function
 from microdeploy.validate.comparison import Difference, compare
 from microdeploy.validate.references import Expected
-
-Function = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class _Pairing:
 
 
 def compare_layers(
-    functions: list[Function], traces: list[Trace], expected: Expected
+    functions: Sequence[Function], traces: list[Trace], expected: Expected
 ) -> tuple[LayerResult, ...]:
     """In the order in which the functions run."""
     pairings = [
@@ -67,12 +66,12 @@ def first_difference(layers: tuple[LayerResult, ...], has_state: bool) -> LayerR
 
 def _operators(function: Function) -> list[int]:
     """None inside a loop or branch, where a reference keeps nothing."""
-    ops = function["source_ops"]
-    return [] if any(op.get("subgraph") for op in ops) else sorted(op["index"] for op in ops)
+    ops = function.source_ops
+    return [] if any(op.subgraph for op in ops) else sorted(op.index for op in ops)
 
 
 def _pairings(
-    functions: list[Function], index: int, output: int, traces: list[Trace], expected: Expected
+    functions: Sequence[Function], index: int, output: int, traces: list[Trace], expected: Expected
 ) -> Iterator[_Pairing]:
     found: dict[tuple[int, int, int], dict[int, Difference]] = {}
     for sample, (trace, tensors) in enumerate(zip(traces, expected.intermediates, strict=False)):
@@ -96,17 +95,17 @@ def _views(tensor: np.ndarray, actual: np.ndarray, function: Function) -> Iterat
         return
     # A channels-first model is channels-last inside.
     for layout in [tensor, *([np.moveaxis(tensor, 1, -1)] if tensor.ndim > 2 else [])]:
-        if "kept_channels" in function:
-            channels = function["source_channels"]
+        if function.kept_channels:
+            channels = function.source_channels
             if layout.size % channels:
                 continue
-            layout = layout.reshape(-1, channels)[:, function["kept_channels"]]
+            layout = layout.reshape(-1, channels)[:, function.kept_channels]
         if layout.size == actual.size:
             yield layout.reshape(actual.shape)
 
 
 def _culprits(
-    functions: list[Function], pairings: list[_Pairing], agreeing: list[_Pairing]
+    functions: Sequence[Function], pairings: list[_Pairing], agreeing: list[_Pairing]
 ) -> list[_Pairing]:
     operators = list(map(_operators, functions))
     # Their results exist only inside the function of a later operator.
@@ -126,15 +125,14 @@ def _culprits(
 
 
 def _result(function: Function, pairing: _Pairing | None) -> LayerResult:
-    name, ops = function["name"], function["source_ops"]
+    name, ops = function.name, [op.as_dict() for op in function.source_ops]
     if pairing is None:
         return LayerResult(name, ops, "unchecked")
     differences = pairing.differences
     if wrong := [sample for sample, item in differences.items() if item.wrong_elements]:
         worst = differences[wrong[0]]
-        outputs = [item for item in function["arguments"] if item["role"] == "output"]
-        kept = function.get("kept_channels", ())
-        if kept and outputs[pairing.output]["shape"][-1:] == [len(kept)]:
+        kept = function.kept_channels
+        if kept and function.outputs[pairing.output].shape[-1:] == [len(kept)]:
             # As the model file counts them.
             worst = replace(worst, index=(*worst.index[:-1], kept[worst.index[-1]]))
         return LayerResult(name, ops, "differs", wrong[0], worst)

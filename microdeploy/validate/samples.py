@@ -2,28 +2,30 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from microdeploy import metadata, program
 from microdeploy.errors import InputError
 
 _log = logging.getLogger(__name__)
 
-# An entry of `inputs` or `outputs` in the metadata.
-Port = dict[str, Any]
+# An input or an output, before or after its model is compiled.
+Port = program.Port | metadata.Port
 Sample = list[np.ndarray]
 
 
-def random_samples(ports: list[Port], count: int, seed: int) -> list[Sample]:
+def random_samples(ports: Sequence[Port], count: int, seed: int) -> list[Sample]:
     """Noise over the whole range drives most networks to one answer, so the spread varies."""
     random = np.random.default_rng(seed)
     return [[_random_input(port, random, index) for port in ports] for index in range(count)]
 
 
 def _random_input(port: Port, random: np.random.Generator, index: int) -> np.ndarray:
-    dtype: Any = np.dtype(port["dtype"])
-    noise = random.uniform(-1, 1, port["shape"])
+    dtype: Any = np.dtype(port.dtype)
+    noise = random.uniform(-1, 1, port.shape)
     if index % 2:
         spread = random.uniform(0.02, 0.6)
         noise = noise * spread + random.uniform(-1, 1) * (1 - spread)
@@ -32,14 +34,14 @@ def _random_input(port: Port, random: np.random.Generator, index: int) -> np.nda
     if dtype.kind == "b":
         return np.asarray(noise > 0)
     # Wide integers without a scale are indices or counts, which large values would break.
-    is_index = dtype.itemsize > 2 and "scale" not in port
+    is_index = dtype.itemsize > 2 and port.scale is None
     low, high = (0, 1) if is_index else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.asarray(np.clip(np.floor(low + (noise + 1) / 2 * (high - low + 1)), low, high), dtype)
 
 
 def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray]:
     """`array` holds one sample, or several along an extra leading axis."""
-    shape = tuple(port["shape"])
+    shape = tuple(port.shape)
 
     def squeezed(extents: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(extent for extent in extents if extent != 1)
@@ -49,7 +51,7 @@ def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray
     is_several = array.ndim > 0 and squeezed(array.shape[1:]) in (squeezed(shape), flat)
     if array.size == 0 or not (is_one or is_several):
         raise InputError(
-            f"{source} has the shape {array.shape}, and the input '{port['name']}' takes {shape}.",
+            f"{source} has the shape {array.shape}, and the input '{port.name}' takes {shape}.",
             "Several samples go along one extra leading axis.",
         )
     return list(as_input_type(array, port, source).reshape(-1, *shape))
@@ -57,7 +59,7 @@ def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray
 
 def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
     """Floats are quantised for a quantised input. No value changes beyond rounding, unsaid."""
-    dtype: Any = np.dtype(port["dtype"])
+    dtype: Any = np.dtype(port.dtype)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {array.dtype}, not numbers.")
     if dtype.kind == "f":
@@ -65,13 +67,13 @@ def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
     if not np.isfinite(array).all():
         raise InputError(f"{source} holds NaN or infinity, which {dtype} cannot.")
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if array.dtype.kind == "f" and "scale" in port:
+    if array.dtype.kind == "f" and port.scale is not None:
         return _quantized(array, port, source)
     if array.min() < low or array.max() > high or np.any(array != np.round(array)):
         raise InputError(
             f"{source} has values from {array.min()} to {array.max()}, and the input "
-            f"'{port['name']}' takes whole numbers from {low} to {high}.",
-            "Give floats to have them quantised." if "scale" in port else "",
+            f"'{port.name}' takes whole numbers from {low} to {high}.",
+            "Give floats to have them quantised." if port.scale is not None else "",
         )
     return array.astype(dtype)
 
@@ -88,7 +90,7 @@ def _as_floats(array: np.ndarray, dtype: np.dtype, source: str) -> np.ndarray:
 
 def _quantized(array: np.ndarray, port: Port, source: str) -> np.ndarray:
     """Real signals do exceed a calibrated range, so saturation is a warning and no error."""
-    limits, scale, zero_point = np.iinfo(port["dtype"]), port["scale"], port["zero_point"]
+    limits, scale, zero_point = np.iinfo(port.dtype), port.scale or 1, port.zero_point or 0
     with np.errstate(over="ignore"):
         steps = array.astype(np.float32) / np.float32(scale)
     steps = np.trunc(steps + np.copysign(0.5, steps.astype(np.float64))) + zero_point
@@ -98,7 +100,7 @@ def _quantized(array: np.ndarray, port: Port, source: str) -> np.ndarray:
         are_whole = bool(np.all(array == np.round(array)))
         _log.warning(
             f"{source} has values from {array.min():g} to {array.max():g}, and the input "
-            f"'{port['name']}' has the range {low:.4g} to {high:.4g}: {count:,} of {array.size:,} "
+            f"'{port.name}' has the range {low:.4g} to {high:.4g}: {count:,} of {array.size:,} "
             "are clipped." + " If they are quantised already, give them as integers." * are_whole
         )
-    return np.clip(steps, limits.min, limits.max).astype(port["dtype"])
+    return np.clip(steps, limits.min, limits.max).astype(port.dtype)

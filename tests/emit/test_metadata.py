@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -7,6 +9,7 @@ import pytest
 from kit.checks import ROOT, compiled, microdeploy, public_model
 from kit.networks import small_classifier
 from kit.report_networks import partly_float_network, pruned_network, tall_network
+from microdeploy.metadata import Metadata
 
 SCHEMA = json.loads((ROOT / "docs/metadata.schema.json").read_text())
 
@@ -37,6 +40,21 @@ def test_metadata_follows_its_schema_and_loses_no_operator(tmp_path, network, op
 @pytest.mark.parametrize("name", ["public/okay_nabu.tflite", "converted/lstm_float.tflite"])
 def test_state_and_loops_follow_the_schema(name):
     jsonschema.validate(compiled(public_model(name)), closed(SCHEMA))
+
+
+def test_the_generated_docs_are_current():
+    check = [sys.executable, ROOT / "scripts/update-docs", "--check"]
+    result = subprocess.run(check, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_typed_model_keeps_every_key_and_adds_none(classifier):
+    written = compiled(classifier, "--pool", "fast=64@.dtcm", "--pool", "slow", "--microtvm-api")
+    jsonschema.validate(written, closed(SCHEMA))
+    slow = next(pool for pool in written["memory"]["pools"] if pool["name"] == "slow")
+    assert (slow["external"], slow["capacity_bytes"], slow["section"]) == (True, None, None)
+    written["functions"][0]["from_a_later_release"] = [1]
+    assert Metadata.from_json(json.dumps(written)).as_dict() == written
 
 
 def test_each_argument_lies_in_a_buffer_that_is_alive(classifier):

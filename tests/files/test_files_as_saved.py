@@ -9,6 +9,7 @@ from PIL import Image
 from kit.checks import microdeploy, require_board
 from kit.small_models import dense_model
 from microdeploy.errors import InputError
+from microdeploy.program import Port
 from microdeploy.stages.settings import resolve_settings
 from microdeploy.validate.data_files import read_samples
 
@@ -19,8 +20,8 @@ SAVINGS = [
     ("utf-16-be", "\n"),
     ("cp1252", "\r"),
 ]
-FLOATS = {"name": "x", "shape": [1, 3], "dtype": "float32"}
-BYTES = {"name": "x", "shape": [1, 3], "dtype": "int8", "scale": 0.5, "zero_point": 1}
+FLOATS = Port("x", (1, 3), "float32")
+BYTES = Port("x", (1, 3), "int8", scale=0.5, zero_point=1)
 VALUES = [[1.5, -2.0, 1234.25], [0.0, 0.125, 6.0]]
 
 
@@ -158,7 +159,7 @@ def test_files_under_the_wrong_suffix_and_damaged_ones():
 
 
 def test_sixteen_bit_and_rotated_images():
-    port = {"name": "x", "shape": [1, 1, 2, 1], "dtype": "uint8"}
+    port = Port("x", (1, 1, 2, 1), "uint8")
     Image.fromarray(np.uint16([[257 * 10, 257 * 200]])).save("deep.png")
     assert read("deep.png", port) == [[10, 200]]
     upside_down = Image.Exif()

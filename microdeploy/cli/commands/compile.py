@@ -25,19 +25,22 @@ from microdeploy.cli.options import PATH, library_options
 )
 def command(model: str | None, as_json: bool, **flags: Any) -> None:
     """Compile a model to a C library. Needs no C compiler."""
+    from microdeploy.metadata import Metadata
+
     library = microdeploy.Deployment(model).compile(**flags)
     if as_json:
         files: dict[str, Any] = {"sources": library.sources, "made_from": library.made_from}
         files |= {"archive": library.archive} if library.archive else {}
         console.emit_json({"library": library.path, **files, **library.metadata})
         return
+    metadata = Metadata(**library.metadata)
     click.echo(
-        f"{library.name} for {library.cpu}: {len(library.metadata['functions'])} functions, "
+        f"{library.name} for {library.cpu}: {len(metadata.functions)} functions, "
         f"{library.ram_bytes:,} bytes of RAM, {library.constants_bytes:,} bytes of constants"
     )
     click.echo(f"Library: {library.path}")
-    if microtvm := library.metadata.get("microtvm"):
-        click.echo(f"Entry point: tvmgen_{microtvm['module'].lower()}_run")
+    if microtvm := metadata.microtvm:
+        click.echo(f"Entry point: tvmgen_{microtvm.module.lower()}_run")
     if library.archive:
         click.echo(f"Archive: {library.archive}")
     if library.package:

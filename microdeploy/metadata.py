@@ -1,0 +1,244 @@
+"""`metadata.json`, as the compiler writes it and everything after it reads it.
+
+A key that has a default is left out of the file where it has that value. So a new key needs a
+default, or released files would not open. `scripts/update-docs` writes the schema from this.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from microdeploy.options import Optimize
+from microdeploy.program import C_TYPES
+
+FORMAT_VERSION = 1
+
+Count = NonNegativeInt
+Dtype = Annotated[
+    str, Field(description="An element type.", json_schema_extra={"enum": [*C_TYPES]})
+]
+BufferRole = Literal["input", "output", "tensor", "scratch", "state"]
+ArgumentRole = Literal["input", "output", "constant", "scratch", "first_row", "row_count"]
+
+
+class Entry(BaseModel):
+    """An object of the file. It keeps the keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", protected_namespaces=())
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
+class Port(Entry):
+    name: str
+    shape: list[Count]
+    dtype: Dtype
+    bytes: Count
+    buffer: str = Field(description="The entry of memory.buffers that holds it.")
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class MicroTvm(Entry):
+    """With --microtvm-api: the module's name, and what microTVM calls each tensor."""
+
+    module: str
+    inputs: list[str]
+    outputs: list[str]
+
+
+class Pool(Entry):
+    name: str
+    bytes: Count
+
+
+class ExternalPool(Pool):
+    external: bool = Field(description="Whether the user binds it with NAME_init_pools.")
+    capacity_bytes: int | None
+    section: str | None
+
+
+class Chain(Entry):
+    """Functions that take turns, a few rows at a time."""
+
+    functions: list[str]
+    calls: Count
+    rows_per_call: Count
+
+
+class UsualPlan(Entry):
+    """The plan that a budget ruled out."""
+
+    ram_bytes: Count
+    estimated_extra_cycles: Count
+
+
+class Buffer(Entry):
+    name: str = Field(
+        description="After a move, a buffer has a new entry, with a suffix after a dot."
+    )
+    role: BufferRole = Field(description="What it holds.")
+    pool: str
+    offset: Count
+    bytes: Count
+    first: int = Field(
+        ge=-1,
+        description="The position in functions from which it is in use, "
+        "or -1 for before the first.",
+    )
+    last: int = Field(
+        ge=-1, description="The last such position, or the number of functions for after the last."
+    )
+
+
+class Memory(Entry):
+    ram_bytes: Count = Field(
+        description="sizeof(NAME_t) plus any external pools. The stack is not included."
+    )
+    pools: list[ExternalPool | Pool]
+    chains: list[Chain]
+    moved_bytes: Count = Field(description="Copied from one address to another between functions.")
+    estimated_extra_cycles: Count = Field(
+        description="For moves and row-by-row calls, on top of the functions' own."
+    )
+    constants_section: str | None = None
+    without_budget: UsualPlan | None = None
+    constants_bytes: Count = Field(description="All read-only data, each array once.")
+    state_bytes: Count = Field(description="What carries from one run to the next.")
+    whole_tensor_peak_bytes: Count = Field(
+        description="The most bytes of whole tensors alive at once: an interpreter's floor."
+    )
+    peak_function: str = Field(description="The function during which the most RAM is in use.")
+    buffers: list[Buffer]
+
+    @property
+    def external_pools(self) -> list[ExternalPool]:
+        return [pool for pool in self.pools if isinstance(pool, ExternalPool)]
+
+
+class Operator(Entry):
+    index: Count = Field(description="Its position in its graph of the model file.")
+    type: str
+    name: str
+    subgraph: Count = Field(default=0, description="Absent for the main graph.")
+
+    def __str__(self) -> str:
+        return f"#{f'{self.subgraph}.' if self.subgraph else ''}{self.index} {self.type}"
+
+
+class EliminatedOperator(Operator):
+    reason: str
+
+
+class Place(Entry):
+    """A symbol in flash, or bytes of a pool, or nothing for a plain integer."""
+
+    symbol: str | None = None
+    buffer: str | None = None
+    pool: str | None = None
+    offset: Count | None = None
+    bytes: Count | None = Field(
+        default=None, description="Inside a chain, it covers only the rows that exist at a time."
+    )
+
+
+class Argument(Entry):
+    role: ArgumentRole = Field(description="The last two are plain integers.")
+    shape: list[Count]
+    dtype: Dtype
+    place: Place
+
+
+class Plugin(Entry):
+    """The plug-in that supplied the kernel."""
+
+    name: str
+    version: str
+
+
+class Function(Entry):
+    name: str = Field(description="Unique.")
+    symbol: str = Field(description="The C function, which layers may share.")
+    source_ops: list[Operator]
+    arguments: list[Argument] = Field(description="In the C function's order.")
+    parameters: dict[str, list[int]] = Field(
+        description="Such as taps, stride, dilation, padding and groups."
+    )
+    kept_channels: list[Count] = Field(
+        default=[],
+        description="After pruning: the channels of the source operator's output that remain.",
+    )
+    source_channels: Count = Field(default=0, description="After pruning: how many there were.")
+    kernel: str
+    workload: str = Field(default="", description="What a tuning log knows the layer by.")
+    plugin: Plugin | None = None
+    runs: Count = Field(
+        description="In one inference: more than 1 inside a loop of known length. "
+        "`macs` and `estimated_cycles` cover them all."
+    )
+    macs: Count
+    estimated_cycles: Count = Field(
+        description="The kernel's own estimate. It is not a measurement."
+    )
+    uses_float: bool
+    workspace_bytes: Count = Field(description="Scratch.")
+    constants_bytes: Count = Field(description="Arrays that layers share count for each of them.")
+
+    @property
+    def inputs(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.role == "input"]
+
+    @property
+    def outputs(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.role == "output"]
+
+
+class Metadata(Entry):
+    model_config = ConfigDict(
+        title="microdeploy's metadata.json",
+        json_schema_extra={
+            "description": "Describes one compiled library. Keys may be added without a change of "
+            "format_version, so readers must ignore those that they do not know."
+        },
+    )
+
+    format_version: int = Field(json_schema_extra={"const": FORMAT_VERSION})
+    microdeploy_version: str
+    name: str = Field(description="The prefix of the library's files and symbols.")
+    cpu: str
+    optimize: Optimize = Field(description="What the compiler favoured.")
+    model_hash: str = Field(description="NAME_MODEL_HASH.", pattern="^[0-9a-f]{8}$")
+    inputs: list[Port]
+    outputs: list[Port]
+    microtvm: MicroTvm | None = None
+    memory: Memory
+    functions: Sequence[Function] = Field(
+        description="One for each fused layer, in order of first call."
+    )
+    eliminated_ops: list[EliminatedOperator] = Field(
+        description="Source operators that left no code."
+    )
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls.model_validate(json.loads(text))
+
+    def as_json(self) -> str:
+        return json.dumps(self.as_dict(), indent=1) + "\n"
+
+    def function(self, name: str) -> Function | None:
+        return next((function for function in self.functions if function.name == name), None)
+
+    @property
+    def estimated_cycles(self) -> int:
+        """The kernels' own, and those for moving tensors and for running row by row."""
+        own = sum(function.estimated_cycles for function in self.functions)
+        return own + self.memory.estimated_extra_cycles
+
+
+def labels(operators: Iterable[Operator]) -> str:
+    """Such as `#3 CONV_2D, #4 ADD`."""
+    return ", ".join(map(str, operators))
