@@ -14,10 +14,10 @@ from statistics import geometric_mean
 
 from microdeploy.errors import MicrodeployError
 from microdeploy.project.footprint import measure
-from microdeploy.stages.library import compile_library
-from microdeploy.stages.profiling import profile_model
+from microdeploy.stages.compile import compile_library
+from microdeploy.stages.profile import profile_model
 from microdeploy.stages.settings import Settings, resolve_settings
-from microdeploy.stages.validation import validate_model
+from microdeploy.stages.validate import validate_model
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs/performance.md"

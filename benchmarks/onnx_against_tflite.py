@@ -17,9 +17,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from microdeploy.frontend.tflite.reader import Operator, Tensor, read_subgraphs
-from microdeploy.stages.profiling import profile_model
+from microdeploy.stages.profile import profile_model
 from microdeploy.stages.settings import resolve_settings
-from microdeploy.stages.validation import validate_model
+from microdeploy.stages.validate import validate_model
 
 BOARD = "mps2_an386"
 LIMIT = 1.15

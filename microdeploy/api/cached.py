@@ -9,11 +9,11 @@ from typing import Any
 from filelock import FileLock
 
 from microdeploy.api.deployment import Deployment
+from microdeploy.config.file import find_config
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.names import library_name
-from microdeploy.stages.config import find_config
+from microdeploy.stages.build import generate_project
 from microdeploy.stages.doctor import missing_build_tools, missing_device_tools
-from microdeploy.stages.firmware import generate_project
 from microdeploy.stages.settings import Settings
 
 # Options that do not change what is built.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from microdeploy.config.file import find_config
 from microdeploy.project.boards import all_boards
-from microdeploy.stages.config import find_config
 from microdeploy.stages.doctor import examine
 
 

@@ -19,6 +19,7 @@ from microdeploy.api.files import (
     model_file,
 )
 from microdeploy.api.session import Session
+from microdeploy.config.file import Choices
 from microdeploy.errors import InputError
 from microdeploy.files.saving import save_text
 from microdeploy.files.text_files import check_table
@@ -28,18 +29,20 @@ from microdeploy.report import changes, tables
 from microdeploy.report.page import report_page
 from microdeploy.report.profile_tables import profile_blocks, profile_csv
 from microdeploy.report.sections import report_blocks
-from microdeploy.stages import firmware, flashing, running, tracing
+from microdeploy.stages import build as firmware
+from microdeploy.stages import flash as flashing
+from microdeploy.stages import run as running
+from microdeploy.stages import tracing
 from microdeploy.stages.archiving import write_archive
-from microdeploy.stages.config import Choices
+from microdeploy.stages.compile import held_library
 from microdeploy.stages.dependencies import files_behind
 from microdeploy.stages.ir_dump import write_ir
 from microdeploy.stages.junit import JUnitFile
-from microdeploy.stages.library import held_library
-from microdeploy.stages.profiling import profile_model, unfused
-from microdeploy.stages.reporting import report_model
+from microdeploy.stages.profile import profile_model, unfused
+from microdeploy.stages.report import report_model
 from microdeploy.stages.settings import Settings, resolve_board, resolve_settings
-from microdeploy.stages.tuning import tune_model
-from microdeploy.stages.validation import validate_model
+from microdeploy.stages.tune import tune_model
+from microdeploy.stages.validate import validate_model
 from microdeploy.validate.data_files import read_samples, write_outputs
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from microdeploy.metadata import Port
 from microdeploy.report.profile import FunctionProfile, Unit
-from microdeploy.stages.flashing import Flashed as Flashed
-from microdeploy.stages.tuning import Tuning as Tuning
-from microdeploy.stages.validation import Validation as Validation
+from microdeploy.stages.flash import Flashed as Flashed
+from microdeploy.stages.tune import Tuning as Tuning
+from microdeploy.stages.validate import Validation as Validation
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from microdeploy.emit.model_library_format import archive_bytes
 from microdeploy.files.saving import save_bytes
 from microdeploy.project.platform import Library
-from microdeploy.stages.library import files_on_disk
+from microdeploy.stages.compile import files_on_disk
 
 
 def write_archive(library: Library, path: Path) -> Path:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from microdeploy.config.file import find_config
 from microdeploy.model_files.reading import read_model_file, weight_files
-from microdeploy.stages.config import find_config
 from microdeploy.stages.settings import Settings
 
 # Options that name a file which has no bearing on the library.

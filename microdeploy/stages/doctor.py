@@ -12,7 +12,7 @@ from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import Board, board_names, find_board
 from microdeploy.project.tools import require_tool
 from microdeploy.project.zephyr import find_workspace
-from microdeploy.stages.flashing import flasher_for
+from microdeploy.stages.flash import flasher_for
 from microdeploy.stages.settings import Settings, resolve_board
 
 

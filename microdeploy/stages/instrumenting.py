@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.project.platform import Instruments, Project
-from microdeploy.stages.library import Library, files_on_disk
+from microdeploy.stages.compile import Library, files_on_disk
 
 
 def instrumented_copy(project: Project, library: Library, instruments: Instruments) -> Project:

@@ -5,7 +5,7 @@ from pathlib import Path
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.progress import working_on
-from microdeploy.stages.library import as_compiled
+from microdeploy.stages.compile import as_compiled
 from microdeploy.stages.settings import Settings
 
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from microdeploy.errors import CheckError, InputError
 from microdeploy.files.saving import save_text
 from microdeploy.stages.settings import Settings
-from microdeploy.stages.validation import Validation
+from microdeploy.stages.validate import Validation
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from microdeploy.config.file import FILE_NAME, Choices, Config, find_config, read_config
 from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.errors import InputError, suggestion
 from microdeploy.files.text_files import check_table
@@ -16,8 +17,7 @@ from microdeploy.project.mlperf_tiny import ENERGY_BAUD, check_energy_mode
 from microdeploy.project.platform import APPS, FirmwareOptions
 from microdeploy.project.platforms import PLATFORMS
 from microdeploy.project.pools import resolve_pools
-from microdeploy.stages.config import FILE_NAME, Choices, Config, find_config, read_config
-from microdeploy.stages.quantizing import quantized_model
+from microdeploy.shrink.quantizing import quantized_model
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from microdeploy.device.tracer import Trace, run_traced
 from microdeploy.metadata import Function
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Instruments
-from microdeploy.stages.firmware import Firmware
-from microdeploy.stages.running import open_session
+from microdeploy.stages.build import Firmware
+from microdeploy.stages.run import open_session
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import write_outputs
 from microdeploy.validate.samples import Sample

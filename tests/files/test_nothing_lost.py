@@ -18,8 +18,8 @@ from kit.checks import microdeploy, require_board
 from kit.onnx_networks import OnnxGraph
 from kit.small_models import dense_model
 from microdeploy.files.output_folder import OutputFolder
-from microdeploy.stages import library, running
-from microdeploy.stages.firmware import build_firmware
+from microdeploy.stages.build import build_firmware
+from microdeploy.stages.run import run_samples
 from microdeploy.stages.settings import resolve_settings
 
 OUT = Path("out")
@@ -185,7 +185,7 @@ def test_an_image_that_another_build_replaced_is_built_again(model):
     settings = resolve_settings(model, needs_board=True, out=OUT)
     firmware = build_firmware(settings)
     microdeploy("build", dense_model(Path("other.tflite"), outputs=9), "-o", OUT)
-    assert running.run_samples(firmware, settings, [[np.zeros((1, 16), np.int8)]])[0][0].size == 4
+    assert run_samples(firmware, settings, [[np.zeros((1, 16), np.int8)]])[0][0].size == 4
 
 
 def test_any_change_compiles_again_and_nothing_else_does(model, monkeypatch):
@@ -203,7 +203,7 @@ def test_any_change_compiles_again_and_nothing_else_does(model, monkeypatch):
     assert compiles(*arguments)
     (OUT / "src/n.c").unlink()
     assert compiles(*arguments)
-    monkeypatch.setattr(library, "installation_digest", lambda: "another version")
+    monkeypatch.setattr("microdeploy.stages.compile.installation_digest", lambda: "another version")
     assert compiles(*arguments) and not compiles(*arguments)
 
 

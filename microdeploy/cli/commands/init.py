@@ -15,12 +15,12 @@ from microdeploy.errors import InputError
 @output_options
 def command(model: Path | None, board: str, name: str | None, as_json: bool) -> None:
     """Write a commented microdeploy.toml in this folder."""
+    from microdeploy.config.file import FILE_NAME, FORMAT_VERSION
     from microdeploy.files.saving import save_bytes
     from microdeploy.model_files.reading import read_model_file
     from microdeploy.names import library_name
     from microdeploy.project.boards import find_board
     from microdeploy.resources import render
-    from microdeploy.stages.config import FILE_NAME, FORMAT_VERSION
 
     if model:
         read_model_file(model)

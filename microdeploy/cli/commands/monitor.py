@@ -31,7 +31,7 @@ def command(
     """A serial console. An emulated board is built and started first."""
     from microdeploy.device.ports import find_port
     from microdeploy.project.boards import Serial
-    from microdeploy.stages.monitoring import Console, monitor_emulator, monitor_port
+    from microdeploy.stages.monitor import Console, monitor_emulator, monitor_port
     from microdeploy.stages.settings import resolve_board, resolve_settings
 
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

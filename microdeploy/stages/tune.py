@@ -8,10 +8,10 @@ from pathlib import Path
 
 from microdeploy.errors import CheckError
 from microdeploy.report.profile import Profile
-from microdeploy.stages.profiling import profile_model
+from microdeploy.stages.profile import profile_model
 from microdeploy.stages.settings import Settings
 from microdeploy.stages.tuning_log import Measurement, append_to_log, best_kernels, read_log
-from microdeploy.stages.validation import validate_model
+from microdeploy.stages.validate import validate_model
 
 DEFAULT_LOG = Path("tuning.jsonl")
 # Without --top, the hottest workloads that together take this share of the time.

@@ -9,9 +9,9 @@ from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
 from microdeploy.report.layer_table import layer_blocks
 from microdeploy.report.tables import as_text
-from microdeploy.stages.firmware import build_firmware
+from microdeploy.stages.build import build_firmware
 from microdeploy.stages.plugins import reference_answers, stand_ins
-from microdeploy.stages.running import run_samples
+from microdeploy.stages.run import run_samples
 from microdeploy.stages.settings import Settings
 from microdeploy.stages.tracing import TRACING, trace_samples
 from microdeploy.validate.comparison import Difference

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from microdeploy.config.file import Choices
 from microdeploy.device.flashers import Flasher, choose_flasher
 from microdeploy.device.image_files import check_built_for
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
 from microdeploy.project.platforms import PLATFORMS
-from microdeploy.stages.config import Choices
-from microdeploy.stages.firmware import (
+from microdeploy.stages.build import (
     build_firmware,
     generate_project,
     held_firmware,

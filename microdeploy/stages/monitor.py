@@ -13,7 +13,7 @@ from microdeploy.device.emulator import emulate, emulator_command
 from microdeploy.device.line_errors import NoPortError, PortInUseError, UnpluggedError
 from microdeploy.device.ports import open_port
 from microdeploy.errors import DeviceError
-from microdeploy.stages.firmware import build_firmware
+from microdeploy.stages.build import build_firmware
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from microdeploy.project.footprint import flash_over_budget, ram_over_budget
 from microdeploy.report import profile
 from microdeploy.report.built_sizes import measure_model
 from microdeploy.report.document import Report, report_document
-from microdeploy.stages.firmware import build_firmware
-from microdeploy.stages.library import as_compiled, compile_library
+from microdeploy.stages.build import build_firmware
+from microdeploy.stages.compile import as_compiled, compile_library
 from microdeploy.stages.settings import Settings
 
 

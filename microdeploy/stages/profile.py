@@ -18,8 +18,8 @@ from microdeploy.progress import working_on
 from microdeploy.project.boards import Board, Emulator
 from microdeploy.project.platform import Instruments
 from microdeploy.report.profile import FILE_NAME, FunctionProfile, Profile, Unit
-from microdeploy.stages.firmware import Firmware, build_firmware
-from microdeploy.stages.running import open_session
+from microdeploy.stages.build import Firmware, build_firmware
+from microdeploy.stages.run import open_session
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.samples import Sample, random_samples

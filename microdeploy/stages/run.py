@@ -15,8 +15,8 @@ from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Project
-from microdeploy.stages.firmware import Firmware, held_firmware
-from microdeploy.stages.flashing import changed_since_flashing, flasher_for, put_on_board
+from microdeploy.stages.build import Firmware, held_firmware
+from microdeploy.stages.flash import changed_since_flashing, flasher_for, put_on_board
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.samples import Sample
 

@@ -34,7 +34,7 @@ def quantized_model(source: Path, data: Path, options: CompileOptions, folder: P
             _refuse_to_overwrite(model, record_path, record.get("written", []))
             with working_on(f"Quantising {source} on {data}"):
                 # ONNX Runtime takes a while to import, which a current model should not cost.
-                from microdeploy.stages.onnx_quantizer import quantize
+                from microdeploy.shrink.onnx_quantizer import quantize
 
                 content, errors = quantize(source, data, dict(options.input_shapes))
             # Until the new model is in place, either is ours and neither is current.

@@ -12,8 +12,8 @@ from microdeploy.progress import working_on
 from microdeploy.project.footprint import Footprint, is_elf, measure
 from microdeploy.project.platform import Instruments, Library, Project
 from microdeploy.project.platforms import PLATFORMS
+from microdeploy.stages.compile import held_library
 from microdeploy.stages.instrumenting import instrumented_copy
-from microdeploy.stages.library import held_library
 from microdeploy.stages.settings import Settings
 
 

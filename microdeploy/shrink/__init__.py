@@ -1,0 +1,1 @@
+"""A model file to a smaller one, before it is compiled."""
