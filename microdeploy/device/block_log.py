@@ -6,7 +6,6 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from microdeploy.device import thumb
 from microdeploy.device.cycle_model import JUMP_CYCLES, Timings
 from microdeploy.device.image import Image
 from microdeploy.errors import ToolError
@@ -27,7 +26,7 @@ class BlockLog:
     def cycles_by_slot(self, timings: Timings, slots: int) -> list[int]:
         @cache
         def straight_cycles(start: int, end: int) -> int:
-            return timings.straight_cycles(thumb.decode(self._image.read(start, end - start)))
+            return timings.straight_cycles(self._image.read(start, end - start))
 
         cycles = [0] * slots
         with self._log.open() as lines:

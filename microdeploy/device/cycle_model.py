@@ -3,42 +3,56 @@
 Memory has no wait states. Where a manual gives a range, the model takes its middle.
 """
 
+import re
 from dataclasses import dataclass
 
-from microdeploy.device.thumb import Instruction, Kind
+from microdeploy.device.disassembly import Instruction, disassemble
 
 # What a jump adds, to refill the pipeline.
 JUMP_CYCLES = 2
-_SINGLE_ACCESSES = (Kind.LOAD, Kind.STORE, Kind.STORE_INDEXED)
+
+# Patterns for the start of an instruction's text.
+_LOAD = r"(ldr(?!d)|pl[di]|vldr s)"
+_STORE = r"(str(?!d)|vstr s)"
+_ARMV7 = {
+    _LOAD: 2,
+    # At an index in a register, or from the FPU.
+    r"str[bh]? .*\[\w+, [a-z]|vstr s": 2,
+    r"ldrd|strd|vldr d|vstr d": 3,
+    r"tb[bh]": 2,
+    r"[su]div": 7,
+}
+_M3_MULTIPLIER = {r"ml[as]": 2, r"[su]mull": 4, r"[su]mlal": 5}
+_M4_FPU = {r"vn?ml[as]|vfn?m[as]": 3, r"vdiv|vsqrt": 14, r"vmov \w+, \w+, ": 2}
 
 
 @dataclass(frozen=True)
 class Timings:
-    # Any other kind takes one cycle. Each word of a transfer adds one.
-    cycles: dict[Kind, int]
+    # Any other instruction takes one cycle. Each word in a list of registers adds one.
+    cycles: dict[str, int]
     # Whether some pairs of instructions share a cycle.
     overlaps: bool
 
-    def straight_cycles(self, block: list[Instruction]) -> int:
+    def straight_cycles(self, code: bytes) -> int:
         """Of one pass through a block, without a jump at its end."""
-        total = sum(self.cycles.get(item.kind, 1) + item.words for item in block)
+        block = list(disassemble(code, "EM_ARM", 32))
+        total = sum(self._alone(item.text) + item.listed_words for item in block)
         return total - (sum(map(_overlap, block, block[1:])) if self.overlaps else 0)
+
+    def _alone(self, text: str) -> int:
+        return next((count for start, count in self.cycles.items() if re.match(start, text)), 1)
 
 
 def _overlap(before: Instruction, item: Instruction) -> bool:
     """An access overlaps the load before it, and IT folds into a narrow instruction."""
-    if item.kind is Kind.IF_THEN:
+    if item.text.startswith("it "):
         return before.bytes == 2
-    return before.kind is Kind.LOAD and item.kind in _SINGLE_ACCESSES
+    return bool(re.match(_LOAD, before.text) and re.match(f"{_LOAD}|{_STORE}", item.text))
 
-
-_ARMV7 = {Kind.LOAD: 2, Kind.STORE_INDEXED: 2, Kind.TABLE_BRANCH: 2, Kind.DIVIDE: 7}
-_M3_MULTIPLIER = {Kind.MULTIPLY_ADD: 2, Kind.MULTIPLY_LONG: 4, Kind.MULTIPLY_ADD_LONG: 5}
-_M4_FPU = {Kind.FLOAT_MULTIPLY_ADD: 3, Kind.FLOAT_DIVIDE: 14, Kind.FLOAT_MOVE_PAIR: 2}
 
 TIMINGS = {
     # With the single-cycle multiplier.
-    "cortex-m0": Timings({**dict.fromkeys(_SINGLE_ACCESSES, 2), Kind.CALL: 2}, overlaps=False),
+    "cortex-m0": Timings({_LOAD: 2, _STORE: 2, "bl ": 2}, overlaps=False),
     "cortex-m3": Timings(_ARMV7 | _M3_MULTIPLIER, overlaps=True),
     "cortex-m4": Timings(_ARMV7 | _M4_FPU, overlaps=True),
 }

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from microdeploy.device import image_files
 from microdeploy.device.line_errors import NoPortError
 from microdeploy.device.ports import find_port
 from microdeploy.device.probes import (
@@ -18,7 +17,8 @@ from microdeploy.device.probes import (
     mounted_drives,
     refuse_several,
 )
-from microdeploy.errors import DeviceError, InputError, ToolError
+from microdeploy.errors import DeviceError, InputError
+from microdeploy.files.saving import save_bytes
 from microdeploy.project.arduino import find_builder
 from microdeploy.project.boards import Board, Flashing
 from microdeploy.project.tools import last_lines, require_tool, run_tool
@@ -250,21 +250,12 @@ class Copy(Flasher):
         drive = self.probe or self.settings.drive
         if not drive:
             raise self._lacking("drive")
-        return ["cp", str(self.convert(image)), drive]
-
-    def convert(self, image: Path) -> Path:
-        kind = self.settings.drive_format
-        converted = image.with_name(f"microdeploy.{kind}")
+        converted = image.with_name(f"microdeploy.{self.settings.drive_format}")
         if image.is_file():
-            if kind == "uf2":
-                data = image_files.to_uf2(image, self.settings.uf2_family)
-            else:
-                data = (image_files.to_hex if kind == "hex" else image_files.to_binary)(image)
-            try:
-                converted.write_bytes(data)
-            except OSError as error:
-                raise ToolError(f"Cannot write {converted}: {error.strerror}.") from error
-        return converted
+            from microdeploy.device.image_files import in_drive_format
+
+            save_bytes(converted, in_drive_format(image, self.settings))
+        return ["cp", str(converted), drive]
 
     def flash(self, image: Path, timeout: float) -> None:
         _, source, drive = self.command(image)

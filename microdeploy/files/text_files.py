@@ -1,5 +1,6 @@
 """Reads text and TOML files as people save them."""
 
+import codecs
 import re
 import tomllib
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from microdeploy.errors import InputError, suggestion
-from microdeploy.files.text_encodings import decode_text
 from microdeploy.sizes import parse_frequency, parse_size
 
 Size = Annotated[int, pydantic.BeforeValidator(parse_size)]
 Frequency = Annotated[float, pydantic.BeforeValidator(parse_frequency)]
+_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# chardet sees UTF-16 only in five characters or more, so a shorter text is shown to it repeated.
+_LEAST_BYTES = 10
 # By a pattern in a line that does not parse. The first that matches wins.
 _TOML_SLIPS = {
     "[\u2018\u2019\u201c-\u201e]": 'It has typographic quotes. Use straight ones: ".',
@@ -45,12 +48,29 @@ class Table(pydantic.BaseModel):
 TableType = TypeVar("TableType", bound=Table)
 
 
+def decode_text(data: bytes) -> str | None:
+    """None if it is not text. Every line ends in a line feed alone."""
+    import chardet
+
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # chardet would take the end-of-file mark of DOS for a sign of binary data.
+    shown = data.replace(b"\x1a", b" ") * (1 if len(data) >= _LEAST_BYTES else _LEAST_BYTES)
+    found = chardet.detect(shown, max_bytes=len(shown) + 1, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        return None
+    text = data.decode(found["encoding"], errors="replace").lstrip("\ufeff").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        text = decode_text(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return decode_text(data)
+    if text is None:
+        hint = "Save it as plain text in UTF-8. From a spreadsheet, save it as CSV."
+        raise InputError(f"{path} is not text.", hint)
+    return text
 
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:

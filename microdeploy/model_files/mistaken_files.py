@@ -2,7 +2,7 @@
 
 import re
 
-from microdeploy.files.text_encodings import decode_text
+from microdeploy.files.text_files import decode_text
 
 # What it is, and the next step.
 Finding = tuple[str, str]
@@ -65,9 +65,10 @@ def recognise(start: bytes) -> Finding | None:
     for binary, finding in _BINARY.items():
         if re.match(binary, start, re.DOTALL):
             return finding
-    text = decode_text(start).lstrip()
-    if re.search(r"[\0-\x08\x0e-\x1f]", text):
+    # An ONNX file has control characters from its start, and its weights might pass for UTF-16.
+    if re.search(rb"[\x01-\x08\x0e-\x1f]", start[:64]) or (text := decode_text(start)) is None:
         return None
+    text = text.lstrip()
     return next(found for pattern, found in _TEXT.items() if re.match(pattern, text, re.DOTALL))
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from microdeploy.device.disassembly import disassemble
 from microdeploy.device.image import Image, Symbol
 from microdeploy.memory.plan import align_up
 from microdeploy.project.platform import Project
@@ -89,7 +90,8 @@ class _CallGraph:
         if self._image.machine not in SCANNERS:
             return 0
         code = self._image.read(function.address, function.bytes)
-        scan = SCANNERS[self._image.machine](code, function.address, self._image.bits)
+        machine, bits = self._image.machine, self._image.bits
+        scan = SCANNERS[machine](disassemble(code, machine, bits, function.address))
         is_compiled = _stem(function.name) in self._frames
         frame = self._frames[_stem(function.name)] if is_compiled else scan.stack_bytes
         # Assembly may jump into the middle of a routine. C goes only to its start.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from microdeploy.config.file import Choices
 from microdeploy.device.flashers import Flasher, choose_flasher
-from microdeploy.device.image_files import check_built_for
+from microdeploy.device.image import check_built_for
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
@@ -55,13 +55,13 @@ def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None
 def flash_file(
     image: Path, board: Board, choices: Choices, dry_run: bool = False, timeout: float | None = None
 ) -> Flashed:
-    check_built_for(image, board)
+    check_built_for(image, board.name)
     flasher = _ready_flasher(board, choices.platform, choices, dry_run)
     return _finish(board, flasher, image, dry_run, timeout)
 
 
 def put_on_board(flasher: Flasher, image: Path, timeout: float | None = None) -> None:
-    check_built_for(image, flasher.board)
+    check_built_for(image, flasher.board.name)
     with working_on(f"Flashing {flasher.board.name} with {flasher.program}"):
         flasher.flash(image.resolve(), timeout or flasher.settings.timeout)
     with suppress(OSError):

@@ -6,11 +6,11 @@ from functools import partial
 
 from microdeploy.device.connecting import connect
 from microdeploy.device.emulator import emulate, emulator_command
+from microdeploy.device.image import function_at
 from microdeploy.device.line_errors import BaudError, NoPortError, SilenceError, StaleFirmwareError
 from microdeploy.device.link import FaultError, Link
 from microdeploy.device.ports import find_port
 from microdeploy.device.session import DEFAULT_TIMEOUT, Session
-from microdeploy.device.symbols import function_at
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on

@@ -41,8 +41,6 @@ def read_table(path: Path) -> np.ndarray:
     text = read_text(path).replace("\N{MINUS SIGN}", "-")
     # No-break spaces only ever separate thousands.
     text = re.sub(r"(?<=\d)[\xa0\u202f](?=\d{3}(?!\d))", "", text)
-    if "\0" in text:
-        raise InputError(f"{path} is not text.", "From a spreadsheet, save it as CSV.")
     delimiter = _delimiter(text)
     rows = _without_margins(path, _rows(path, text, delimiter))
     for row in rows:

@@ -9,6 +9,7 @@ from PIL import Image
 from kit.checks import microdeploy, require_board
 from kit.small_models import dense_model
 from microdeploy.errors import InputError
+from microdeploy.files.text_files import read_text
 from microdeploy.program import Port
 from microdeploy.stages.settings import resolve_settings
 from microdeploy.validate.data_files import read_samples
@@ -50,6 +51,29 @@ def test_any_encoding_line_end_and_letter_case(saving):
     assert (settings.board.name, settings.options.cpu.name) == ("My-Board", "cortex-m4")
     assert (settings.model, settings.options.optimize) == (Path("models/größe.tflite"), "ram")
     assert read(save("x.CSV", "Größe;b;c\n1,5;-2;1234,25\n0;0,125;6\n", *saving)) == VALUES
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", *(encoding for encoding, _ in SAVINGS)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "7\n",
+        "°C\n1\n",
+        '# €\nboard = "host"\n',
+        "MZ;µs\n1;2\n",
+        "# coding: latin-1\npath = 'größe'\n",
+        pytest.param("1,2\n" * 60_000 + "# é\n", id="late accent"),
+    ],
+)
+def test_texts_that_mislead_a_guess_of_their_encoding(text, encoding):
+    assert read_text(save("x.txt", f"{text}\x1a", encoding)) == text
+    assert read_text(save("x.txt", text, encoding)) == text
+
+
+def test_a_file_that_is_not_text():
+    Path("x.csv").write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500))
+    assert "is not text" in refusal("x.csv")
 
 
 @pytest.mark.parametrize(

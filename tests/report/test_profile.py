@@ -7,7 +7,6 @@ import pytest
 
 from kit.checks import microdeploy, public_model, require_board
 from kit.report_networks import partly_float_network, tall_network
-from microdeploy.device import thumb
 from microdeploy.device.cycle_model import TIMINGS
 from microdeploy.sizes import parse_frequency
 
@@ -123,7 +122,7 @@ def test_cycles_of_assembled_code(core, code, cycles):
     assemble = ["arm-none-eabi-as", f"-mcpu={core}", "-mfpu=fpv4-sp-d16", "-mthumb", "-o", "a.o"]
     subprocess.run(assemble, input=f".syntax unified\n{code}\n", text=True, check=True)
     subprocess.run(["arm-none-eabi-objcopy", "-Obinary", "a.o", "a.bin"], check=True)
-    assert TIMINGS[core].straight_cycles(thumb.decode(Path("a.bin").read_bytes())) == cycles
+    assert TIMINGS[core].straight_cycles(Path("a.bin").read_bytes()) == cycles
 
 
 @pytest.mark.parametrize("text", ["80", "80MHz", "80 M", "80e6", "80_000_000", "0.08GHz"])
