@@ -96,6 +96,9 @@ def announce_choices(metadata: Metadata, settings: Settings) -> None:
         if entry.kernel == wanted:
             _log.info("Tuned: %s uses %s", entry.name, wanted)
         else:
-            _log.warning("%s keeps %s: %s cannot be used here.", entry.name, entry.kernel, wanted)
+            _log.warning(
+                f"{entry.name} keeps {entry.kernel}: {wanted}, which {path} chose, no longer "
+                "exists or cannot be used here. Run `microdeploy tune` on a new log."
+            )
     if not tuned:
         _log.warning("%s has no measurement of this model's layers on %s.", path, metadata.cpu)

@@ -24,7 +24,12 @@ ASSEMBLERS = {
         ("EM_ARM", "str lr, [sp, #-8]!; strd r0, r1, [sp, #-16]!; str r0, [sp, #-4]", 0, 24),
         # The second half of each of these Helium instructions is a narrow instruction too.
         ("EM_ARM", "dlstp.8 lr, r0; letp lr, top; push {r4}", 0, 4),
-        ("EM_RISCV", "addi sp, sp, -16; add sp, sp, -64; add sp, sp, -2000; add sp, sp, 8", 0, 2080),
+        (
+            "EM_RISCV",
+            "addi sp, sp, -16; add sp, sp, -64; add sp, sp, -2000; add sp, sp, 8",
+            0,
+            2080,
+        ),
         (
             "EM_RISCV",
             "auipc t1, 0; jalr t0, 0(t1); jal t0, top; jal top; j top; addi sp, sp, 16",
