@@ -1,9 +1,9 @@
 """Finds a board's serial port, and opens it."""
 
 import errno
-import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import serial
 from serial.tools import list_ports
@@ -75,11 +75,9 @@ def _explain(url: str, error: OSError) -> DeviceError:
 
 
 def _group_of(path: str) -> str:
-    with suppress(ImportError, KeyError, OSError):
-        import grp
-
-        if group := os.stat(path).st_gid:  # noqa: PTH116
-            return grp.getgrgid(group).gr_name
+    with suppress(NotImplementedError, KeyError, OSError):
+        if Path(path).stat().st_gid:
+            return Path(path).group()
     return "dialout"
 
 

@@ -1,6 +1,7 @@
 """The debug probes and boot loader drives that are attached to this computer."""
 
 import getpass
+import re
 import string
 import sys
 from collections.abc import Sequence
@@ -49,13 +50,8 @@ def mounted_drives(label: str) -> list[Path]:
     if sys.platform == "win32":
         roots = (Path(f"{letter}:/") for letter in string.ascii_uppercase)
         return [root for root in roots if _windows_label(root) == label]
-    return [
-        path
-        for folder in mount_folders()
-        if folder.is_dir()
-        for path in sorted(folder.iterdir())
-        if path.name.startswith(label) and not path.name[len(label) :].strip(" _0123456789")
-    ]
+    paths = (path for folder in mount_folders() for path in sorted(folder.glob("*")))
+    return [path for path in paths if re.fullmatch(rf"{re.escape(label)}[ _0-9]*", path.name)]
 
 
 def mount_folders() -> list[Path]:

@@ -13,18 +13,13 @@ from microdeploy.errors import DamagedModelError
 from microdeploy.model_files import limits
 from microdeploy.model_files.graph_order import Wiring, running_order
 
-# Which inputs of an operator are scales.
+# Which inputs of an operator are scales. Other QLinear operators have them at 1 and 3.
 _SCALES = {
     "QuantizeLinear": (1,),
     "DequantizeLinear": (1,),
     "QGemm": (1, 4, 7),
     "QLinearWhere": (2, 5, 7),
-    "QLinearReduceMean": (1, 3),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), (1, 4, 6)),
-    **{
-        f"QLinear{name}": (1, 3)
-        for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
-    },
 }
 
 
@@ -80,6 +75,21 @@ def captured(graph: onnx.GraphProto) -> list[str]:
     own.update(name for node in graph.node for name in node.output)
     read = [name for node in graph.node for name in _reads(node)]
     return [name for name in (*read, *(value.name for value in graph.output)) if name not in own]
+
+
+def stored_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """Its initialisers, and the tensors of its Constant nodes."""
+    nodes = (n for n in graph.node if n.op_type == "Constant" and n.output and n.attribute)
+    stored = {node.output[0]: node.attribute[0].t for node in nodes}
+    stored |= {tensor.name: tensor for tensor in graph.initializer}
+    return {name: tensor for name, tensor in stored.items() if tensor.data_type}
+
+
+def scale_positions(node: onnx.NodeProto) -> tuple[int, ...]:
+    """Where its scales would be among its inputs. That of a quantised result comes last."""
+    if node.op_type == "QLinearConcat":
+        return (*range(3, len(node.input), 3), 0)
+    return _SCALES.get(node.op_type, (1, 3) if node.op_type.startswith("QLinear") else ())
 
 
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -139,14 +149,9 @@ def _check_data(tensor: onnx.TensorProto) -> None:
 
 
 def _check_scales(graph: onnx.GraphProto) -> None:
-    stored = {tensor.name: tensor for tensor in graph.initializer}
+    stored = stored_tensors(graph)
     for node in graph.node:
-        if node.op_type == "Constant" and node.output and node.attribute:
-            stored[node.output[0]] = node.attribute[0].t
-    for node in graph.node:
-        is_concat = node.op_type == "QLinearConcat"
-        positions = (0, *range(3, len(node.input), 3)) if is_concat else _SCALES.get(node.op_type)
-        for name in (node.input[at] for at in positions or () if at < len(node.input)):
+        for name in (node.input[at] for at in scale_positions(node) if at < len(node.input)):
             if name in stored and stored[name].data_type == onnx.TensorProto.FLOAT:
                 scales = numpy_helper.to_array(stored[name]).ravel()
                 if (unusable := scales[~np.isfinite(scales) | (scales == 0)]).size:

@@ -10,6 +10,7 @@ import tempfile
 from importlib import util
 from pathlib import Path
 
+from microdeploy.files.saving import replace_file
 from microdeploy.validate.references.runtime import Expected, Job, Runtime
 
 _log = logging.getLogger(__name__)
@@ -27,14 +28,13 @@ def run_in_child(runtime: Runtime, job: Job) -> Expected:
         raise RefusedError("it is not installed")
     timeout = _SECONDS_TO_START + _SECONDS_PER_SAMPLE * len(job.samples)
     with tempfile.TemporaryDirectory(prefix="microdeploy-") as folder:
-        question, answer = Path(folder, "job"), Path(folder, "answer")
-        question.write_bytes(pickle.dumps(job))
+        answer = Path(folder, "answer")
         code = f"from {__name__} import serve; serve()"
         try:
             child = subprocess.run(
-                [sys.executable, "-P", "-c", code, runtime.module, question, answer],
+                [sys.executable, "-P", "-c", code, runtime.module, answer],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                stdin=subprocess.DEVNULL,
+                input=pickle.dumps(job),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 timeout=timeout,
@@ -57,11 +57,9 @@ def _one_line(text: str) -> str:
 
 
 def serve() -> None:
-    module, question, answer = sys.argv[1:]
+    module, answer = sys.argv[1:]
     try:
-        result = importlib.import_module(module).run(pickle.loads(Path(question).read_bytes()))
+        result = importlib.import_module(module).run(pickle.load(sys.stdin.buffer))
     except Exception as error:
         result = str(error) or type(error).__name__
-    partial = Path(f"{answer}.partial")
-    partial.write_bytes(pickle.dumps(result))
-    partial.rename(answer)
+    replace_file(Path(answer), pickle.dumps(result))

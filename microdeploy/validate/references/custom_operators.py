@@ -16,8 +16,8 @@ from ai_edge_litert import schema_py_generated as schema
 from microdeploy import plugin
 from microdeploy.errors import InputError
 from microdeploy.plugin.loaded import LoadedPlugin, decoded_options
-from microdeploy.validate.references.litert_model import inline_buffers
-from microdeploy.validate.references.litert_operators import packed
+from microdeploy.validate.references.litert_model import unpacked
+from microdeploy.validate.references.litert_operators import listed, packed
 from microdeploy.validate.references.runtime import Expected, Job, StandIn
 from microdeploy.validate.samples import Sample
 
@@ -43,9 +43,7 @@ class _Cut:
 
 
 def with_stand_ins(run: Callable[[Job], Expected], job: Job) -> Expected:
-    data = job.model.read_bytes()
-    model = schema.ModelT.InitFromPackedBuf(data, 0)
-    inline_buffers(model, data)
+    model = unpacked(job.model.read_bytes())
     graph = model.subgraphs[0]
     graph.inputs, graph.outputs = list(graph.inputs), list(graph.outputs)
     cuts = {item.index: _cut(model, item) for item in sorted(job.stand_ins, key=lambda s: s.index)}
@@ -105,7 +103,7 @@ def _cut(model: Any, stand_in: StandIn) -> _Cut:
     for index, shape in zip(operator.outputs, stand_in.output_shapes, strict=True):
         graph.tensors[index].shape, graph.tensors[index].shapeSignature = list(shape), None
         graph.inputs.append(index)
-    indices = [] if operator.inputs is None else operator.inputs
+    indices = listed(operator.inputs)
     inputs = [None if index < 0 else _tensor(model, index) for index in indices]
     reads: list[int | None] = []
     for index, tensor in zip(indices, inputs, strict=True):
@@ -127,17 +125,13 @@ def _cut(model: Any, stand_in: StandIn) -> _Cut:
 def _tensor(model: Any, index: int) -> plugin.Tensor:
     tensor = model.subgraphs[0].tensors[index]
     quantization, stored = tensor.quantization, model.buffers[tensor.buffer].data
-    shape, dtype = _numbers(tensor.shape), _DTYPES[tensor.type]
+    shape, dtype = tuple(listed(tensor.shape)), _DTYPES[tensor.type]
     is_constant = stored is not None and len(stored) > 0
     return plugin.Tensor(
         shape=shape,
         dtype=dtype,
-        scales=_numbers(quantization and quantization.scale),
-        zero_points=_numbers(quantization and quantization.zeroPoint),
+        scales=tuple(listed(quantization and quantization.scale)),
+        zero_points=tuple(listed(quantization and quantization.zeroPoint)),
         quantized_axis=quantization.quantizedDimension if quantization else 0,
         data=np.frombuffer(bytes(stored), dtype).reshape(shape) if is_constant else None,
     )
-
-
-def _numbers(vector: Any) -> tuple[Any, ...]:
-    return () if vector is None else tuple(np.asarray(vector).tolist())

@@ -1,15 +1,13 @@
 """LiteRT's reference kernels. Its optimised ones round differently, and are no reference."""
 
-from contextlib import suppress
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.litert_model import LitertModel
-from microdeploy.validate.references.runtime import Expected, Job
+from microdeploy.validate.references.runtime import Expected, Job, kept_results
 
 # A few of its kernels round a tie the other way than TFLite Micro's do.
 _TOLERANCE = Tolerance(steps=2)
@@ -41,7 +39,7 @@ def run(job: Job) -> Expected:
         outputs.append(
             [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
         )
-        intermediates.append(_read_tensors(interpreter, written))
+        intermediates.append(kept_results(written, interpreter.get_tensor))
     sizes = {d["index"]: int(np.prod(d["shape"])) for d in interpreter.get_tensor_details()}
     is_stale = any(sizes.get(i, size) != size for i, size in enumerate(model.stored_sizes))
     return Expected(
@@ -51,12 +49,3 @@ def run(job: Job) -> Expected:
         intermediates,
         misleads_micro=is_stale or model.has_integer_division,
     )
-
-
-def _read_tensors(interpreter: Any, written: list[list[int]]) -> dict[int, list[np.ndarray]]:
-    tensors = {}
-    for position, indices in enumerate(written):
-        with suppress(RuntimeError, ValueError):
-            if indices:
-                tensors[position] = [interpreter.get_tensor(index) for index in indices]
-    return tensors

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from microdeploy.validate.references.litert_operators import (
     code_of,
-    integers,
+    listed,
     packed,
     restate_operators,
 )
@@ -29,12 +29,11 @@ _WEIGHTS_AT = {
 
 class LitertModel:
     def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._model = schema.ModelT.InitFromPackedBuf(data, 0)
+        self._model = unpacked(data)
         main = self._model.subgraphs[0]
-        self.stored_sizes = [math.prod(integers(tensor.shape)) for tensor in main.tensors]
+        self.stored_sizes = [math.prod(listed(tensor.shape)) for tensor in main.tensors]
         self.operator_outputs = [
-            [i for i in integers(operator.outputs) if main.tensors[i].type != _TYPES.RESOURCE]
+            [i for i in listed(operator.outputs) if main.tensors[i].type != _TYPES.RESOURCE]
             for operator in main.operators or []
         ]
         operators = [(graph, op) for graph in self._model.subgraphs for op in graph.operators or []]
@@ -42,17 +41,16 @@ class LitertModel:
         quantized = {
             code_of(self._model, operator)
             for graph, operator in operators
-            if any(graph.tensors[i].type in _NARROW for i in integers(operator.outputs))
+            if any(graph.tensors[i].type in _NARROW for i in listed(operator.outputs))
         }
         self.has_integer_lstm = _CODES.UNIDIRECTIONAL_SEQUENCE_LSTM in quantized
         self.has_integer_division = _CODES.DIV in quantized
 
     def adjusted(self) -> bytes:
-        inline_buffers(self._model, self._data)
         for graph in self._model.subgraphs:
             for tensor in graph.tensors or []:
                 # Old converters gave a bias the axis of its weights, which LiteRT refuses.
-                if tensor.quantization and len(integers(tensor.shape)) == 1:
+                if tensor.quantization and len(listed(tensor.shape)) == 1:
                     tensor.quantization.quantizedDimension = 0
             restate_operators(self._model, graph)
         return packed(self._model)
@@ -66,9 +64,11 @@ class LitertModel:
         )
 
 
-def inline_buffers(model: Any, data: bytes) -> None:
-    """Those that lie after the flatbuffer would be lost when it is packed again."""
+def unpacked(data: bytes) -> Any:
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    # Buffers that lie after the flatbuffer would be lost when it is packed again.
     for buffer in model.buffers:
         if buffer.offset > 1:
             buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
+    return model

@@ -76,15 +76,15 @@ def _dense(writer: _Writer, dense: Any) -> None:
     LiteRT's dense kernel rounds once where its convolution and TFLite Micro round twice. One
     step in a logit becomes dozens after a softmax, which no useful tolerance would cover.
     """
-    (source, weights_at, bias), target = [*integers(dense.inputs), -1][:3], dense.outputs[0]
+    (source, weights_at, bias), target = [*listed(dense.inputs), -1][:3], dense.outputs[0]
     data, weights, output = (writer.tensors[i] for i in (source, weights_at, target))
     options = dense.builtinOptions or schema.FullyConnectedOptionsT()
     is_constant = writer.model.buffers[weights.buffer].data is not None
     is_plain = is_constant and not options.weightsFormat and weights.sparsity is None
     if not (is_plain and _WEIGHT_TYPES.get(data.type) == weights.type and data.type == output.type):
         return
-    units, depth = integers(weights.shape)
-    if data.type != _TYPES.UINT8 and any(integers(weights.quantization.zeroPoint)):
+    units, depth = listed(weights.shape)
+    if data.type != _TYPES.UINT8 and any(listed(weights.quantization.zeroPoint)):
         return
     if bias < 0:
         is_wide = data.type == _TYPES.INT16 and options.quantizedBiasType != _TYPES.INT32
@@ -111,7 +111,7 @@ def _leading_axes(writer: _Writer, source: int, last: int) -> int:
 
 def _squared_difference(writer: _Writer, operator: Any) -> None:
     """LiteRT has no int16 form. TFLite Micro's brings both inputs to twice the larger scale."""
-    inputs, target = integers(operator.inputs), operator.outputs[0]
+    inputs, target = listed(operator.inputs), operator.outputs[0]
     if writer.tensors[target].type != _TYPES.INT16:
         return
     common = _quantization([2 * max(map(writer.scale, inputs))])
@@ -163,7 +163,7 @@ def _results_in_micro(writer: _Writer, operator: Any) -> np.ndarray | None:
 
 def _division(writer: _Writer, operator: Any) -> None:
     """The int8 kernel stops at a divisor of 0, and shifts too far for a quotient near 0."""
-    (dividend, divisor), target = integers(operator.inputs), operator.outputs[0]
+    (dividend, divisor), target = listed(operator.inputs), operator.outputs[0]
     if writer.tensors[target].type != _TYPES.INT8:
         return
 
@@ -227,5 +227,5 @@ def code_of(model: Any, operator: Any) -> int:
     return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
 
-def integers(vector: Any) -> list[int]:
-    return [] if vector is None else [int(item) for item in vector]
+def listed(vector: Any) -> list[Any]:
+    return [] if vector is None else list(np.asarray(vector).tolist())

@@ -4,27 +4,18 @@ Fixed-point kernels and ONNX Runtime round a near tie differently. At an output 
 Further inside, later layers may amplify it, by an amount that only running the model shows.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from microdeploy.model_files.onnx_checks import scale_positions, stored_tensors
 from microdeploy.model_files.onnx_file import runtime_inputs
 
 # These hand on the values of their first input unchanged.
 _MOVES = ("Flatten", "Identity", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-# Where the scale of the result is among the inputs. Other QLinear operators have it at 3.
-_SCALE_POSITIONS = {
-    "QGemm": 7,
-    "QLinearAdd": 6,
-    "QLinearConcat": 0,
-    "QLinearConv": 6,
-    "QLinearMatMul": 6,
-    "QLinearMul": 6,
-    "QLinearWhere": 7,
-    "QuantizeLinear": 1,
-}
 
 
 def output_steps(graph: onnx.GraphProto) -> list[float]:
@@ -34,8 +25,7 @@ def output_steps(graph: onnx.GraphProto) -> list[float]:
 
 def nudged(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
     """A copy with new scalar inputs, each a relative change to one rounding inside the model."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     graph = copy.graph
     nudges: list[str] = []
     inputs = {value.name for value in runtime_inputs(graph)}
@@ -52,9 +42,7 @@ def nudged(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
         nodes.append(helper.make_node(type, names, [f"nudge/{len(nodes)}"]))
         return nodes[-1].output[0]
 
-    for node in model.graph.node:
-        original, node = node, onnx.NodeProto()
-        node.CopyFrom(original)
+    for node in map(deepcopy, model.graph.node):
         position, is_dynamic = _scale_position(node), node.op_type == "DynamicQuantizeLinear"
         if not varying.isdisjoint(node.input):
             varying.update(node.output)
@@ -75,8 +63,9 @@ def nudged(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
 
 
 def _scale_position(node: onnx.NodeProto) -> int | None:
-    position = _SCALE_POSITIONS.get(node.op_type, 3 if node.op_type.startswith("QLinear") else None)
-    return position if position is not None and any(node.input[position : position + 1]) else None
+    """Of the scale that its result is rounded to, if it has one."""
+    last = () if node.op_type == "DequantizeLinear" else scale_positions(node)[-1:]
+    return next((at for at in last if any(node.input[at : at + 1])), None)
 
 
 def _last_rounding(graph: onnx.GraphProto, name: str) -> tuple[list[str], float]:
@@ -98,7 +87,5 @@ def _largest(graph: onnx.GraphProto, writers: dict[str, Any], name: str) -> floa
     """Of a constant, or 0 for anything else."""
     while name in writers and writers[name].op_type in ("Identity", "Cast"):
         name = writers[name].input[0]
-    tensors = [tensor for tensor in graph.initializer if tensor.name == name]
-    if name in writers and writers[name].op_type == "Constant":
-        tensors = [item.t for item in writers[name].attribute if item.name == "value"]
-    return float(np.abs(numpy_helper.to_array(tensors[0])).max()) if tensors else 0
+    tensor = stored_tensors(graph).get(name)
+    return 0 if tensor is None else float(np.abs(numpy_helper.to_array(tensor)).max())

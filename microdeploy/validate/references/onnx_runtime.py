@@ -1,5 +1,6 @@
 """ONNX Runtime, running each operator as the file has it."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -74,8 +75,7 @@ def _pools_as_stored(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]
         # A copy of the node that made these bytes gives their type.
         origin = writers.get(source.input[0])
         if origin and origin.op_type == "QuantizeLinear" and len(origin.input) == len(source.input):
-            rounding = onnx.NodeProto()
-            rounding.CopyFrom(origin)
+            rounding = deepcopy(origin)
             rounding.name = rounding.output[0] = f"as_stored/{index}"
             rounding.input[:] = [node.output[0], *source.input[1:]]
             found.append((index, rounding))

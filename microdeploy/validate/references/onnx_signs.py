@@ -3,9 +3,13 @@
 Its own remedy, `session.x64quantprecision`, is one of the graph optimisations, which are off.
 """
 
+from copy import deepcopy
+
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
+
+from microdeploy.model_files.onnx_checks import stored_tensors
 
 # The positions of the data's zero point, the weights and the weights' zero point.
 _PRODUCTS = {
@@ -19,11 +23,8 @@ _PRODUCTS = {
 
 def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which such weights and their zero points are 128 higher, so no sum changes."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    graph = copy.graph
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    copy = deepcopy(model)
+    graph, constants = copy.graph, stored_tensors(copy.graph)
     types = {name: tensor.data_type for name, tensor in constants.items()}
     types |= {value.name: value.type.tensor_type.elem_type for value in graph.input}
     for node in graph.node:

@@ -1,5 +1,7 @@
 """What a reference is asked, and what it answers."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -56,3 +58,15 @@ class Runtime:
     package: str
     distribution: str
     module: str
+
+
+def kept_results(
+    written: list[list[int]], read: Callable[[int], np.ndarray]
+) -> dict[int, list[np.ndarray]]:
+    """One sample's `Expected.intermediates`. `written` has the tensors of each operator."""
+    results = {}
+    for position, indices in enumerate(written):
+        with suppress(RuntimeError, ValueError):
+            if indices:
+                results[position] = list(map(read, indices))
+    return results
