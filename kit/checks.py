@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from microdeploy import cli
-from microdeploy.stages.doctor import examine
+from microdeploy import cli, list_tools
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS_VARIABLE = "MICRODEPLOY_TEST_MODELS"
@@ -53,7 +52,7 @@ _READY_BOARDS = set()
 
 def require_board(board):
     if board not in _READY_BOARDS:
-        for finding in examine(board):
+        for finding in list_tools(board=board):
             if finding.problem and finding.required:
                 missing(finding.problem)
         _READY_BOARDS.add(board)

@@ -37,34 +37,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from microdeploy.api.catalog import (
-        BoardInfo,
-        OperatorInfo,
-        ToolInfo,
-        list_boards,
-        list_operators,
-        list_tools,
-    )
+    from microdeploy.api.catalog import BoardInfo, OperatorInfo, list_boards, list_operators
     from microdeploy.api.deployment import Deployment
-    from microdeploy.api.results import (
-        Firmware,
-        Flashed,
-        Inferences,
-        Library,
-        Profile,
-        Project,
-        Report,
-        TensorInfo,
-        Tuning,
-        Validation,
-    )
+    from microdeploy.api.results import Firmware, Inferences, Library, Profile, Project, TensorInfo
     from microdeploy.api.session import Session
+    from microdeploy.report.validation import Validation
+    from microdeploy.stages.doctor import ToolInfo, list_tools
+    from microdeploy.stages.flash import Flashed
+    from microdeploy.stages.report import Report
+    from microdeploy.stages.tune import Tuning
 else:
 
     def __getattr__(name: str) -> object:
         """On first use, since NumPy and pydantic would triple the time of `microdeploy --help`."""
-        for part in ("results", "session", "deployment", "catalog") if name in __all__ else ():
-            module = importlib.import_module(f"{__name__}.api.{part}")
+        parts = ("api.catalog", "api.results", "api.deployment", "stages.doctor")
+        for part in parts if name in __all__ else ():
+            module = importlib.import_module(f"{__name__}.{part}")
             if hasattr(module, name):
                 return getattr(module, name)
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -28,8 +28,8 @@ class Entry(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="allow", protected_namespaces=())
 
-    def as_dict(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
+    def as_dict(self, *only: str) -> dict[str, Any]:
+        return self.model_dump(include=set(only) or None, exclude_defaults=True)
 
 
 class Port(Entry):

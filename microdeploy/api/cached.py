@@ -10,14 +10,15 @@ from filelock import FileLock
 
 from microdeploy.api.deployment import Deployment
 from microdeploy.config.file import find_config
+from microdeploy.config.options import SETTINGS
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.names import library_name
-from microdeploy.stages.build import generate_project
 from microdeploy.stages.doctor import missing_build_tools, missing_device_tools
+from microdeploy.stages.generate import generate_project
 from microdeploy.stages.settings import Settings
 
-# Options that do not change what is built.
-_FOR_RUNNING = ("data", "labels", "golden", "samples", "timeout", "clock", "port", "probe", "flash")
+# These do not change what is built.
+_FOR_RUNNING = {key for key, option in SETTINGS.items() if "build" not in option.commands}
 
 
 class CachedDeployment(Deployment):
@@ -34,8 +35,8 @@ class CachedDeployment(Deployment):
         self._cache, self._on_missing_tools = cache, on_missing_tools
 
     def _resolve(self, model: str | None, flags: dict[str, Any], needs_board: bool) -> Settings:
-        built_from = {key: flags[key] for key in flags.keys() - {*_FOR_RUNNING}}
-        built_from |= {"model": model, "config": find_config(Path.cwd()), "project": needs_board}
+        built_from = {key: flags[key] for key in flags.keys() - _FOR_RUNNING}
+        built_from |= {"model": model, "config": find_config(), "project": needs_board}
         text = repr([(key, _identity(built_from[key])) for key in sorted(built_from)])
         parts = [library_name(Path(part).stem) for part in (model, flags.get("board")) if part]
         name = "-".join([*parts, hashlib.sha256(text.encode()).hexdigest()[:12]])

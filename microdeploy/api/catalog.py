@@ -1,11 +1,10 @@
-"""The boards, operators and tools that microdeploy knows."""
+"""The boards and operators that microdeploy knows."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from microdeploy.config.file import find_config
 from microdeploy.project.boards import all_boards
-from microdeploy.stages.doctor import examine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,18 +29,9 @@ class OperatorInfo:
     note: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class ToolInfo:
-    tool: str
-    # What is wrong and how to mend it. Empty for a tool that is ready.
-    problem: str
-    required: bool
-    needed_for: tuple[str, ...]
-
-
 def list_boards() -> list[BoardInfo]:
     """Those that ship, and those of the project around the working folder."""
-    config = find_config(Path.cwd())
+    config = find_config()
     return [
         BoardInfo(
             name=board.name,
@@ -64,19 +54,4 @@ def list_operators() -> list[OperatorInfo]:
     return [
         OperatorInfo(format=row.format, name=row.name, types=row.types, note=row.note)
         for row in supported_operators()
-    ]
-
-
-def list_tools(
-    *, board: str | None = None, platform: str | None = None, toolchain: str | None = None
-) -> list[ToolInfo]:
-    """The compilers, emulators and flashers of one board, or of all, as `doctor` finds them."""
-    return [
-        ToolInfo(
-            tool=finding.tool,
-            problem=finding.problem,
-            required=finding.required,
-            needed_for=tuple(finding.needed_for),
-        )
-        for finding in examine(board, platform, toolchain)
     ]

@@ -18,8 +18,6 @@ PathLike: TypeAlias = str | os.PathLike[str]
 # A data file, or what it would hold: an array, or arrays by the names of the inputs.
 Data: TypeAlias = PathLike | ArrayLike | Mapping[str, ArrayLike]
 
-DATA_OPTIONS = ("data", "labels", "quantize")
-
 
 @contextmanager
 def lending_folder() -> Iterator[Path]:

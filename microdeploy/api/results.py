@@ -1,4 +1,4 @@
-"""What the calls of the API return."""
+"""What the calls of the API return, where that is not a stage's own result."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +9,6 @@ from numpy.typing import ArrayLike
 
 from microdeploy.metadata import Port
 from microdeploy.report.profile import FunctionProfile, Unit
-from microdeploy.stages.flash import Flashed as Flashed
-from microdeploy.stages.tune import Tuning as Tuning
-from microdeploy.stages.validate import Validation as Validation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +29,7 @@ class TensorInfo:
 
 def tensor_infos(ports: list[Port]) -> tuple[TensorInfo, ...]:
     return tuple(
-        TensorInfo(
-            name=port.name,
-            shape=tuple(port.shape),
-            dtype=port.dtype,
-            scale=port.scale,
-            zero_point=port.zero_point,
-        )
+        TensorInfo(**port.as_dict("name", "dtype", "scale", "zero_point"), shape=tuple(port.shape))
         for port in ports
     )
 
@@ -109,28 +100,6 @@ class Profile:
     # What `profile --json` prints.
     document: dict[str, Any] = field(repr=False)
     text: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """It is true if the model fits its board and budgets, and prints as tables."""
-
-    warnings: tuple[str, ...]
-    failures: tuple[str, ...]
-    # What `report --json` prints.
-    document: dict[str, Any] = field(repr=False)
-    text: str = field(repr=False)
-    markdown: str = field(repr=False)
-
-    @property
-    def passed(self) -> bool:
-        return not self.failures
-
-    def __bool__(self) -> bool:
-        return self.passed
 
     def __str__(self) -> str:
         return self.text

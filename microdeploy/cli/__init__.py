@@ -1,7 +1,5 @@
 """The `microdeploy` command. Heavy modules load inside each command, so that help is instant."""
 
-import importlib
-import pkgutil
 import signal
 import sys
 import traceback
@@ -10,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from microdeploy.cli import commands, console
+from microdeploy.cli import console
+from microdeploy.cli.commands import COMMANDS
 from microdeploy.errors import MicrodeployError
 from microdeploy.version import __version__
 
@@ -23,7 +22,11 @@ def _print_cmake_dir(context: click.Context, _option: click.Parameter, is_asked:
         context.exit()
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands=COMMANDS,
+    params=[console.VERBOSE],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="microdeploy")
 @click.option(
     "--cmake-dir",
@@ -32,37 +35,30 @@ def _print_cmake_dir(context: click.Context, _option: click.Parameter, is_asked:
     callback=_print_cmake_dir,
     help="Show the folder of the CMake package and exit.",
 )
-@console.verbose_option
 def group() -> None:
     """Compile a neural network to plain C, build it for a board, and validate it over serial."""
-
-
-for _module in pkgutil.iter_modules(commands.__path__):
-    group.add_command(importlib.import_module(f"{commands.__name__}.{_module.name}").command)
 
 
 def run(arguments: Sequence[str]) -> int:
     """The one place where an exception becomes a message and an exit status."""
     console.start()
     try:
-        status = group.main(list(arguments), "microdeploy", standalone_mode=False)
+        return group.main(list(arguments), "microdeploy", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
-        console.emit_error_document(error.format_message(), "", 2, "--json" in arguments)
-        return 2
+        message, hint, status = error.format_message(), "", 2
     except (click.Abort, KeyboardInterrupt):
-        click.echo("Interrupted.", err=True)
-        console.emit_error_document("Interrupted.", "", _INTERRUPTED, "--json" in arguments)
-        return _INTERRUPTED
+        message, hint, status = "Interrupted.", "", _INTERRUPTED
+        click.echo(message, err=True)
     except Exception as error:
         if console.is_verbose():
             traceback.print_exc()
         failure = error if isinstance(error, MicrodeployError) else _unexpected(error)
-        click.echo(f"{click.style('error:', fg='red', bold=True)} {failure}", err=True)
-        is_json = "--json" in arguments
-        console.emit_error_document(failure.message, failure.hint, failure.exit_status, is_json)
-        return failure.exit_status
-    return status or 0
+        console.show_error(failure)
+        message, hint, status = failure.message, failure.hint, failure.exit_status
+    if "--json" in arguments:
+        console.show_json({"error": message, "hint": hint, "status": status})
+    return status
 
 
 def _unexpected(error: Exception) -> MicrodeployError:

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from microdeploy import progress
+from microdeploy.report.tables import Table, as_text
 
 _log = logging.getLogger("microdeploy")
 
@@ -50,9 +51,8 @@ def _set_verbose(_context: click.Context, _option: click.Parameter, verbose: boo
         _log.setLevel(logging.DEBUG)
 
 
-verbose_option = click.option(
-    "-v",
-    "--verbose",
+VERBOSE = click.Option(
+    ["-v", "--verbose"],
     is_flag=True,
     is_eager=True,
     expose_value=False,
@@ -61,13 +61,29 @@ verbose_option = click.option(
 )
 
 
-def emit_json(document: Any) -> None:
+def wants_json() -> bool:
+    return click.get_current_context().params["json"]
+
+
+def show(document: Any, *lines: object) -> None:
+    """A command's result: `document` under --json, or else those of `lines` that are not empty."""
+    if wants_json():
+        show_json(document)
+    elif text := "\n".join(str(line) for line in lines if line):
+        click.echo(text)
+
+
+def show_json(document: Any) -> None:
     click.echo(json.dumps(_finite(document), indent=1, default=str))
 
 
-def emit_error_document(message: str, hint: str, status: int, is_json: bool) -> None:
-    if is_json:
-        emit_json({"error": message, "hint": hint, "status": status})
+def show_error(error: object) -> None:
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head, line_end, body = as_text([Table(header, rows)]).partition("\n")
+    return click.style(head, bold=True) + line_end + body
 
 
 def _finite(value: Any) -> Any:
@@ -77,11 +93,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def emit_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Plain columns, never wrapped, so that a pipe into grep keeps whole rows."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        click.echo(click.style(line.rstrip(), bold=row is header))

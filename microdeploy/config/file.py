@@ -1,118 +1,90 @@
-"""`microdeploy.toml`: shared settings at the top, and a table for each model."""
+"""Checks options, and reads `microdeploy.toml`: shared settings, and a table for each model."""
 
 import os
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import BeforeValidator, Field, PositiveInt
+import pydantic
 
+from microdeploy.config import values
+from microdeploy.config.options import ARGUMENTS, SETTINGS, Arguments, Choices, Option
 from microdeploy.errors import InputError
-from microdeploy.files.text_files import Frequency, Size, Table, check_table, read_toml
+from microdeploy.files.text_files import Table, check_table, read_toml
 from microdeploy.names import library_name
-from microdeploy.options import Optimize
-from microdeploy.project.boards import RunnerName
-from microdeploy.project.mlperf_tiny import BenchmarkName
-from microdeploy.project.platform import ToolchainName
-from microdeploy.project.pools import PoolTables, Section
 
 FILE_NAME = "microdeploy.toml"
 FORMAT_VERSION = 1
-_PATH_KEYS = {
-    "path",
-    "board",
-    "out",
-    "quantize",
-    "tuning_log",
-    "plugins",
-    "data",
-    "golden",
-    "labels",
-}
+# Options by name. What was not given is absent.
+Given = dict[str, Any]
 
-_lowercase = BeforeValidator(
-    lambda value: value.strip().lower() if isinstance(value, str) else value
+_LOWERCASE = pydantic.BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+_PATH_KEYS = {"path", *(key for key, o in SETTINGS.items() if o.is_path or o.names_files)}
+
+
+def _fields(rows: type, options: dict[str, Option]) -> dict[str, Any]:
+    """For a pydantic model in which no option needs to be given."""
+    types = get_type_hints(rows, localns=vars(pydantic.types) | vars(values), include_extras=True)
+    return {
+        name: ((Annotated[kind, _LOWERCASE] if options[name].words else kind) | None, None)
+        for name, kind in types.items()
+    }
+
+
+def _table(title: str, **fields: Any) -> type[Table]:
+    return pydantic.create_model(title, __base__=Table, **fields)
+
+
+_keys = _fields(Choices, SETTINGS)
+_Settings = _table("Settings", **_keys)
+_Arguments = _table("Arguments", **_fields(Arguments, ARGUMENTS))
+# In the file, a model's name is that of its table.
+del _keys["name"]
+_Model: Any = _table("Model", **_keys, path=(Path, ...))
+_File = _table(
+    "File", **_keys, format_version=(pydantic.PositiveInt, 1), models=(dict[str, _Model], {})
 )
 
 
-def _plugin_places(value: Any) -> Any:
-    """A file becomes a path. Any other word is the name of an entry point."""
-    items = [value] if isinstance(value, str | Path) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(i, str | Path) for i in items):
-        raise ValueError("give a list of .py files or of installed plug-ins' names")
-    return tuple(Path(i) if re.search(r"\.py$|[/\\]", str(i)) else i for i in items)
+def check_settings(**settings: Any) -> Given:
+    return _given(check_table(_Settings, settings, Path("options")), Path())
 
 
-class Choices(Table):
-    """Each has a flag of the same name. None means that it was not given."""
-
-    board: str | None = None
-    cpu: str | None = None
-    platform: Annotated[str, _lowercase] | None = None
-    app: Annotated[str, _lowercase] | None = None
-    optimize: Annotated[Optimize, _lowercase] | None = None
-    out: Path | None = None
-    input_shape: dict[str, tuple[PositiveInt, ...]] | None = None
-    quantize: Path | None = None
-    separate_io: bool | None = None
-    microtvm_api: bool | None = None
-    tuning_log: Path | None = None
-    plugins: Annotated[tuple[Path | str, ...], BeforeValidator(_plugin_places)] | None = None
-    max_ram: Size | None = None
-    max_flash: Size | None = None
-    pools: PoolTables | None = None
-    constants_section: Section | None = None
-    toolchain: Annotated[ToolchainName, _lowercase] | None = None
-    benchmark: Annotated[BenchmarkName, _lowercase] | None = None
-    energy: bool | None = None
-    port: str | None = None
-    baud: PositiveInt | None = None
-    probe: str | None = None
-    runner: Annotated[RunnerName, _lowercase] | None = None
-    emulate: bool | None = None
-    flash: bool | None = None
-    timeout: float | None = Field(default=None, gt=0)
-    samples: PositiveInt | None = None
-    data: Path | None = None
-    golden: Path | None = None
-    labels: Path | None = None
-    clock: Frequency | None = None
-
-    def given(self, folder: Path) -> dict[str, Any]:
-        """The values that were set, with paths taken from `folder`."""
-        values = {key: getattr(self, key) for key in Choices.model_fields}
-        return {key: _within(folder, value) for key, value in values.items() if value is not None}
+def check_arguments(**arguments: Any) -> Given:
+    return _given(check_table(_Arguments, arguments, Path("options")), Path())
 
 
-def _within(folder: Path, value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_within(folder, item) for item in value)
-    return folder / value if isinstance(value, Path) else value
+@dataclass(frozen=True)
+class Config:
+    """Its paths lead from the working folder."""
+
+    root: Path = Path()
+    shared: Given = field(default_factory=dict)
+    # Each has its model's `path` too.
+    models: dict[str, Given] = field(default_factory=dict)
 
 
-class ModelTable(Choices):
-    path: Path
-
-
-class Config(Choices):
-    format_version: int = Field(default=FORMAT_VERSION, ge=1)
-    models: dict[str, ModelTable] = {}
-
-
-def find_config(start: Path) -> Path | None:
-    candidates = (folder / FILE_NAME for folder in (start, *start.parents))
+def find_config() -> Path | None:
+    candidates = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
     return next((path for path in candidates if path.is_file()), None)
 
 
-def read_config(path: Path) -> Config:
-    values = read_toml(path, FORMAT_VERSION)
-    models = values.get("models")
-    for table in (values, *(models.values() if isinstance(models, dict) else ())):
+def read_config() -> Config:
+    """That of the working folder or of one above, or else an empty one."""
+    if (path := find_config()) is None:
+        return Config()
+    document = read_toml(path, FORMAT_VERSION)
+    models = document.get("models")
+    for table in (document, *(models.values() if isinstance(models, dict) else ())):
         for key in _PATH_KEYS & table.keys() if isinstance(table, dict) else ():
             table[key] = _as_meant(table[key], key, path)
-    config = check_table(Config, values, path)
+    root = Path(os.path.relpath(path.parent))
+    shared = _given(check_table(_File, document, path), root)
+    del shared["format_version"]
+    models = {name: _given(table, root) for name, table in shared.pop("models").items()}
     owners: dict[str, str] = {}
-    for name in config.models:
+    for name in models:
         # Macros are in capitals, and some file systems ignore case too.
         if (owner := owners.setdefault(library_name(name).lower(), name)) != name:
             raise InputError(
@@ -120,7 +92,17 @@ def read_config(path: Path) -> Config:
                 f"{library_name(name)}.",
                 "Rename one, so that they differ in an ASCII letter or a digit.",
             )
-    return config
+    return Config(root, shared, models)
+
+
+def _given(table: Table, folder: Path) -> Given:
+    return {key: _within(folder, value) for key, value in table if value is not None}
+
+
+def _within(folder: Path, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_within(folder, item) for item in value)
+    return folder / value if isinstance(value, Path) else value
 
 
 def _as_meant(value: Any, key: str, config: Path) -> Any:

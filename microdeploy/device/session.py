@@ -12,12 +12,11 @@ from microdeploy.device.protocol import Kind
 from microdeploy.errors import DeviceError
 from microdeploy.metadata import Metadata
 
-DEFAULT_TIMEOUT = 120.0
 _REQUEST_SECONDS = 20.0
 
 
 class Session:
-    def __init__(self, link: Link, metadata: Metadata, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, link: Link, metadata: Metadata, timeout: float) -> None:
         """`timeout` is the time in seconds that one inference may take."""
         self._link, self._metadata, self._timeout = link, metadata, timeout
         self._request_seconds = min(timeout, _REQUEST_SECONDS)

@@ -4,18 +4,16 @@ import codecs
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import pydantic
 
 from microdeploy.errors import InputError, suggestion
-from microdeploy.sizes import parse_frequency, parse_size
 
-Size = Annotated[int, pydantic.BeforeValidator(parse_size)]
-Frequency = Annotated[float, pydantic.BeforeValidator(parse_frequency)]
 _ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # chardet sees UTF-16 only in five characters or more, so a shorter text is shown to it repeated.
 _LEAST_BYTES = 10
+
 # By a pattern in a line that does not parse. The first that matches wins.
 _TOML_SLIPS = {
     "[\u2018\u2019\u201c-\u201e]": 'It has typographic quotes. Use straight ones: ".',

@@ -26,8 +26,7 @@ _BUILDER_TOOLS = Path("/usr/share/arduino-builder")
 class Arduino(Platform):
     def files(self, project: Project) -> dict[str, str]:
         name = project.metadata.name
-        library = Library(project.path / "model", project.metadata, project.library_sources)
-        files = _library(library)
+        files = _library(project.library)
         apps = ["host-driven", *(["mlperf-tiny"] if project.app == "mlperf-tiny" else [])]
         for app in apps:
             files |= _sketch_files(project, app)
@@ -49,7 +48,7 @@ class Arduino(Platform):
     def image(self, project: Project) -> Path:
         return project.path / "build" / f"{_sketch(project).name}.ino.elf"
 
-    def build(self, project: Project) -> Path:
+    def build(self, project: Project) -> None:
         assert project.board.arduino is not None
         fqbn, folder, sketch = project.board.arduino.fqbn, project.path.resolve(), _sketch(project)
         libraries, build = str(folder / "libraries"), folder / "build"
@@ -66,7 +65,6 @@ class Arduino(Platform):
             command += ["-build-path", str(build)]
             command.append(str(sketch.resolve() / f"{sketch.name}.ino"))
         run_build(command, project)
-        return self.image(project)
 
 
 def find_builder(board: Board) -> str:

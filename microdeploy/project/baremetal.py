@@ -47,18 +47,17 @@ class Baremetal(Platform):
         can_ask = self.image(project).is_file() and shutil.which("make")
         return bool(can_ask) and not run_tool(["make", "--question"], project.path).returncode
 
-    def build(self, project: Project) -> Path:
+    def build(self, project: Project) -> None:
         recipe = _recipe(project)
         recipe.toolchain.check()
         if shutil.which("make"):
             make = ["make", "--silent", f"--jobs={os.cpu_count() or 1}"]
             run_build([*make, "objects"], project)
-            objects = [project.path / f"build/model/{name}.o" for name in project.library_sources]
+            objects = [project.path / f"build/model/{name}.o" for name in project.library.sources]
             check_flash(project.board, project.metadata, sum(map(object_flash_bytes, objects)))
             run_build(make, project)
         else:
             _build_without_make(recipe, project)
-        return self.image(project)
 
 
 def toolchain_for(board: Board, name: str, cpu: Cpu | None = None) -> Toolchain:
@@ -108,7 +107,7 @@ def _counter_hz(board: Board) -> int:
 
 def _recipe(project: Project) -> _Recipe:
     board = project.board
-    toolchain = toolchain_for(board, project.options.toolchain or "gcc", project.cpu)
+    toolchain = toolchain_for(board, project.choices.toolchain, find_cpu(project.metadata.cpu))
     defines = {"MD_BAUD": board.serial.baud, **board.baremetal.defines}
     if board.baremetal.timestamp_pin is not None:
         defines["MD_TIMESTAMP_PIN"] = board.baremetal.timestamp_pin
@@ -118,6 +117,6 @@ def _recipe(project: Project) -> _Recipe:
     return _Recipe(
         toolchain,
         compile_flags=(*_COMMON_FLAGS, *flags, *project.library_flags),
-        sources=(*(f"model/{name}" for name in project.library_sources), *sources),
+        sources=(*(f"model/{name}" for name in project.library.sources), *sources),
         code=code,
     )

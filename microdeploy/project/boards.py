@@ -4,22 +4,22 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_validator
 
+from microdeploy.config.options import PlatformName, RunnerName
+from microdeploy.config.values import Pools, Section, Size
 from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError, suggestion
-from microdeploy.files.text_files import Size, Table, check_table, read_toml
-from microdeploy.project.pools import PoolTables, Section
+from microdeploy.files.text_files import Table, check_table, read_toml
 from microdeploy.resources import BOARDS
 
 FORMAT_VERSION = 1
-PLATFORM_NAMES = ("baremetal", "zephyr", "arduino")
+PLATFORM_NAMES = get_args(PlatformName)
 
 # How far a board was checked. None of these means that it ran on hardware.
 Support = Literal["emulator", "built", "generated"]
-RunnerName = Literal["pyocd", "openocd", "west", "arduino-cli", "gdb", "copy"]
 
 
 def _known_cpu(name: str) -> str:
@@ -124,7 +124,7 @@ class Board(Table):
     aliases: tuple[str, ...] = ()
     cpu: Annotated[str, AfterValidator(_known_cpu)]
     memory: dict[Identifier, Region] = {}
-    pools: PoolTables = {}
+    pools: Pools = {}
     constants_section: Section | None = None
     baremetal: Baremetal = Baremetal()
     zephyr: Zephyr | None = None
@@ -169,6 +169,9 @@ class Board(Table):
         """The first is the default."""
         tables = (self.baremetal if self.baremetal.startup else None, self.zephyr, self.arduino)
         return {name: table for name, table in zip(PLATFORM_NAMES, tables, strict=True) if table}
+
+    def platform(self, chosen: str | None) -> str:
+        return chosen or next(iter(self.platforms))
 
     @property
     def flash(self) -> Region | None:

@@ -78,22 +78,3 @@ def check_flash(board: Board, metadata: Metadata, needed: int) -> None:
             f"{largest.name}, with {largest.constants_bytes:,} bytes.",
             "Use fewer weights, or take a board with more flash.",
         )
-
-
-def ram_over_budget(metadata: Metadata, max_ram: int | None) -> CheckError | None:
-    needed = metadata.memory.ram_bytes
-    if max_ram is None or needed <= max_ram:
-        return None
-    message = f"{metadata.name} needs {needed:,} bytes of RAM, and --max-ram allows {max_ram:,}."
-    return CheckError(message, describe_peak(metadata))
-
-
-def flash_over_budget(
-    metadata: Metadata, firmware: Footprint | None, max_flash: int | None
-) -> CheckError | None:
-    """Without firmware, only the constants are known."""
-    needed = firmware.flash_bytes if firmware else metadata.memory.constants_bytes
-    if max_flash is None or needed <= max_flash:
-        return None
-    what = "The firmware takes" if firmware else f"The constants of {metadata.name} take"
-    return CheckError(f"{what} {needed:,} bytes of flash, and --max-flash allows {max_flash:,}.")

@@ -1,28 +1,19 @@
 """What MLPerf Tiny's runner sends to each benchmark, and expects back."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from microdeploy.errors import InputError
 from microdeploy.metadata import Metadata
 from microdeploy.project.boards import Board
 
 ENERGY_BAUD = 9600
-BenchmarkName = Literal["kws01", "ic01", "vww01", "ad01"]
-
-
-@dataclass(frozen=True)
-class _Benchmark:
-    input_elements: int
-    sent_as: str
-
-
+# The number of elements that the runner sends to each, and their type.
 _BENCHMARKS = {
-    "kws01": _Benchmark(49 * 10, "int8"),
-    "ic01": _Benchmark(32 * 32 * 3, "uint8"),
-    "vww01": _Benchmark(96 * 96 * 3, "uint8"),
-    "ad01": _Benchmark(5 * 128, "float32"),
+    "kws01": (49 * 10, "int8"),
+    "ic01": (32 * 32 * 3, "uint8"),
+    "vww01": (96 * 96 * 3, "uint8"),
+    "ad01": (5 * 128, "float32"),
 }
 
 
@@ -32,15 +23,14 @@ def template_values(metadata: Metadata, name: str | None) -> dict[str, Any]:
         raise InputError("MLPerf Tiny's runner sends one input, and this model has several.")
     source, result = metadata.inputs[0], metadata.outputs[0]
     elements = math.prod(source.shape)
-    fitting = (key for key, value in _BENCHMARKS.items() if value.input_elements == elements)
-    name = name or next(fitting, None)
-    if name and (expected := _BENCHMARKS[name].input_elements) != elements:
+    name = name or next((key for key, (size, _) in _BENCHMARKS.items() if size == elements), None)
+    expected, sent_as = _BENCHMARKS[name] if name else (elements, source.dtype)
+    if expected != elements:
         raise InputError(
             f"The runner sends {name} {expected:,} elements, and {metadata.name} takes "
             f"{elements:,}.",
             "Leave out --benchmark, and the size of the input chooses.",
         )
-    sent_as = _BENCHMARKS[name].sent_as if name else source.dtype
     if sent_as == source.dtype:
         loading = "raw"
     elif (sent_as, source.dtype) == ("uint8", "int8"):

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from microdeploy.cpus import Cpu
+from microdeploy.config.options import Choices
 from microdeploy.errors import CheckError, ToolError
 from microdeploy.metadata import Metadata
 from microdeploy.program import C_TYPES
@@ -18,13 +18,6 @@ from microdeploy.project.footprint import check_flash, describe_peak
 from microdeploy.project.tools import last_lines, run_tool
 from microdeploy.resources import TEMPLATES, render
 
-# The files of `templates/apps` that each application needs beside its own main.
-APPS = {
-    "host-driven": ("microdeploy_platform.h", "microdeploy_session.h", "microdeploy_session.c"),
-    "standalone": ("microdeploy_platform.h",),
-    "mlperf-tiny": ("microdeploy_platform.h",),
-}
-ToolchainName = Literal["gcc", "clang", "zig"]
 HOOKS_HEADER = "microdeploy_hooks.h"
 
 
@@ -35,14 +28,6 @@ class Instruments:
     # Its main is `templates/apps/NAME.c.j2`, and `NAME.h.j2` is the library's config header.
     name: str
     values: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class FirmwareOptions:
-    toolchain: ToolchainName | None = None
-    # For the mlperf-tiny application.
-    benchmark: mlperf_tiny.BenchmarkName | None = None
-    energy: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,13 +44,17 @@ class Project:
 
     path: Path
     board: Board
-    cpu: Cpu
-    app: str
-    metadata: Metadata
-    # Relative to the library.
-    library_sources: tuple[str, ...]
+    library: Library
+    choices: Choices
     instruments: Instruments | None = None
-    options: FirmwareOptions = FirmwareOptions()
+
+    @property
+    def metadata(self) -> Metadata:
+        return self.library.metadata
+
+    @property
+    def app(self) -> str:
+        return "host-driven" if self.instruments else self.choices.app
 
     @property
     def library_flags(self) -> tuple[str, ...]:
@@ -85,9 +74,11 @@ class Project:
         main = app or self.app
         values = template_names(self.metadata)
         if main == "mlperf-tiny":
-            values |= mlperf_tiny.template_values(self.metadata, self.options.benchmark)
-            values["energy"] = self.options.energy
-        files = {file: (TEMPLATES / "apps" / file).read_text() for file in APPS[main]}
+            values |= mlperf_tiny.template_values(self.metadata, self.choices.benchmark)
+            values["energy"] = self.choices.energy
+        shared = ["microdeploy_platform.h"]
+        shared += ["microdeploy_session.h", "microdeploy_session.c"] * (main == "host-driven")
+        files = {file: (TEMPLATES / "apps" / file).read_text() for file in shared}
         if self.instruments:
             main, values = self.instruments.name, values | self.instruments.values
             values["firmware_hash"] = self.firmware_hash
@@ -113,8 +104,8 @@ class Platform(ABC):
         return False
 
     @abstractmethod
-    def build(self, project: Project) -> Path:
-        """Bring the firmware up to date, and return its ELF file."""
+    def build(self, project: Project) -> None:
+        """Bring the firmware up to date."""
 
 
 def template_names(metadata: Metadata) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Zephyr(Platform):
     def image(self, project: Project) -> Path:
         return project.path / "build/zephyr/zephyr.elf"
 
-    def build(self, project: Project) -> Path:
+    def build(self, project: Project) -> None:
         assert project.board.zephyr is not None
         workspace = find_workspace(project.path)
         for program in ("cmake", "ninja"):
@@ -66,7 +66,6 @@ class Zephyr(Platform):
             run_build([*command, "--", *arguments], project, workspace, environment)
             stamp.write_text(configuration)
         run_build(["west", "build", "-d", str(folder / "build")], project, workspace, environment)
-        return self.image(project)
 
 
 def find_workspace(project: Path | None = None) -> Path:

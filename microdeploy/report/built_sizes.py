@@ -34,14 +34,14 @@ def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
     layers = [function.symbol for function in metadata.functions]
     accessors = [f"{metadata.name}_{word}" for word in ("input", "output")]
     # Zig states no frames, so any in its folder are left from another compiler.
-    frames = {} if project.options.toolchain == "zig" else _compiler_frames(firmware.parent)
+    frames = {} if project.choices.toolchain == "zig" else _compiler_frames(firmware.parent)
     graph = _CallGraph(image, code, frames)
     stack = max(graph.depth(functions[name]) for name in entries if name in functions)
     for name in (*layers, *accessors):
         if name in functions:
             graph.depth(functions[name])
     # On x86 no frame is read from the code, and clang's leave out the arguments that it pushes.
-    has_gcc_frames = entries[0] in frames and project.options.toolchain != "clang"
+    has_gcc_frames = entries[0] in frames and project.choices.toolchain != "clang"
     has_frames = has_gcc_frames or image.machine in ("EM_ARM", "EM_RISCV")
     # A native process has its C library outside the file.
     is_known = has_frames and image.machine in SCANNERS and not project.board.is_native

@@ -7,7 +7,7 @@ from pathlib import Path
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
 from microdeploy.metadata import FORMAT_VERSION, Entry, Metadata
-from microdeploy.report.document import Report
+from microdeploy.report.document import Document
 from microdeploy.report.tables import Block, Table
 from microdeploy.report.wording import number
 
@@ -51,7 +51,7 @@ def read_figures(path: Path) -> Figures:
         document = json.loads(read_text(path))
         if document["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer microdeploy.", "Upgrade microdeploy.")
-        return figures_of((Report if "profile" in document else Metadata)(**document))
+        return figures_of((Document if "profile" in document else Metadata)(**document))
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is not valid JSON: {error}.", hint) from error
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -67,7 +67,7 @@ def figures_of(document: Metadata) -> Figures:
     totals["MACs"] = sum(item.macs for item in document.functions)
     totals["predicted cycles"] = document.estimated_cycles
     figures = {item.name: known(item, _FUNCTION_FIGURES) for item in document.functions}
-    if isinstance(document, Report) and document.profile:
+    if isinstance(document, Document) and document.profile:
         label = f"measured {document.profile['unit']}"
         totals[label] = int(document.profile["total"])
         for name, count in document.measured_counts.items():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from microdeploy.metadata import Pool, Port
 from microdeploy.report import wording
-from microdeploy.report.document import FunctionReport, Report, flash_bytes
+from microdeploy.report.document import Document, FunctionReport, flash_bytes
 
 _LINE_HEIGHT, _NODE_PADDING, _NODE_GAP, _LANE_WIDTH = 16, 8, 16, 10
 
@@ -56,7 +56,7 @@ def function_details(function: FunctionReport) -> str:
     return "\n".join([*lines, f"{function.macs:,} MACs", sizes])
 
 
-def pool_boxes(document: Report, pool: Pool) -> list[Box]:
+def pool_boxes(document: Document, pool: Pool) -> list[Box]:
     """There is a column for each function, one before them for the inputs, and one after."""
     names = ["the start", *(function.name for function in document.functions), "the end"]
     boxes = []
@@ -76,7 +76,7 @@ def pool_boxes(document: Report, pool: Pool) -> list[Box]:
     return sorted(boxes, key=lambda box: -box.height)
 
 
-def graph(document: Report) -> tuple[list[Node], list[Edge]]:
+def graph(document: Document) -> tuple[list[Node], list[Edge]]:
     """One column of nodes, in the order in which they run."""
     nodes: list[Node] = []
     links: set[tuple[int, int]] = set()
@@ -127,7 +127,7 @@ def _edges(nodes: list[Node], links: set[tuple[int, int]]) -> list[Edge]:
     return edges
 
 
-def bars(document: Report, values: dict[str, list[int]]) -> list[Bar]:
+def bars(document: Document, values: dict[str, list[int]]) -> list[Bar]:
     """Longest first. `values` has the parts of each function's bar."""
     longest = max([1, *map(sum, values.values())])
     found = [

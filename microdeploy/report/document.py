@@ -27,7 +27,7 @@ class MemoryReport(Memory):
     board_flash_bytes: int | None
 
 
-class Report(Metadata):
+class Document(Metadata):
     """What `report --json` prints. What is not known yet is None."""
 
     memory: MemoryReport
@@ -52,7 +52,9 @@ def report_document(
     built: BuiltSizes | None,
     firmware: Footprint | None,
     profile: dict[str, Any] | None,
-) -> Report:
+    warnings: list[str],
+    failures: list[str],
+) -> Document:
     memory, code_bytes = metadata.memory, built.symbol_bytes if built else {}
     functions = [
         FunctionReport(
@@ -77,14 +79,14 @@ def report_document(
         board_flash_bytes=board.flash.size if board and board.flash else None,
     )
     parts: dict[str, Any] = dict(metadata, memory=measured, functions=functions)
-    return Report(
+    return Document(
         **parts,
         board=board.name if board else None,
         predicted_cycles=metadata.estimated_cycles,
         profile=profile,
         float_fallbacks=float_fallbacks(metadata),
-        warnings=float_warnings(metadata),
-        failures=[],
+        warnings=float_warnings(metadata) + warnings,
+        failures=failures,
     )
 
 

@@ -1,12 +1,12 @@
 """A report as one HTML file that needs nothing else."""
 
 from microdeploy.report import charts, sections
-from microdeploy.report.document import Report
+from microdeploy.report.document import Document
 from microdeploy.report.tables import Block
 from microdeploy.resources import render
 
 
-def report_page(document: Report, clock: float | None, comparison: list[Block]) -> str:
+def report_page(document: Document, clock: float | None, comparison: list[Block]) -> str:
     functions = document.functions
     nodes, edges = charts.graph(document)
     flash = {item.name: [item.constants_bytes, item.code_bytes or 0] for item in functions}

@@ -22,10 +22,7 @@ class FunctionProfile:
 
 @dataclass(frozen=True)
 class Profile:
-    model: str
-    model_hash: str
     board: str
-    cpu: str
     unit: Unit
     # What was counted and how, as a sentence.
     method: str
@@ -53,15 +50,12 @@ class Profile:
         return clock if clock and has_cycles else self.counter_hz
 
     def document(self, clock: float | None = None) -> dict[str, Any]:
-        entries = {entry.name: entry for entry in self.metadata.functions}
-        document = {"format_version": FORMAT_VERSION, "total": self.total, **asdict(self)}
-        del document["metadata"]
-        for function in document["functions"]:
-            entry = entries[function["name"]]
-            function |= {
-                "source_ops": [op.as_dict() for op in entry.source_ops],
-                "macs": entry.macs,
-            }
+        metadata = self.metadata
+        document: dict[str, Any] = {"format_version": FORMAT_VERSION, "total": self.total}
+        document |= {"model": metadata.name, "model_hash": metadata.model_hash, "cpu": metadata.cpu}
+        document |= {key: value for key, value in vars(self).items() if key != "metadata"}
+        entries = {entry.name: entry.as_dict("source_ops", "macs") for entry in metadata.functions}
+        document["functions"] = tuple(asdict(item) | entries[item.name] for item in self.functions)
         document["estimated_cycles"] = self.estimated_cycles
         if rate := self.rate(clock):
             key = "milliseconds" if self.estimated_cycles is None else "estimated_milliseconds"

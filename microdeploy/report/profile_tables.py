@@ -16,7 +16,8 @@ _CSV_COLUMNS = (
 
 
 def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
-    entries = {function.name: function for function in profile.metadata.functions}
+    metadata = profile.metadata
+    entries = {function.name: function for function in metadata.functions}
     is_estimated = profile.estimated_cycles is not None
     rate = profile.rate(clock)
 
@@ -41,7 +42,7 @@ def profile_blocks(profile: Profile, clock: float | None) -> list[Block]:
     calls = sum(item.calls for item in profile.functions)
     total = FunctionProfile("", profile.total, calls, profile.estimated_cycles)
     rows.append(row("Total", "", sum(entry.macs for entry in entries.values()), total))
-    title = f"{profile.model} for {profile.cpu} on {profile.board}. {profile.method}"
+    title = f"{metadata.name} for {metadata.cpu} on {profile.board}. {profile.method}"
     return [title, Table(header, rows), " ".join(_remarks(profile, clock))]
 
 
@@ -77,7 +78,7 @@ def profile_csv(profile: Profile) -> str:
                 " ".join(map(wording.shape, inputs)),
                 " ".join(map(wording.shape, outputs)),
                 " ".join(f"{name}={'x'.join(map(str, values))}" for name, values in parameters),
-                *(function.constants_bytes, function.macs, profile.cpu, profile.board),
+                *(function.constants_bytes, function.macs, profile.metadata.cpu, profile.board),
                 *(profile.unit, item.count, item.calls, item.estimated_cycles),
             )
         )

@@ -2,12 +2,12 @@
 
 from microdeploy.metadata import labels
 from microdeploy.report import wording
-from microdeploy.report.document import Report, flash_bytes
+from microdeploy.report.document import Document, flash_bytes
 from microdeploy.report.tables import Block, Table
 from microdeploy.report.wording import number
 
 
-def report_blocks(document: Report, clock: float | None) -> list[Block]:
+def report_blocks(document: Document, clock: float | None) -> list[Block]:
     return [
         title(document),
         ports_table(document),
@@ -19,12 +19,12 @@ def report_blocks(document: Report, clock: float | None) -> list[Block]:
     ]
 
 
-def title(document: Report) -> str:
+def title(document: Document) -> str:
     board = f" on {document.board}" if document.board else ""
     return f"{document.name} for {document.cpu}{board}, optimised for {document.optimize}"
 
 
-def ports_table(document: Report) -> Table:
+def ports_table(document: Document) -> Table:
     rows = [
         [
             *(f"{role} {index}", port.name, port.dtype, wording.shape(port)),
@@ -37,7 +37,7 @@ def ports_table(document: Report) -> Table:
     return Table(("Tensor", "Name", "Type", "Shape", "Bytes", "Scale", "Zero point"), rows)
 
 
-def memory_table(document: Report) -> Table:
+def memory_table(document: Document) -> Table:
     memory = document.memory
     parts = {
         "RAM": {
@@ -67,7 +67,7 @@ def memory_table(document: Report) -> Table:
     return Table(header[:columns], [row[:columns] for row in rows])
 
 
-def memory_remarks(document: Report) -> list[str]:
+def memory_remarks(document: Document) -> list[str]:
     memory = document.memory
     remarks = []
     if peak := document.function(memory.peak_function):
@@ -91,7 +91,7 @@ def memory_remarks(document: Report) -> list[str]:
     return [" ".join(remarks)] if remarks else []
 
 
-def functions_table(document: Report, clock: float | None) -> Table:
+def functions_table(document: Document, clock: float | None) -> Table:
     functions, measured = document.functions, document.measured_counts
 
     def times(cycles: int, count: int | None) -> list[str]:
@@ -117,7 +117,7 @@ def functions_table(document: Report, clock: float | None) -> Table:
     return Table(header, rows)
 
 
-def time_remarks(document: Report, clock: float | None) -> list[str]:
+def time_remarks(document: Document, clock: float | None) -> list[str]:
     rate = f" Times are at {wording.megahertz(clock)}." if clock else " --clock gives times."
     text = f"Predictions are the kernels' own estimates, not measurements.{rate}"
     if extra := document.memory.estimated_extra_cycles:
@@ -127,7 +127,7 @@ def time_remarks(document: Report, clock: float | None) -> list[str]:
     return [text]
 
 
-def details(document: Report) -> list[Table]:
+def details(document: Document) -> list[Table]:
     """Those that have rows."""
     eliminated = [[str(op), op.name, op.reason] for op in document.eliminated_ops]
     in_float = [[str(op), op.name] for op in document.float_fallbacks]

@@ -2,31 +2,48 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from microdeploy.config.file import find_config
+from microdeploy.config.options import SETTINGS
+from microdeploy.config.tuning_log import announce_choices, best_kernels, read_log
+from microdeploy.emit.model_library_format import archive_bytes
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.saving import save_bytes
 from microdeploy.files.text_files import read_text
 from microdeploy.metadata import Metadata
-from microdeploy.model_files.reading import model_contents
+from microdeploy.model_files.reading import model_contents, read_model_file, weight_files
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest
+from microdeploy.shrink.quantizing import quantized_model
 from microdeploy.stages.budgets import check_limits, warn_if_squeezed, with_board_budget
-from microdeploy.stages.plugins import warn_of_idle_plugins
 from microdeploy.stages.settings import Settings
-from microdeploy.stages.tuning_log import announce_choices, with_tuning_log
 
 _log = logging.getLogger(__name__)
 
 
+def quantized(settings: Settings) -> Settings:
+    """With the model that --quantize asks for, which is made here, in place of the user's own."""
+    if not (data := settings.choices.quantize):
+        return settings
+    model = quantized_model(settings.model, data, settings.options, settings.out)
+    return replace(settings, model=model, choices=replace(settings.choices, quantize=None))
+
+
 def as_compiled(settings: Settings) -> Settings:
-    """With what the board's RAM and a tuning log add to the options."""
-    settings = replace(settings, options=with_board_budget(settings))
-    return replace(settings, options=with_tuning_log(settings))
+    """Quantised, and with what the board's RAM and a tuning log add to the options."""
+    options = with_board_budget(settings)
+    if log := settings.choices.tuning_log:
+        best = best_kernels(read_log(log), options.cpu.name)
+        kernels = sorted((workload, item.kernel) for workload, item in best.items())
+        options = replace(options, kernel_choices=tuple(kernels))
+    return replace(quantized(settings), options=options)
 
 
 def compile_library(settings: Settings, path: Path) -> Library:
@@ -55,12 +72,60 @@ def files_on_disk(library: Library) -> dict[str, str]:
     return {name: read_text(library.path / name) for name in names}
 
 
-def _compile(settings: Settings) -> dict[str, str]:
+def write_ir(settings: Settings, path: Path) -> None:
+    """The compiler's intermediate forms, as far as it gets."""
+    from microdeploy.compiler import dump_ir
+
+    if path.resolve() == settings.out.resolve():
+        raise InputError(
+            f"{path} is the library's own folder.", f"Use another, such as {path / 'ir'}."
+        )
+    files: dict[str, str] = {}
+    try:
+        with working_on(f"Writing the compiler's stages to {path}"):
+            dump_ir(settings.model, as_compiled(settings).options, files)
+    finally:
+        if files:
+            OutputFolder(path).write(files)
+
+
+def write_archive(library: Library, path: Path) -> Path:
+    """In Model Library Format. The library goes in as it is on disk, with any edits."""
+    files = files_on_disk(library)
+    # With a fixed date, `make` would take a newly unpacked model for one that it has built.
+    newest = max((library.path / name).stat().st_mtime for name in files)
+    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
+    data = archive_bytes(files, int(epoch) if epoch.isdecimal() else int(newest))
+    with suppress(OSError):
+        if path.is_file() and path.read_bytes() == data:
+            return path
+    save_bytes(path, data)
+    return path
+
+
+def files_behind(settings: Settings) -> list[Path]:
+    """What a build system must watch: the model, `microdeploy.toml`, and what options name."""
+    model = settings.model
+    found: list[object] = [model, *weight_files(model, *read_model_file(model)), find_config()]
+    found += [settings.board._path] if settings.board else []
+    found += [file for plugin in settings.options.plugins for file in plugin.files]
+    for key, option in SETTINGS.items():
+        if option.is_path and "compile" in option.commands:
+            found.append(getattr(settings.choices, key))
+    files = (item.absolute() for item in found if isinstance(item, Path) and item.is_file())
+    return list(dict.fromkeys(files))
+
+
+def library_files(settings: Settings) -> dict[str, str]:
     with working_on(f"Compiling {settings.model} for {settings.options.cpu.name}"):
         # Importing TVM takes seconds, which a library that is current should not cost.
         from microdeploy.compiler import compile_model
 
-        files = compile_model(settings.model, settings.options)
+        return compile_model(settings.model, settings.options)
+
+
+def _compile(settings: Settings) -> dict[str, str]:
+    files = library_files(settings)
     check_limits(Metadata.from_json(files["metadata.json"]), settings)
     return files
 
@@ -76,8 +141,12 @@ def _checked(settings: Settings, folder: OutputFolder) -> Library:
         raise InputError(f"{path / 'metadata.json'} is damaged.", hint) from error
     check_limits(metadata, settings)
     warn_if_squeezed(metadata, settings)
-    announce_choices(metadata, settings)
-    warn_of_idle_plugins(metadata, options)
+    if log := settings.choices.tuning_log:
+        announce_choices(metadata, dict(options.kernel_choices), log)
+    used = {function.plugin.name for function in metadata.functions if function.plugin}
+    for plugin in options.plugins:
+        if plugin.name not in used:
+            _log.warning("The plug-in %s took nothing in %s.", plugin.name, options.name)
     sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
     return Library(path, metadata, tuple(sorted(sources)))
 

@@ -1,7 +1,7 @@
 """Checks the tools that the boards need."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib import util
 
@@ -15,96 +15,92 @@ from microdeploy.project.zephyr import find_workspace
 from microdeploy.stages.flash import flasher_for
 from microdeploy.stages.settings import Settings, resolve_board
 
+# By a tool's name, what raises a `ToolError` unless that tool is ready.
+_Checks = dict[str, Callable[[], object]]
 
-@dataclass
-class Finding:
+
+@dataclass(frozen=True, kw_only=True)
+class ToolInfo:
     tool: str
-    # What is wrong and how to mend it, or nothing.
+    # What is wrong and how to mend it. Empty for a tool that is ready.
     problem: str
-    required: bool = False
-    needed_for: list[str] = field(default_factory=list)
+    required: bool
+    needed_for: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Check:
-    tool: str
-    run: Callable[[], object]
-    # A board that is flashed can be built and used without its emulator.
-    is_optional: bool = False
-
-
-def examine(
-    board_name: str | None, platform: str | None = None, toolchain: str | None = None
-) -> list[Finding]:
-    """Only what `board_name`, or else the default board, needs is required."""
-    board, choices = resolve_board(board=board_name, platform=platform, toolchain=toolchain)
-    boards = [board] if board and board_name else [find_board(name) for name in board_names()]
-    platform = choices.platform if board_name else platform
-    findings: dict[str, Finding] = {}
-    for board in boards:
-        if platform and platform not in board.platforms:
-            continue
-        for check in _checks(board, platform or next(iter(board.platforms)), choices.toolchain):
-            if check.tool not in findings:
-                findings[check.tool] = Finding(check.tool, _problem(check.run))
-            finding = findings[check.tool]
-            finding.required |= (bool(board_name) or board.is_native) and not check.is_optional
-            if board.name not in finding.needed_for:
-                finding.needed_for.append(board.name)
+def list_tools(
+    *, board: str | None = None, platform: str | None = None, toolchain: str | None = None
+) -> list[ToolInfo]:
+    """The compilers, emulators and flashers of one board, or of all, as `doctor` finds them."""
+    named, choices = resolve_board(board=board, platform=platform, toolchain=toolchain)
+    boards = [named] if named and board else map(find_board, board_names())
+    platform = choices.platform if board or platform else None
+    found: dict[str, ToolInfo] = {}
+    for each in (item for item in boards if not platform or platform in item.platforms):
+        own, emulator = each.platform(platform), _emulator_checks(each)
+        checks = _build_checks(each, own, choices.toolchain) | emulator | _flash_checks(each, own)
+        for tool, check in checks.items():
+            before = found.get(tool)
+            # A board that is flashed can be built and used without its emulator.
+            is_required = (board or each.is_native) and not (each.is_hardware and tool in emulator)
+            found[tool] = ToolInfo(
+                tool=tool,
+                problem=before.problem if before else _problem(check),
+                required=bool(is_required or (before and before.required)),
+                needed_for=(*(before.needed_for if before else ()), each.name),
+            )
     for package in ("tflite-micro", "ai-edge-litert"):
         is_installed = util.find_spec(package.replace("-", "_")) is not None
         problem = "" if is_installed else f"{package} is not installed.\npip install {package}"
-        findings[package] = Finding(package, problem, needed_for=["validate"])
-    return list(findings.values())
+        found[package] = ToolInfo(
+            tool=package, problem=problem, required=False, needed_for=("validate",)
+        )
+    return list(found.values())
 
 
 def missing_build_tools(settings: Settings) -> list[str]:
-    assert settings.board is not None
-    checks = _build_checks(settings.board, settings.platform, settings.choices.toolchain)
-    return list(filter(None, (_problem(check.run) for check in checks)))
+    checks = _build_checks(settings.target, settings.platform, settings.choices.toolchain)
+    return list(filter(None, map(_problem, checks.values())))
 
 
 def missing_device_tools(settings: Settings) -> list[str]:
     """The emulator or the flasher, whichever these settings use."""
-    board, choices = settings.board, settings.choices
-    assert board is not None
-    checks: list[Callable[[], object]] = []
-    if settings.emulator:
-        checks.append(partial(require_tool, settings.emulator.command[0], f"emulates {board.name}"))
-    if not settings.is_emulated and choices.flash is not False:
-        flasher = flasher_for(board, settings.platform, choices)
-        checks += [flasher.check_tools] if flasher else []
-    return list(filter(None, map(_problem, checks)))
+    board, choices = settings.target, settings.choices
+    checks = _emulator_checks(board) if settings.is_emulated else {}
+    if not settings.is_emulated and choices.flash and (flasher := flasher_for(board, choices)):
+        checks = {flasher.program: flasher.check_tools}
+    return list(filter(None, map(_problem, checks.values())))
 
 
-def _program(name: str, purpose: str, is_optional: bool = False) -> _Check:
-    return _Check(name, partial(require_tool, name, purpose), is_optional)
+def _programs(purpose: str, *names: str) -> _Checks:
+    return {name: partial(require_tool, name, purpose) for name in names}
 
 
-def _build_checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:
-    if platform == "baremetal":
-        toolchain = toolchain_for(board, toolchain_name or "gcc")
-        parts = [toolchain.name] if toolchain.name != "gcc" else []
-        parts += [toolchain.linker[0]] if toolchain.linker[0].endswith("cc") else []
-        yield _Check(" with ".join(parts), toolchain.check)
-    elif platform == "zephyr":
-        yield _Check("Zephyr workspace", find_workspace)
-        yield from (_program(name, "builds Zephyr") for name in ("west", "cmake", "ninja"))
-    elif board.arduino:
+def _build_checks(board: Board, platform: str, toolchain_name: str) -> _Checks:
+    if platform == "zephyr":
+        programs = _programs("builds Zephyr", "west", "cmake", "ninja")
+        return {"Zephyr workspace": find_workspace, **programs}
+    if platform == "arduino" and board.arduino:
         core = ":".join(board.arduino.fqbn.split(":")[:2])
-        yield _Check(f"Arduino core {core}", partial(find_builder, board))
+        return {f"Arduino core {core}": partial(find_builder, board)}
+    toolchain = toolchain_for(board, toolchain_name)
+    parts = [toolchain.name] if toolchain.name != "gcc" else []
+    parts += [toolchain.linker[0]] if toolchain.linker[0].endswith("cc") else []
+    return {" with ".join(parts): toolchain.check}
 
 
-def _checks(board: Board, platform: str, toolchain_name: str | None) -> Iterator[_Check]:
-    yield from _build_checks(board, platform, toolchain_name)
-    if board.emulator:
-        yield _program(board.emulator.command[0], f"emulates {board.name}", board.is_hardware)
+def _emulator_checks(board: Board) -> _Checks:
+    return _programs(f"emulates {board.name}", board.emulator.command[0]) if board.emulator else {}
+
+
+def _flash_checks(board: Board, platform: str) -> _Checks:
+    """Building checks west and arduino-cli, and a copy needs no tool."""
     flasher = choose_flasher(board, platform, None, None, None)
-    if flasher and flasher.program not in ("copy", "arduino-cli"):
-        yield _Check(flasher.program, flasher.check_tools)
-        runner = board.zephyr.runner if board.zephyr and flasher.program == "west" else None
-        if runner in ("openocd", "pyocd", "nrfutil"):
-            yield _program(runner, "west flashes with")
+    if flasher and flasher.program not in ("copy", "arduino-cli", "west"):
+        return {flasher.program: flasher.check_tools}
+    runner = board.zephyr.runner if board.zephyr and flasher and flasher.program == "west" else None
+    is_known = runner in ("openocd", "pyocd", "nrfutil")
+    return _programs("west flashes with", runner) if runner and is_known else {}
 
 
 def _problem(check: Callable[[], object]) -> str:

@@ -5,19 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from microdeploy.config.file import Choices
+from microdeploy.config.options import Choices
 from microdeploy.device.flashers import Flasher, choose_flasher
 from microdeploy.device.image import check_built_for
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
-from microdeploy.project.platforms import PLATFORMS
-from microdeploy.stages.build import (
-    build_firmware,
-    generate_project,
-    held_firmware,
-    image_digest,
-)
+from microdeploy.stages.build import build_firmware, held_firmware, image_digest
+from microdeploy.stages.generate import PLATFORMS, generate_project
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -32,14 +27,13 @@ class Flashed:
     command: list[str]
 
 
-def flasher_for(board: Board, platform: str | None, choices: Choices) -> Flasher | None:
-    platform = platform or next(iter(board.platforms))
+def flasher_for(board: Board, choices: Choices) -> Flasher | None:
+    platform = board.platform(choices.platform)
     return choose_flasher(board, platform, choices.runner, choices.probe, choices.port)
 
 
 def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None = None) -> Flashed:
-    assert settings.board is not None
-    flasher = _ready_flasher(settings.board, settings.platform, settings.choices, dry_run)
+    flasher = _ready_flasher(settings.target, settings.choices, dry_run)
     try:
         firmware = build_firmware(settings)
     except ToolError as error:
@@ -47,16 +41,16 @@ def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None
             raise
         _log.warning("The image is not built: %s", error.message)
         image = PLATFORMS[settings.platform].image(generate_project(settings))
-        return _finish(settings.board, flasher, image, dry_run, timeout)
+        return _finish(settings.target, flasher, image, dry_run, timeout)
     with held_firmware(firmware, settings):
-        return _finish(settings.board, flasher, firmware.image, dry_run, timeout)
+        return _finish(settings.target, flasher, firmware.image, dry_run, timeout)
 
 
 def flash_file(
     image: Path, board: Board, choices: Choices, dry_run: bool = False, timeout: float | None = None
 ) -> Flashed:
     check_built_for(image, board.name)
-    flasher = _ready_flasher(board, choices.platform, choices, dry_run)
+    flasher = _ready_flasher(board, choices, dry_run)
     return _finish(board, flasher, image, dry_run, timeout)
 
 
@@ -73,10 +67,8 @@ def changed_since_flashing(image: Path) -> bool:
     return _record(image).is_file() and _record(image).read_text() != image_digest(image)
 
 
-def _ready_flasher(
-    board: Board, platform: str | None, choices: Choices, dry_run: bool
-) -> Flasher | None:
-    flasher = flasher_for(board, platform, choices)
+def _ready_flasher(board: Board, choices: Choices, dry_run: bool) -> Flasher | None:
+    flasher = flasher_for(board, choices)
     if flasher is None and board.is_hardware:
         hint = "Add a [flashing] table to its board file, or pass --runner."
         raise InputError(f"Nothing says how to flash {board.name}.", hint)

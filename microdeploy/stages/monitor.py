@@ -3,18 +3,20 @@
 import logging
 import queue
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import serial
 
 from microdeploy.device.emulator import emulate, emulator_command
 from microdeploy.device.line_errors import NoPortError, PortInUseError, UnpluggedError
-from microdeploy.device.ports import open_port
-from microdeploy.errors import DeviceError
+from microdeploy.device.ports import find_port, open_port
+from microdeploy.errors import DeviceError, InputError
+from microdeploy.project.boards import Serial
 from microdeploy.stages.build import build_firmware
-from microdeploy.stages.settings import Settings
+from microdeploy.stages.settings import Settings, resolve_board, resolve_settings
 
 _log = logging.getLogger(__name__)
 _RETURNING_SECONDS = 10
@@ -33,10 +35,12 @@ class Console:
         self._started = self._started or time.monotonic()
         port.timeout, recent = 0.05, b""
         while self.seconds is None or time.monotonic() - self._started < self.seconds:
-            with _reporting_loss(port):
+            try:
                 with suppress(queue.Empty):
                     port.write(self.typed.get_nowait())
                 data = port.read(max(port.in_waiting, 1))
+            except OSError as error:
+                raise UnpluggedError(str(port.name), error) from error
             if not data:
                 check_alive()
                 continue
@@ -49,7 +53,26 @@ class Console:
             raise DeviceError(f"'{text}' did not arrive within {self.seconds:g} seconds.")
 
 
-def monitor_emulator(settings: Settings, console: Console) -> None:
+def monitor(console: Console, model: str | None, **flags: Any) -> None:
+    """Without a model it only listens, unless there is nothing but an emulator to listen to."""
+    board, choices = resolve_board(**flags)
+    if model or not (choices.port or (board and board.is_hardware and not choices.emulate)):
+        try:
+            settings = resolve_settings(model, needs_board=True, **flags)
+        except InputError as error:
+            hint = error.hint if model else f"{error.hint} To listen to a board, give --port."
+            raise InputError(error.message, hint) from error
+        if settings.is_emulated:
+            return _monitor_emulator(settings, console)
+        board, choices = settings.board, settings.choices
+    if choices.port and not choices.emulate:
+        baud = board.serial.baud if board else choices.baud or Serial().baud
+        _monitor_port(lambda: str(choices.port), baud, console)
+    elif board:
+        _monitor_port(lambda: find_port(board, choices.probe), board.serial.baud, console)
+
+
+def _monitor_emulator(settings: Settings, console: Console) -> None:
     firmware = build_firmware(settings)
     with emulate(emulator_command(firmware.project.board, firmware.image)) as emulation:
         try:
@@ -60,7 +83,7 @@ def monitor_emulator(settings: Settings, console: Console) -> None:
                 raise
 
 
-def monitor_port(locate: Callable[[], str], baud: int, console: Console) -> None:
+def _monitor_port(locate: Callable[[], str], baud: int, console: Console) -> None:
     """Follows a USB port that goes away when the board resets."""
     port = open_port(locate(), baud)
     _log.info("Listening on %s at %d baud. Ctrl-C ends it.", port.name, baud)
@@ -80,11 +103,3 @@ def _reopen(locate: Callable[[], str], baud: int, loss: UnpluggedError) -> seria
         with suppress(NoPortError, PortInUseError):
             return open_port(locate(), baud)
     raise loss
-
-
-@contextmanager
-def _reporting_loss(port: serial.Serial) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UnpluggedError(str(port.name), error) from error

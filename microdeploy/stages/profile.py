@@ -13,16 +13,16 @@ from microdeploy.device.profiler import read_instructions_per_tick, take_reading
 from microdeploy.device.session import Session
 from microdeploy.errors import ToolError
 from microdeploy.files.saving import save_text
-from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board, Emulator
 from microdeploy.project.platform import Instruments
 from microdeploy.report.profile import FILE_NAME, FunctionProfile, Profile, Unit
 from microdeploy.stages.build import Firmware, build_firmware
+from microdeploy.stages.compile import quantized
 from microdeploy.stages.run import open_session
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import read_samples
-from microdeploy.validate.samples import Sample, random_samples
+from microdeploy.validate.samples import random_samples
 
 _log = logging.getLogger(__name__)
 # QEMU's clock advances by 2 ** _ICOUNT_SHIFT ns an instruction, so that every counter resolves one.
@@ -37,20 +37,19 @@ _STACK_BOTTOMS = {
 
 def profile_model(settings: Settings) -> Profile:
     """One inference, on the first sample of the configured data or else on a random one."""
-    board = settings.board
-    assert board is not None
-    emulator = settings.emulator
+    board, emulator, data = settings.target, settings.emulator, settings.choices.data
     firmware = build_firmware(settings, _instruments(settings, board))
     metadata = firmware.project.metadata
     names = [function.name for function in metadata.functions]
-    sample = _sample(settings, metadata)
+    inputs = metadata.inputs
+    samples = read_samples([data], inputs) if data else random_samples(inputs, 1, 0)
     timings = TIMINGS.get(find_cpu(board.cpu).core)
     with tempfile.TemporaryDirectory() as folder, working_on(f"Profiling on {board.name}"):
         arguments = ["-icount", f"shift={_ICOUNT_SHIFT},sleep=off"] if emulator else []
         blocks = _block_log(emulator, firmware, Path(folder)) if emulator and timings else None
         arguments += blocks.emulator_arguments if blocks else []
         with open_session(firmware, settings, arguments) as session:
-            readings = take_readings(session, sample, len(names))
+            readings = take_readings(session, samples[0], len(names))
             per_tick = _instructions_per_tick(emulator, session) if emulator else 1
         cycles: list[int | None] = [None] * len(names)
         if blocks and timings:
@@ -60,10 +59,7 @@ def profile_model(settings: Settings) -> Profile:
     functions = map(FunctionProfile, names, counts, readings.calls, cycles)
     unit, method = _counting(settings, board)
     profile = Profile(
-        model=metadata.name,
-        model_hash=metadata.model_hash,
         board=board.name,
-        cpu=metadata.cpu,
         unit=unit,
         method=method,
         functions=tuple(sorted(functions, key=lambda function: -function.count)),
@@ -78,13 +74,7 @@ def profile_model(settings: Settings) -> Profile:
 def unfused(settings: Settings) -> Settings:
     """In a folder of its own, so that the library that ships stays as it is."""
     options = replace(settings.options, fuse=False)
-    return replace(settings, options=options, out=settings.out / "unfused")
-
-
-def _sample(settings: Settings, metadata: Metadata) -> Sample:
-    data = settings.choices.data
-    inputs = metadata.inputs
-    return (read_samples([data], inputs) if data else random_samples(inputs, 1, 0))[0]
+    return replace(quantized(settings), options=options, out=settings.out / "unfused")
 
 
 def _instructions_per_tick(emulator: Emulator, session: Session) -> float:

@@ -1,64 +1,101 @@
 """Gathers what is known about a compiled model, from its metadata, its firmware and a profile."""
 
 import json
+import logging
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from microdeploy.config.options import Choices
 from microdeploy.errors import CheckError, ToolError
+from microdeploy.files.saving import save_text
 from microdeploy.metadata import Metadata
-from microdeploy.project.footprint import flash_over_budget, ram_over_budget
-from microdeploy.report import profile
+from microdeploy.report import changes, profile
 from microdeploy.report.built_sizes import measure_model
-from microdeploy.report.document import Report, report_document
+from microdeploy.report.document import Document, report_document
+from microdeploy.report.page import report_page
+from microdeploy.report.sections import report_blocks
+from microdeploy.report.tables import as_markdown, as_text
+from microdeploy.stages.budgets import over_budget
 from microdeploy.stages.build import build_firmware
-from microdeploy.stages.compile import as_compiled, compile_library
+from microdeploy.stages.compile import as_compiled, compile_library, library_files, quantized
 from microdeploy.stages.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """It is true if the model fits its board and budgets, and prints as tables."""
+
+    warnings: tuple[str, ...]
+    failures: tuple[str, ...]
+    # What `report --json` prints.
+    document: dict[str, Any] = field(repr=False)
+    text: str = field(repr=False)
+    markdown: str = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def report_model(
-    settings: Settings, max_ram: int | None = None, max_flash: int | None = None
+    settings: Settings, limits: Choices, html: Path | None, compare: Path | None
 ) -> Report:
-    """The budgets given here are only checked. What does not fit is reported, under `failures`."""
+    """The budgets in `limits` are only checked. What does not fit is reported, as a failure."""
+    # First, since it may be the very metadata.json that compiling replaces.
+    old = changes.read_figures(compare) if compare else {}
+    document = _gather(quantized(settings), limits.max_ram, limits.max_flash)
+    clock, as_json, comparison = settings.choices.clock, document.as_dict(), []
+    if compare:
+        changed = changes.compare_figures(old, changes.figures_of(document))
+        as_json["changes"] = [asdict(change) for change in changed]
+        comparison = changes.change_blocks(changed, document.name, compare)
+    if html:
+        save_text(html, report_page(document, clock, comparison))
+        _log.info("Wrote %s", html)
+    blocks = comparison or report_blocks(document, clock)
+    return Report(
+        warnings=tuple(document.warnings),
+        failures=tuple(document.failures),
+        document=as_json,
+        text=as_text(blocks),
+        markdown=as_markdown([*blocks, *document.warnings, *document.failures]),
+    )
+
+
+def _gather(settings: Settings, max_ram: int | None, max_flash: int | None) -> Document:
     board = settings.board
-    errors: list[CheckError | None] = []
-    warnings: list[str] = []
-    firmware = metadata = None
+    errors, warnings, firmware = [], [], None
     try:
         firmware = build_firmware(settings) if board else None
-        metadata = (
-            firmware.project if firmware else compile_library(settings, settings.out)
-        ).metadata
+        library = firmware.project.library if firmware else compile_library(settings, settings.out)
+        metadata = library.metadata
     except CheckError as error:
         errors.append(error)
+        # A library that breaks a limit may never have been written.
+        metadata = Metadata.from_json(library_files(as_compiled(settings))["metadata.json"])
     except ToolError as error:
         if not board or max_flash is not None or settings.options.max_flash is not None:
             raise
         warnings.append(f"Code and stack are unknown without a build. {error.message} {error.hint}")
         metadata = compile_library(settings, settings.out / "model").metadata
-    metadata = metadata or _describe_refused(settings)
     footprint = firmware.footprint if firmware else None
     built = measure_model(firmware.image, firmware.project) if firmware and footprint else None
-    document = report_document(metadata, board, built, footprint, _profile(settings.out, metadata))
     if max_flash is not None and not board:
         warnings.append("Without --board, --max-flash checks the constants but not the code.")
-    errors += [
-        ram_over_budget(metadata, max_ram),
-        flash_over_budget(metadata, footprint, max_flash),
-    ]
-    failures = [" ".join(str(error).splitlines()) for error in errors if error]
-    return document.model_copy(
-        update={"warnings": document.warnings + warnings, "failures": failures}
-    )
-
-
-def _describe_refused(settings: Settings) -> Metadata:
-    """A library that breaks a limit may never have been written."""
-    from microdeploy.compiler import compile_model
-
-    return Metadata.from_json(
-        compile_model(settings.model, as_compiled(settings).options)["metadata.json"]
-    )
+    errors += over_budget(metadata, footprint, max_ram, max_flash)
+    failures = [" ".join(str(error).splitlines()) for error in errors]
+    measured = _profile(settings.out, metadata)
+    return report_document(metadata, board, built, footprint, measured, warnings, failures)
 
 
 def _profile(folder: Path, metadata: Metadata) -> dict[str, Any] | None:

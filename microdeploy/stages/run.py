@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from microdeploy.device.connecting import connect
 from microdeploy.device.emulator import emulate, emulator_command
@@ -10,15 +13,19 @@ from microdeploy.device.image import function_at
 from microdeploy.device.line_errors import BaudError, NoPortError, SilenceError, StaleFirmwareError
 from microdeploy.device.link import FaultError, Link
 from microdeploy.device.ports import find_port
-from microdeploy.device.session import DEFAULT_TIMEOUT, Session
+from microdeploy.device.session import Session
+from microdeploy.device.tracer import Trace, run_traced
 from microdeploy.errors import DeviceError, InputError, ToolError
-from microdeploy.metadata import Metadata
+from microdeploy.metadata import Function, Metadata
 from microdeploy.progress import working_on
-from microdeploy.project.platform import Project
-from microdeploy.stages.build import Firmware, held_firmware
+from microdeploy.project.platform import Instruments
+from microdeploy.stages.build import Firmware, build_firmware, held_firmware
 from microdeploy.stages.flash import changed_since_flashing, flasher_for, put_on_board
 from microdeploy.stages.settings import Settings
+from microdeploy.validate.data_files import read_samples, write_outputs
 from microdeploy.validate.samples import Sample
+
+TRACING = Instruments("trace", {})
 
 
 @contextmanager
@@ -30,7 +37,8 @@ def open_session(
         raise InputError(
             f"The {project.app} application takes no inputs over serial.", "Use --app host-driven."
         )
-    timeout = settings.choices.timeout or DEFAULT_TIMEOUT
+    # As the device must announce it.
+    served = project.metadata.model_copy(update={"model_hash": project.firmware_hash})
     try:
         with ExitStack() as cleanup:
             with held_firmware(firmware, settings):
@@ -38,24 +46,18 @@ def open_session(
                     command = emulator_command(project.board, firmware.image)
                     emulation = cleanup.enter_context(emulate([*command, *emulator_arguments]))
                     link = Link(emulation.port, emulation.check_alive)
-                    session = Session(link, _served(project), timeout)
+                    session = Session(link, served, settings.choices.timeout)
                 else:
-                    session = _reach_board(firmware, settings, timeout, cleanup)
+                    session = _reach_board(firmware, settings, served, cleanup)
             yield session
     except FaultError as fault:
         function = function_at(firmware.image, fault.address)
-        raise FaultError(
-            fault.cause, fault.address, f", in {function}" if function else ""
-        ) from fault
-
-
-def _served(project: Project) -> Metadata:
-    """As the device must announce it."""
-    return project.metadata.model_copy(update={"model_hash": project.firmware_hash})
+        place = f", in {function}" if function else ""
+        raise FaultError(fault.cause, fault.address, place) from fault
 
 
 def _reach_board(
-    firmware: Firmware, settings: Settings, timeout: float, cleanup: ExitStack
+    firmware: Firmware, settings: Settings, served: Metadata, cleanup: ExitStack
 ) -> Session:
     """Flashes the board only if it does not already answer with this firmware."""
     board, choices = firmware.project.board, settings.choices
@@ -63,8 +65,8 @@ def _reach_board(
     def locate() -> str:
         return choices.port or find_port(board, choices.probe)
 
-    reach = partial(connect, locate, board.serial.baud, _served(firmware.project), timeout, cleanup)
-    flasher = None if choices.flash is False else flasher_for(board, settings.platform, choices)
+    reach = partial(connect, locate, board.serial.baud, served, choices.timeout, cleanup)
+    flasher = flasher_for(board, choices) if choices.flash else None
     if flasher is None:
         return reach()
     try:
@@ -83,12 +85,40 @@ def _reach_board(
     return reach(was_flashed=True)
 
 
-def run_samples(firmware: Firmware, settings: Settings, samples: list[Sample]) -> list[Sample]:
-    """In order, so that a model's state carries from each sample to the next."""
-    results = []
-    running = f"Running on {firmware.project.board.name}"
+def run_samples(
+    firmware: Firmware, settings: Settings, samples: list[Sample]
+) -> tuple[list[Sample], list[Trace]]:
+    """In order, so that state carries on. Firmware that was built with `TRACING` gives traces."""
+    project, results, traces = firmware.project, [], []
+    is_traced = project.instruments == TRACING
+    running = f"{'Reading each layer from' if is_traced else 'Running on'} {project.board.name}"
     with working_on(running) as update, open_session(firmware, settings) as session:
         for number, sample in enumerate(samples, 1):
             update(f"{running}: sample {number} of {len(samples)}")
-            results.append(session.run(sample))
-    return results
+            if is_traced:
+                outputs, trace = run_traced(session, sample, project.metadata.functions)
+                traces.append(trace)
+            results.append(outputs if is_traced else session.run(sample))
+    return results, traces
+
+
+def run_files(
+    settings: Settings, files: list[Path], output: Path | None, dump_tensors: Path | None
+) -> tuple[Metadata, list[Sample]]:
+    firmware = build_firmware(settings, TRACING if dump_tensors else None)
+    metadata = firmware.project.metadata
+    results, traces = run_samples(firmware, settings, read_samples(files, metadata.inputs))
+    if dump_tensors:
+        _save_tensors(dump_tensors, traces, metadata.functions)
+    if output:
+        write_outputs(output, results, [port.name for port in metadata.outputs])
+    return metadata, results
+
+
+def _save_tensors(path: Path, traces: list[Trace], functions: Sequence[Function]) -> None:
+    """An array for each function that ran, with zeros where a sample computed nothing."""
+    blanks = {key: np.zeros_like(array.data) for trace in traces for key, array in trace.items()}
+    keys = sorted(blanks)
+    names = [functions[index].name + f".{output}" * (output > 0) for index, output in keys]
+    samples = [[t[key].filled(0) if key in t else blanks[key] for key in keys] for t in traces]
+    write_outputs(path, samples, names)

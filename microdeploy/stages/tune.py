@@ -6,11 +6,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from microdeploy.config.tuning_log import Measurement, append_to_log, best_kernels, read_log
 from microdeploy.errors import CheckError
 from microdeploy.report.profile import Profile
+from microdeploy.stages.compile import quantized
 from microdeploy.stages.profile import profile_model
 from microdeploy.stages.settings import Settings
-from microdeploy.stages.tuning_log import Measurement, append_to_log, best_kernels, read_log
 from microdeploy.stages.validate import validate_model
 
 DEFAULT_LOG = Path("tuning.jsonl")
@@ -47,6 +48,7 @@ def tune_model(settings: Settings, top: int | None = None, budget: float | None 
     from microdeploy.compiler import kernel_variants
 
     deadline = time.monotonic() + (float("inf") if budget is None else budget)
+    settings = quantized(settings)
     tuner = _Tuner(settings)
     baseline = tuner.profile({})
     hot = _hottest(baseline, top)
@@ -73,7 +75,7 @@ def tune_model(settings: Settings, top: int | None = None, budget: float | None 
         tuner.measure(trial, baseline)
         measured += len(trial)
     known = tuner.logged(_unit(baseline))
-    best = best_kernels(list(known.values()), baseline.cpu)
+    best = best_kernels(list(known.values()), baseline.metadata.cpu)
     workloads = [
         TunedWorkload(
             workload, _functions(baseline, workload), known[workload, default], best[workload]
@@ -90,8 +92,7 @@ class _Tuner:
         # A damaged log is reported before minutes are spent.
         self._read()
         samples = settings.choices.samples or _CHECKED_SAMPLES
-        changes = {"tuning_log": None, "golden": None, "samples": samples}
-        choices = settings.choices.model_copy(update=changes)
+        choices = replace(settings.choices, tuning_log=None, golden=None, samples=samples)
         self.settings = replace(settings, choices=choices, out=settings.out / "tuning")
 
     def _read(self) -> list[Measurement]:
@@ -102,8 +103,7 @@ class _Tuner:
         return replace(self.settings, options=options)
 
     def logged(self, unit: str) -> dict[tuple[str, str], Measurement]:
-        assert self.settings.board is not None
-        here = (self.settings.options.cpu.name, self.settings.board.name, unit)
+        here = (self.settings.options.cpu.name, self.settings.target.name, unit)
         own = (item for item in self._read() if (item.cpu, item.board, item.unit) == here)
         return {(item.workload, item.kernel): item for item in own}
 
@@ -130,7 +130,7 @@ class _Tuner:
         totals = _totals(profile)
         measurements = [
             Measurement(
-                cpu=profile.cpu,
+                cpu=profile.metadata.cpu,
                 workload=workload,
                 kernel=kernel,
                 board=profile.board,

@@ -1,85 +1,29 @@
 """A device's results against an outside reference's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from microdeploy.device.tracer import Trace
-from microdeploy.errors import InputError
+from microdeploy.errors import InputError, ToolError
 from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
-from microdeploy.report.layer_table import layer_blocks
-from microdeploy.report.tables import as_text
+from microdeploy.report.validation import Mismatch, Validation
 from microdeploy.stages.build import build_firmware
-from microdeploy.stages.plugins import reference_answers, stand_ins
-from microdeploy.stages.run import run_samples
+from microdeploy.stages.compile import quantized
+from microdeploy.stages.run import TRACING, run_samples
 from microdeploy.stages.settings import Settings
-from microdeploy.stages.tracing import TRACING, trace_samples
-from microdeploy.validate.comparison import Difference
 from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.golden import load_golden, save_golden
-from microdeploy.validate.labels import Accuracy, find_labels, measure_accuracy
-from microdeploy.validate.layers import LayerResult, compare_layers, first_difference
-from microdeploy.validate.references import Job, differences, judge
-from microdeploy.validate.samples import Sample, random_samples
+from microdeploy.validate.labels import find_labels, measure_accuracy
+from microdeploy.validate.layers import compare_layers, first_difference
+from microdeploy.validate.references import Expected, Job, differences, expected_outputs, judge
+from microdeploy.validate.references.runtime import StandIn
+from microdeploy.validate.samples import random_samples
 
 _DEFAULT_SAMPLES = 8
 _SAMPLES_WITH_STATE = 50
-_MISMATCHES_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    sample: int
-    output: str
-    difference: Difference
-
-
-@dataclass(frozen=True)
-class Validation:
-    """It is true if it passed, and prints as `validate` does."""
-
-    model: str
-    board: str
-    reference: str
-    tolerance: str
-    samples: int
-    largest_error: float
-    mismatches: tuple[Mismatch, ...]
-    notes: tuple[str, ...] = ()
-    layers: tuple[LayerResult, ...] = ()
-    first_difference: LayerResult | None = None
-    accuracy: Accuracy | None = None
-
-    @property
-    def passed(self) -> bool:
-        return not self.mismatches and not self.first_difference
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __str__(self) -> str:
-        lines = [f"Reference: {self.reference}", f"Tolerance: {self.tolerance}"]
-        lines += [f"Note: {note}" for note in self.notes]
-        for mismatch in self.mismatches[:_MISMATCHES_SHOWN]:
-            worst = mismatch.difference
-            lines.append(
-                f"  sample {mismatch.sample}, {mismatch.output}: {worst.wrong_elements} elements "
-                f"differ; at {list(worst.index)} the board has {worst.actual}, not {worst.expected}"
-            )
-        if self.layers:
-            lines.append(f"\n{as_text(layer_blocks(self.layers, self.first_difference))}\n")
-        if accuracy := self.accuracy:
-            lines.append(
-                f"Accuracy: {accuracy.device:.2%} on the board, "
-                f"{accuracy.reference:.2%} in the reference"
-            )
-        agreeing = self.samples - len({mismatch.sample for mismatch in self.mismatches})
-        lines.append(
-            f"{'PASS' if self.passed else 'FAIL'}: {self.model} on {self.board} agrees on "
-            f"{agreeing} of {self.samples} samples (largest difference: {self.largest_error:.3g})"
-            + (", but a layer differs" if self.first_difference and not self.mismatches else "")
-        )
-        return "\n".join(lines)
+_FEW_SAMPLES = (
+    f"This model has state, and a fault in it can take {_SAMPLES_WITH_STATE} samples to show."
+)
 
 
 def validate_model(
@@ -90,28 +34,27 @@ def validate_model(
     if choices.golden and (choices.data or save_to or per_layer):
         other = "--data" if choices.data else "--save-golden" if save_to else "--per-layer"
         raise InputError(f"--golden brings its own inputs and results, so {other} cannot apply.")
-    if save_to and save_to.resolve() in [p.resolve() for p in (settings.model, choices.data) if p]:
+    source, settings = settings.model, quantized(settings)
+    read = filter(None, (source, settings.model, choices.data))
+    if save_to and save_to.resolve() in map(Path.resolve, read):
         raise InputError(f"--save-golden would replace {save_to}.", "Name a new file.")
     firmware = build_firmware(settings, TRACING if per_layer else None)
     metadata = firmware.project.metadata
+    has_state = bool(metadata.memory.state_bytes)
     given = read_samples([choices.data], metadata.inputs) if choices.data else []
     labels = find_labels(choices.data, choices.labels, metadata, len(given))
-    traces: list[Trace] = []
     if choices.golden:
         samples, expected = load_golden(choices.golden, settings.model, metadata)
         samples = samples[: choices.samples]
         expected = replace(expected, outputs=expected.outputs[: choices.samples])
-        results = run_samples(firmware, settings, samples)
+        results, traces = run_samples(firmware, settings, samples)
     else:
-        samples = given[: choices.samples] or _random(choices.samples, metadata, seed)
+        count = choices.samples or (_SAMPLES_WITH_STATE if has_state else _DEFAULT_SAMPLES)
+        samples = given[: choices.samples] or random_samples(metadata.inputs, count, seed)
         job = Job(settings.model, samples, len(metadata.outputs), per_layer)
-        job = replace(job, stand_ins=stand_ins(metadata, settings.options))
         with working_on("Running the reference"):
-            expected = reference_answers(job, metadata)
-        if per_layer:
-            results, traces = trace_samples(firmware, settings, samples)
-        else:
-            results = run_samples(firmware, settings, samples)
+            job, expected = _ask_reference(job, metadata, settings)
+        results, traces = run_samples(firmware, settings, samples)
         expected = judge(job, expected, results)
     if save_to:
         save_golden(save_to, settings.model, samples, expected)
@@ -121,6 +64,7 @@ def validate_model(
         for port, difference in zip(metadata.outputs, row, strict=True)
     ]
     layers = compare_layers(metadata.functions, traces, expected) if per_layer else ()
+    is_too_short = has_state and len(samples) < _SAMPLES_WITH_STATE
     return Validation(
         model=metadata.name,
         board=firmware.project.board.name,
@@ -129,25 +73,34 @@ def validate_model(
         samples=len(samples),
         largest_error=max((item.difference.error for item in compared), default=0),
         mismatches=tuple(item for item in compared if item.difference.wrong_elements),
-        notes=(*expected.notes, *_sequence_notes(metadata, len(samples))),
+        notes=(*expected.notes, *[_FEW_SAMPLES] * is_too_short),
         layers=layers,
-        first_difference=first_difference(layers, _has_state(metadata)),
+        first_difference=first_difference(layers, has_state),
         accuracy=measure_accuracy(labels, results, expected.outputs, metadata),
     )
 
 
-def _random(count: int | None, metadata: Metadata, seed: int) -> list[Sample]:
-    default = _SAMPLES_WITH_STATE if _has_state(metadata) else _DEFAULT_SAMPLES
-    return random_samples(metadata.inputs, count or default, seed)
-
-
-def _has_state(metadata: Metadata) -> bool:
-    return bool(metadata.memory.state_bytes)
-
-
-def _sequence_notes(metadata: Metadata, count: int) -> list[str]:
-    if not _has_state(metadata) or count >= _SAMPLES_WITH_STATE:
-        return []
-    return [
-        f"This model has state, and a fault in it can take {_SAMPLES_WITH_STATE} samples to show."
-    ]
+def _ask_reference(job: Job, metadata: Metadata, settings: Settings) -> tuple[Job, Expected]:
+    """Plug-ins' own references stand in for the main graph's custom operators."""
+    stand_ins, advice = [], []
+    for function in metadata.functions:
+        for op in function.source_ops:
+            if not (function.plugin and op.type.startswith("CUSTOM:")):
+                continue
+            name = op.type.removeprefix("CUSTOM:")
+            owner = next((p for p in settings.options.plugins if p.has_reference(name)), None)
+            if owner and not op.subgraph:
+                shapes = tuple(tuple(output.shape) for output in function.outputs)
+                stand_ins.append(StandIn(op.index, name, shapes, owner))
+            else:
+                advice.append(
+                    f"Give the plug-in {function.plugin.name} a function under "
+                    f'@plugin.reference("{name}"), which serves outside loops and branches.'
+                )
+    job = replace(job, stand_ins=tuple(stand_ins))
+    try:
+        return job, expected_outputs(job)
+    except ToolError as error:
+        if not advice:
+            raise
+        raise InputError(error.message, advice[0]) from error

@@ -185,7 +185,7 @@ def test_an_image_that_another_build_replaced_is_built_again(model):
     settings = resolve_settings(model, needs_board=True, out=OUT)
     firmware = build_firmware(settings)
     microdeploy("build", dense_model(Path("other.tflite"), outputs=9), "-o", OUT)
-    assert run_samples(firmware, settings, [[np.zeros((1, 16), np.int8)]])[0][0].size == 4
+    assert run_samples(firmware, settings, [[np.zeros((1, 16), np.int8)]])[0][0][0].size == 4
 
 
 def test_any_change_compiles_again_and_nothing_else_does(model, monkeypatch):

@@ -13,12 +13,12 @@ import pytest
 
 from kit.checks import microdeploy, missing, require_programs
 from kit.networks import small_classifier
+from microdeploy import list_tools
 from microdeploy.resources import TEMPLATES
-from microdeploy.stages.doctor import examine
 
 
 def validate(board, toolchain, dtype="int8"):
-    for finding in examine(board, toolchain=toolchain):
+    for finding in list_tools(board=board, toolchain=toolchain):
         if finding.problem and finding.required:
             missing(finding.problem)
     model = small_classifier(Path("classifier.tflite"), dtype)

@@ -8,8 +8,7 @@ from xml.etree import ElementTree
 
 from microdeploy.errors import CheckError, InputError
 from microdeploy.files.saving import save_text
-from microdeploy.stages.settings import Settings
-from microdeploy.stages.validate import Validation
+from microdeploy.report.validation import Validation
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -26,9 +25,8 @@ class JUnitFile:
             raise InputError(f"--junit would replace {self._path}.", "Name a new file.")
         return self
 
-    def begin(self, settings: Settings) -> None:
-        assert settings.board is not None
-        self._suite.set("name", f"microdeploy.{settings.options.name}.{settings.board.name}")
+    def begin(self, model: str, board: str) -> None:
+        self._suite.set("name", f"microdeploy.{model}.{board}")
 
     def finish(self, validation: Validation) -> None:
         summary = str(validation)

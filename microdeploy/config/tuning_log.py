@@ -1,7 +1,6 @@
 """Tuning logs: one JSON object a line, each a measurement of one kernel on one workload."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 import pydantic
@@ -9,8 +8,6 @@ import pydantic
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
 from microdeploy.metadata import Metadata
-from microdeploy.options import CompileOptions
-from microdeploy.stages.settings import Settings
 
 FORMAT_VERSION = 1
 # No emulator models a flash cache, so a kernel must win clearly to displace one measured before it.
@@ -77,19 +74,8 @@ def best_kernels(measurements: list[Measurement], cpu: str) -> dict[str, Measure
     return best
 
 
-def with_tuning_log(settings: Settings) -> CompileOptions:
-    options, path = settings.options, settings.choices.tuning_log
-    if path is None:
-        return options
-    best = best_kernels(read_log(path), options.cpu.name)
-    choices = sorted((workload, item.kernel) for workload, item in best.items())
-    return replace(options, kernel_choices=tuple(choices))
-
-
-def announce_choices(metadata: Metadata, settings: Settings) -> None:
-    if (path := settings.choices.tuning_log) is None:
-        return
-    choices = dict(settings.options.kernel_choices)
+def announce_choices(metadata: Metadata, choices: dict[str, str], path: Path) -> None:
+    """`choices` has the kernel that the log at `path` prefers for each workload."""
     tuned = [entry for entry in metadata.functions if entry.workload in choices]
     for entry in tuned:
         wanted = choices[entry.workload]

@@ -1,0 +1,225 @@
+"""What each command calls, and how its result prints. Their flags are in `config/options.py`."""
+
+import codecs
+import logging
+import os
+import shlex
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import microdeploy
+from microdeploy.cli.console import show, show_error, table, wants_json
+from microdeploy.cli.flags import as_command
+from microdeploy.errors import CheckError, ToolError
+from microdeploy.sizes import format_size
+
+_VALUES_SHOWN = 16
+_SUPPORT_LEVELS = """
+emulator: run in an emulator.  built: built only.  generated: generated only.
+Nothing here has been run on hardware."""
+
+
+def init(model: str | None, **flags: Any) -> None:
+    """Write a commented microdeploy.toml in this folder."""
+    from microdeploy.stages.init import write_config
+
+    path = write_config(Path(model) if model else None, **flags)
+    step = "run `microdeploy validate`" if model else "name your model in it"
+    show({"config": path}, f"Wrote {path}. Next, {step}.")
+
+
+def compile_(model: str | None, **flags: Any) -> None:
+    """Compile a model to a C library. Needs no C compiler."""
+    from microdeploy.metadata import Metadata
+
+    library = microdeploy.Deployment(model).compile(**flags)
+    metadata = Metadata(**library.metadata)
+    files: dict[str, Any] = {"sources": library.sources, "made_from": library.made_from}
+    files |= {"archive": library.archive} if library.archive else {}
+    show(
+        {"library": library.path, **files, **library.metadata},
+        f"{library.name} for {library.cpu}: {len(metadata.functions)} functions, "
+        f"{library.ram_bytes:,} bytes of RAM, {library.constants_bytes:,} bytes of constants",
+        f"Library: {library.path}",
+        metadata.microtvm and f"Entry point: tvmgen_{metadata.microtvm.module.lower()}_run",
+        library.archive and f"Archive: {library.archive}",
+        library.package and f"Package: {library.package}",
+    )
+
+
+def generate(model: str | None, **flags: Any) -> None:
+    """Write a board project that builds without microdeploy."""
+    project = microdeploy.Deployment(model).generate(**flags)
+    document = {"project": project.path, "board": project.board, "platform": project.platform}
+    show(document, f"Project: {project.path}")
+
+
+def build(model: str | None, **flags: Any) -> None:
+    """Build firmware, and print its memory use against the board's."""
+    firmware = microdeploy.Deployment(model).build(**flags)
+    memory, lines = {}, [f"Firmware: {firmware.image}"]
+    for name, used, available in (
+        ("Flash", firmware.flash_bytes, firmware.available_flash_bytes),
+        ("RAM", firmware.ram_bytes, firmware.available_ram_bytes),
+    ):
+        if used is not None:
+            memory[name.lower()] = {"used": used, "available": available}
+            share = f" of {available:,} ({used / available:.1%})" if available else ""
+            lines.append(f"  {name:<5} {used:>10,} bytes{share}")
+    places = {"project": firmware.project.path, "firmware": firmware.image}
+    show({**places, "board": firmware.project.board, "memory": memory}, *lines)
+
+
+def flash(model: str | None, dry_run: bool = False, **flags: Any) -> None:
+    """Put the firmware on a board."""
+    done = microdeploy.Deployment(model).flash(dry_run=dry_run, **flags)
+    text = shlex.join(done.command) if dry_run else f"Flashed {done.image} to {done.board}."
+    if done.runner is None:
+        text = f"{done.board} is emulated: `run` and `monitor` start {done.image}."
+    show({**asdict(done), "flashed": bool(done.runner) and not dry_run}, text)
+
+
+def run(model: str | None, inputs: tuple[Path, ...], **flags: Any) -> None:
+    """Run inference on a board, over serial."""
+    done = microdeploy.Deployment(model).run(*inputs, **flags)
+    samples = [[array.tolist() for array in result] for result in done.samples]
+    lines = (
+        f"sample {index}, {port.name}: {_summary(array.ravel(), port)}"
+        for index, result in enumerate(done.samples)
+        for port, array in zip(done.outputs, result, strict=True)
+    )
+    show({"board": done.board, "outputs": done.metadata["outputs"], "samples": samples}, *lines)
+
+
+def _summary(values: Any, port: "microdeploy.TensorInfo") -> str:
+    text = " ".join(f"{value:.6g}" for value in values[:_VALUES_SHOWN].tolist())
+    text += f" ... ({values.size} values)" if values.size > _VALUES_SHOWN else ""
+    if values.size < 2:
+        return text
+    real = (float(values.max()) - (port.zero_point or 0)) * (port.scale or 1)
+    return f"{text}  (largest: {real:.4g} at index {values.argmax()})"
+
+
+def validate(model: str | None, **flags: Any) -> int:
+    """Compare a board's results with an independent reference."""
+    result = microdeploy.Deployment(model).validate(**flags)
+    details, _, last_line = str(result).rpartition("\n")
+    verdict, _, rest = last_line.partition(":")
+    coloured = click.style(verdict, fg="green" if result else "red")
+    show({"passed": result.passed, **asdict(result)}, details, f"{coloured}:{rest}")
+    return 0 if result else CheckError.exit_status
+
+
+def profile(model: str | None, **flags: Any) -> None:
+    """Measure each function on a board."""
+    result = microdeploy.Deployment(model).profile(**flags)
+    show(result.document, result.text)
+
+
+def report(model: str | None, markdown: bool = False, **flags: Any) -> int:
+    """Show each function of a model, and where its memory goes.
+
+    Here --max-ram and --max-flash only check, and never change the plan.
+    """
+    result = microdeploy.Deployment(model).report(**flags)
+    show(result.document, result.markdown if markdown else result.text)
+    for warning in result.warnings:
+        logging.getLogger(__name__).warning("%s", warning)
+    for failure in result.failures:
+        show_error(failure)
+    return 0 if result else CheckError.exit_status
+
+
+def tune(model: str | None, **flags: Any) -> None:
+    """Measure kernel variants for the hottest functions."""
+    result = microdeploy.Deployment(model).tune(**flags)
+    workloads, rows = [], []
+    for item in result.workloads:
+        default, best = item.default, item.best
+        workloads.append({**vars(item), "default": dict(default), "best": dict(best)})
+        counts = (f"{measured.count or 0:,}" for measured in (default, best))
+        rows.append([", ".join(item.functions), best.kernel, *counts, best.unit])
+    verdict = f"None in {result.log} beats the default kernels."
+    if any(item.best.kernel != item.default.kernel for item in result.workloads):
+        verdict = f"Apply the best with --tuning-log {result.log}"
+    rest = f"The budget ran out with {result.remaining} left. Run again to go on."
+    show(
+        {**vars(result), "workloads": workloads},
+        table(["Functions", "Best kernel", "Default", "Best", "Unit"], rows),
+        f"Measured {result.measured} variants. {verdict}",
+        rest if result.remaining else None,
+    )
+
+
+def monitor(model: str | None, until: str = "", seconds: float | None = None, **flags: Any) -> None:
+    """A serial console. An emulated board is built and started first."""
+    from microdeploy.stages import monitor
+
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    texts: list[str] = []
+    receive = texts.append if wants_json() else lambda text: click.echo(text, nl=False)
+    console = monitor.Console(lambda data: receive(decoder.decode(data)), until.encode(), seconds)
+    threading.Thread(target=_read_input, args=(console.typed.put,), daemon=True).start()
+    monitor.monitor(console, model, **flags)
+    show({"received": "".join(texts)})
+
+
+def _read_input(send: Callable[[bytes], None]) -> None:
+    # Unbuffered, since a thread that holds the buffer's lock would abort the interpreter's exit.
+    with suppress(OSError, ValueError, AttributeError):
+        while data := os.read(sys.stdin.fileno(), 1024):
+            send(data)
+
+
+def boards() -> None:
+    """List the boards, and how far each was checked."""
+    found, rows = microdeploy.list_boards(), []
+    for board in found:
+        sizes = [format_size(n) if n else "-" for n in (board.ram_bytes, board.flash_bytes)]
+        levels = ", ".join(f"{name}: {level}" for name, level in board.platforms.items())
+        rows.append([board.name, board.cpu, *sizes, levels, board.description])
+    header = ["Board", "CPU", "RAM", "Flash", "Support", "Description"]
+    show([asdict(board) for board in found], table(header, rows), _SUPPORT_LEVELS)
+
+
+def ops(markdown: bool = False) -> None:
+    """List the supported operators. --markdown gives the documentation's TFLite table."""
+    from microdeploy.frontend.support import as_markdown, supported_operators
+
+    found = microdeploy.list_operators()
+    rows = [[row.format, row.name, ", ".join(row.types), row.note] for row in found]
+    text = table(["Format", "Operator", "Types of the first input", "Notes"], rows)
+    show([asdict(row) for row in found], as_markdown(supported_operators()) if markdown else text)
+
+
+def doctor(**flags: Any) -> int:
+    """Find missing tools, and say how to install them.
+
+    With --board, it checks what that board needs, and fails if any of it is missing.
+    """
+    tools, rows = microdeploy.list_tools(**flags), []
+    # Several Arduino cores may lack the same tool, which is said once.
+    causes: dict[str, list[str]] = {}
+    for tool in tools:
+        status = "ok" if not tool.problem else "missing" if tool.required else "missing (optional)"
+        rows.append([tool.tool, status, ", ".join(tool.needed_for)])
+        if lines := tool.problem.splitlines():
+            causes.setdefault(lines[0], []).extend(lines)
+    is_ready = not any(tool.problem and tool.required for tool in tools)
+    show(
+        {"ready": is_ready, "tools": [asdict(tool) for tool in tools]},
+        table(["Tool", "Status", "Needed for"], rows),
+        *("\n".join(["", *dict.fromkeys(lines)]) for lines in causes.values()),
+    )
+    return 0 if is_ready else ToolError.exit_status
+
+
+_STAGES = (init, compile_, generate, build, flash, run, validate, profile, report, tune, monitor)
+COMMANDS = [as_command(function) for function in (*_STAGES, boards, ops, doctor)]

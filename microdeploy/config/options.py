@@ -1,0 +1,189 @@
+"""Every option, declared once.
+
+A row yields the flag, the key of `microdeploy.toml`, the keyword in Python, the check of its value,
+and a line of `docs/options.md`. `--help` reads this, so types that need pydantic are in quotes.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
+
+from microdeploy.cpus import CPUS
+from microdeploy.options import Optimize
+
+if TYPE_CHECKING:
+    from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+    from microdeploy.config.values import Frequency, Plugins, Pools, Section, Shapes, Size
+
+PlatformName = Literal["baremetal", "zephyr", "arduino"]
+AppName = Literal["host-driven", "standalone", "mlperf-tiny"]
+BenchmarkName = Literal["kws01", "ic01", "vww01", "ad01"]
+RunnerName = Literal["pyocd", "openocd", "west", "arduino-cli", "gdb", "copy"]
+
+# The commands that go at least as far as each stage.
+RUNNING = "run validate profile tune"
+FLASHING = f"flash {RUNNING}"
+BUILDING = f"generate build report monitor {FLASHING}"
+COMPILING = f"compile {BUILDING}"
+
+
+@dataclass(frozen=True)
+class Option:
+    # Those that have its flag.
+    commands: list[str]
+    help: str
+    metavar: str | None = None
+    # Where it is not the name, with dashes.
+    flag: str = ""
+    repeats: bool = False
+    required: bool = False
+    # Whether its text may name a file, as that of a `Path` does.
+    names_files: bool = False
+    # Whether Python may give an array in place of its file.
+    takes_arrays: bool = False
+    # These three are the row's own.
+    name: str = ""
+    type: Any = None
+    default: Any = None
+
+    @property
+    def flags(self) -> list[str]:
+        return self.flag.split() or [f"--{self.name.replace('_', '-')}"]
+
+    @property
+    def is_path(self) -> bool:
+        return Path in get_args(self.type)
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """Those that it takes, if it takes no other."""
+        types = (self.type, *get_args(self.type))
+        return next((get_args(kind) for kind in types if get_origin(kind) is Literal), ())
+
+    @property
+    def description(self) -> str:
+        is_shown = self.default and self.type is not bool
+        return f"{self.help} Default: {self.default}." if is_shown else self.help
+
+
+def _row(commands: str, *texts: Any, default: Any = None, **details: Any) -> Any:
+    return field(default=default, metadata={"option": Option(commands.split(), *texts, **details)})
+
+
+_compile, _build = partial(_row, COMPILING), partial(_row, BUILDING)
+_validate = partial(_row, "validate")
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Settings. Every method of a `Deployment` takes them all, and the file all but `name`."""
+
+    board: str | None = _row(
+        f"init doctor {COMPILING}",
+        "One that `microdeploy boards` lists, or a board file. Default: host.",
+        "BOARD",
+        names_files=True,
+    )
+    cpu: str | None = _compile(f"One of {', '.join(CPUS)}. Cortex-M takes +nodsp and +nofp.", "CPU")
+    out: Path | None = _compile("The folder to write to.", "DIR", flag="-o --out")
+    name: str | None = _row(f"init {COMPILING}", "The prefix of files and symbols.", "NAME")
+    optimize: Optimize = _compile("What to favour.", default="speed")
+    input_shape: "Shapes | None" = _compile(
+        "Fix an input's open dimensions.", "NAME=1,3,32,32", repeats=True
+    )
+    quantize: Path | None = _compile(
+        "Turn a float ONNX model to int8, with scales from these data.", "FILE", takes_arrays=True
+    )
+    separate_io: bool = _compile("Give each input and output its own bytes.", default=False)
+    microtvm_api: bool = _compile("Add microTVM's tvmgen_NAME.h and entry point.", default=False)
+    tuning_log: Path | None = _compile("Kernels that `tune` measured.", "FILE")
+    plugins: "Plugins | None" = _compile(
+        "Kernels of your own. The first plug-in that takes a layer has it.",
+        "FILE.py|NAME",
+        flag="--plugin",
+        repeats=True,
+        names_files=True,
+    )
+    max_ram: "Size | None" = _compile("A budget, such as 64k.", "SIZE")
+    max_flash: "Size | None" = _compile("A budget, such as 256k.", "SIZE")
+    pools: "Pools | None" = _compile(
+        "Working memory that the firmware provides. Give the fastest first.",
+        "NAME[=SIZE][@SECTION]",
+        flag="--pool",
+        repeats=True,
+    )
+    constants_section: "Section | None" = _compile("Where to link the weights.", "SECTION")
+    platform: PlatformName | None = _row(
+        f"doctor {COMPILING}",
+        "What it builds on; `compile` adds that platform's packaging. Default: the board's first.",
+    )
+    app: AppName = _compile("The firmware's application.", default="host-driven")
+    toolchain: Literal["gcc", "clang", "zig"] = _row(
+        f"doctor {BUILDING}", "The compiler for bare metal.", default="gcc"
+    )
+    baud: "PositiveInt | None" = _build("The serial rate. Default: the board's.", "N")
+    benchmark: BenchmarkName | None = _build("For mlperf-tiny.")
+    energy: bool = _build("For mlperf-tiny: energy mode.", default=False)
+    port: str | None = _row(
+        f"monitor {FLASHING}", "A serial port or pyserial URL. Default: by USB id.", "PORT"
+    )
+    probe: str | None = _row(FLASHING, "A probe's serial number, a drive, or HOST:PORT.", "ID")
+    runner: RunnerName | None = _row(FLASHING, "What flashes the board. Default: the board's.")
+    emulate: bool = _row(f"monitor {RUNNING}", "Run a real board's image in QEMU.", default=False)
+    flash: bool = _row(RUNNING, "Flash a board that is out of date, as by default.", default=True)
+    timeout: "PositiveFloat" = _row(RUNNING, "For one inference.", "SECONDS", default=120)
+    samples: "PositiveInt | None" = _validate("How many to compare.", "N")
+    data: Path | None = _validate("Inputs in place of random ones.", "FILE", takes_arrays=True)
+    labels: Path | None = _validate("The classes of --data.", "FILE", takes_arrays=True)
+    golden: Path | None = _validate("Judge by results that were kept.", "FILE")
+    clock: "Frequency | None" = _row(
+        "profile report", "Such as 80MHz: turns cycles into time.", "RATE"
+    )
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What a command takes for itself. Each is a parameter of its function, and has no key."""
+
+    format: Literal["library", "mlf"] = _row(
+        "compile", "mlf is microTVM's archive, for which -o names a .tar file.", default="library"
+    )
+    dump_ir: Path | None = _row("compile", "Write each pass's graph and each layer's loops.", "DIR")
+    image: Path | None = _row("flash", "Flash this, and build nothing.", "FILE.elf")
+    dry_run: bool = _row("flash", "Print the command, and touch no board.")
+    timeout: "PositiveFloat" = _row("flash", "For flashing. Default: the board's.", "SECONDS")
+    inputs: "tuple[Path, ...]" = _row(
+        "run", "Samples, in any data file.", "FILE", flag="--input", repeats=True, required=True
+    )
+    output: Path | None = _row("run", "Save the outputs.", "FILE.npz")
+    dump_tensors: Path | None = _row("run", "Save each function's results.", "FILE.npz")
+    seed: "NonNegativeInt" = _validate("For the random inputs. Default: 0.", "N")
+    save_golden: Path | None = _validate("Keep the reference's results.", "FILE")
+    per_layer: bool = _validate("Compare each function's results too.")
+    junit: Path | None = _validate("Also write the verdict as JUnit XML.", "FILE")
+    data: Path | None = _row("profile", "Use its first sample.", "FILE", flag="--input --data")
+    fuse: bool = _row("profile", "One function for each operator.", flag="--no-fuse", default=True)
+    csv: Path | None = _row("profile", "Write one row for each layer.", "FILE")
+    html: Path | None = _row("report", "Also write a page that works offline.", "FILE")
+    compare: Path | None = _row("report", "An earlier `report --json` or metadata.json.", "FILE")
+    markdown: bool = _row("report ops", "Print Markdown.")
+    top: "PositiveInt | None" = _row(
+        "tune", "Tune the N hottest workloads. Default: those that take 90% of the time.", "N"
+    )
+    budget: "NonNegativeFloat" = _row("tune", "Start no build after this long.", "SECONDS")
+    until: str = _row("monitor", "End when this arrives.", "TEXT")
+    seconds: "PositiveFloat" = _row(
+        "monitor", "End after this long: a failure, if --until waits.", "SECONDS", flag="--timeout"
+    )
+
+
+def _options(table: type) -> dict[str, Option]:
+    return {
+        row.name: replace(row.metadata["option"], name=row.name, type=row.type, default=row.default)
+        for row in fields(table)
+    }
+
+
+SETTINGS, ARGUMENTS = _options(Choices), _options(Arguments)

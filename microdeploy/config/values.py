@@ -1,0 +1,76 @@
+"""The values that options take, whether from a flag, from Python or from a file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+
+from microdeploy.files.text_files import Table
+from microdeploy.memory.plan import OWN_POOLS
+from microdeploy.sizes import parse_frequency, parse_size
+
+
+def _shapes(value: Any) -> Any:
+    """A tuple has the text of each flag."""
+    if not isinstance(value, tuple):
+        return value
+    shapes = {}
+    for text in map(str, value):
+        name, _, extents = text.rpartition("=")
+        numbers = [extent.strip() for extent in re.split("[,xX]", extents)]
+        if not name or not all(number.isdecimal() and int(number) > 0 for number in numbers):
+            raise ValueError(f"'{text}' is not like NAME=1,3,32,32")
+        shapes[name] = tuple(map(int, numbers))
+    return shapes
+
+
+def _plugin_places(value: Any) -> Any:
+    """A file becomes a path. Any other word is the name of an entry point."""
+    items = [value] if isinstance(value, str | Path) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(i, str | Path) for i in items):
+        raise ValueError("give a list of .py files or of installed plug-ins' names")
+    return tuple(Path(i) if re.search(r"\.py$|[/\\]", str(i)) else i for i in items)
+
+
+def _section(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_.][\w.]*", name, re.ASCII):
+        raise ValueError(f"'{name}' is not the name of a linker section, such as .dtcm")
+    return name
+
+
+Size = Annotated[int, BeforeValidator(parse_size)]
+Frequency = Annotated[float, BeforeValidator(parse_frequency)]
+Shapes = Annotated[dict[str, tuple[PositiveInt, ...]], BeforeValidator(_shapes)]
+Plugins = Annotated[tuple[Path | str, ...], BeforeValidator(_plugin_places)]
+Section = Annotated[str, AfterValidator(_section)]
+
+
+class PoolTable(Table):
+    size: Annotated[Size, Field(ge=8)] | None = None
+    section: Section | None = None
+
+
+def _pool_tables(value: Any) -> Any:
+    """A tuple has the text of each flag: `NAME[=SIZE][@SECTION]`."""
+    if not isinstance(value, tuple):
+        return value
+    tables = {}
+    for text in map(str, value):
+        head, at, section = text.partition("@")
+        name, equals, size = head.partition("=")
+        tables[name] = {"size": size if equals else None, "section": section if at else None}
+    return tables
+
+
+def _named_well(pools: dict[str, PoolTable]) -> dict[str, PoolTable]:
+    for name in pools:
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise ValueError(f"'{name}' is not a pool's name: use small letters, digits and _")
+        if name in OWN_POOLS:
+            raise ValueError(f"'{name}' names a part of the model's own structure; choose another")
+    return pools
+
+
+# The fastest first.
+Pools = Annotated[dict[str, PoolTable], BeforeValidator(_pool_tables), AfterValidator(_named_well)]
