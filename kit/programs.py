@@ -9,9 +9,9 @@ from microdeploy.options import CompileOptions
 from microdeploy.program import (
     Buffer,
     Call,
+    Candidate,
     Constant,
     Control,
-    Kernel,
     Operand,
     Port,
     Program,
@@ -42,14 +42,14 @@ class Sketch:
     def call(self, kernel, inputs, output):
         at = len(self.steps)
         source = (SourceOp(at, "OP", f"op{at}"),)
-        self.steps.append(Call(f"call{at}", kernel, tuple(inputs), (output,), source))
+        self.steps.append(Call(f"call{at}", (kernel,), tuple(inputs), (output,), source))
         return output
 
     def opaque(self, shape, *inputs, into=None, **facts):
         """A layer that allows no overlap, unless `facts` give leads."""
         output = into or self.tensor(shape)
         facts.setdefault("cycles", 100 * output.bytes)
-        return self.call(Kernel("opaque", "", **facts), inputs, output)
+        return self.call(Candidate("opaque", str, **facts), inputs, output)
 
     def conv(self, x, channels, height=3, stride=1):
         rows, columns = (-(-extent // stride) for extent in x.shape[1:3])
@@ -62,15 +62,27 @@ class Sketch:
             for y in range(rows)
         )
         cycles = 100 * output.bytes
-        kernel = Kernel("conv", "", (), (), 24, 0, cycles, 200, window, (lead,))
+        kernel = Candidate(
+            "conv",
+            str,
+            cycles=cycles,
+            call_cycles=200,
+            scratch_bytes=24,
+            windows=(window,),
+            leads=(lead,),
+        )
         return self.call(kernel, [x], output)
 
     def add(self, a, b):
-        kernel = Kernel("add", "", cycles=10 * a.bytes, window=RowWindow(), leads=(0, 0))
+        kernel = Candidate(
+            "add", str, cycles=10 * a.bytes, windows=(RowWindow(),) * 2, leads=(0, 0)
+        )
         return self.call(kernel, [a, b], self.tensor(a.shape))
 
     def global_pool(self, x):
-        streamed = Kernel("sum", "", (), (), 4 * x.shape[3], window=RowWindow(), accumulates=True)
+        streamed = Candidate(
+            "sum", str, scratch_bytes=4 * x.shape[3], windows=(RowWindow(),), accumulates=True
+        )
         return self.opaque(x.shape[3], x, streamed=streamed)
 
     def join(self, *parts):

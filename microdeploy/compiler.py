@@ -1,5 +1,6 @@
 """The whole compiler: a model file in, the files of a C library out."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +9,19 @@ from microdeploy.aot.executor import build_program
 from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
 from microdeploy.frontend import load_model
-from microdeploy.kernels import kernels_for
 from microdeploy.memory.planner import plan_memory
 from microdeploy.model_files.limits import check_memory_bytes
-from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline, run_passes
-from microdeploy.program import Kernel
 
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     model = load_model(path, options)
     program = build_program(model, run_passes(model.module, options), options)
     plan = plan_memory(program, options)
-    constants = {*program.constants, *(c for call in program.calls for c in call.kernel.constants)}
-    check_memory_bytes(f"{path}: its constants", sum(item.data.nbytes for item in constants))
+    sizes = [item.data.nbytes for item in program.constants]
+    sizes += [call.kernel.constant_bytes for call in plan.program.calls]
+    check_memory_bytes(f"{path}: its constants", sum(sizes))
     check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)
     return emit_library(plan, options)
 
@@ -30,15 +29,18 @@ def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
 def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, int]]:
     """For each workload, the estimated cycles of each distinct kernel, the default first."""
     model = load_model(path, options)
-    origins: dict[str, Any] = {}
-    build_program(model, run_passes(model.module, options), options, origins)
-    layers = {item.workload: item for item in origins.values() if isinstance(item, Layer)}
-    variants = {}
-    for workload, layer in layers.items():
-        by_code: dict[str, Kernel] = {}
-        for kernel in kernels_for(layer, options):
-            by_code.setdefault(kernel.body, kernel)
-        variants[workload] = {kernel.name: kernel.cycles for kernel in by_code.values()}
+    program = build_program(model, run_passes(model.module, options), options)
+    # The choice of kernels is the planner's, so the default is the one in the plan.
+    defaults = {
+        call.name: call.kernel
+        for call in plan_memory(program, replace(options, kernel_choices=())).program.calls
+    }
+    variants: dict[str, dict[str, int]] = {}
+    for call in program.calls:
+        cycles = variants.setdefault(call.workload, {})
+        default = defaults.get(call.name)
+        for kernel in sorted(call.candidates, key=lambda kernel: kernel is not default):
+            cycles.setdefault(kernel.name, kernel.cycles)
     return variants
 
 
@@ -53,9 +55,11 @@ def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:
     origins: dict[str, Any] = {}
     plan = plan_memory(build_program(model, module, options, origins), options)
     layers = emit_library(plan, options)[f"src/{options.name}_layers.c"]
-    symbols = Symbols(options.name, plan.program)
+    symbols = Symbols(plan, options)
     for call in plan.program.calls:
-        files[f"functions/{call.name}.c"] = _definition(symbols.function(call).symbol, layers)
+        files[f"functions/{call.name}.c"] = _definition(
+            symbols.function_of[call.name].symbol, layers
+        )
         files[f"functions/{call.name}.txt"] = loops_dump(call, origins.get(call.name))
 
 

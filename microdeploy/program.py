@@ -1,8 +1,9 @@
 """The compiled model as plain, frozen data: all that planning, emission and reports see."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -72,6 +73,8 @@ class Constant:
 
     name: str
     data: np.ndarray
+    # With a layout it is packed, and printed in hexadecimal under a line that gives the layout.
+    layout: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,16 +92,36 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Support:
-    """A routine that kernels share. Its symbol starts with `md_`.
+class Routine:
+    """Assembly. Emission adds its symbol, section, alignment, type, size and prototype."""
 
-    C support is a static definition. Assembly is global, so the library's name replaces `md`.
-    """
-
-    symbol: str
+    stem: str
+    # As in C.
+    parameters: str
+    # Instructions only. Labels are numbers, or begin with `.L@`, where `@` is made unique.
     text: str
-    language: Literal["c", "asm"] = "c"
-    prototype: str = ""
+    # What the registers hold, for the comment above it.
+    registers: str
+    result: str = "void"
+
+
+class Scope(Protocol):
+    """What a kernel may ask for while it is rendered."""
+
+    # The values of `row_count` with which the plan calls it.
+    row_counts: frozenset[int]
+
+    def helper(self, name: str) -> str:
+        """The symbol of a function of `templates/helpers`: `md_max_i32` for `max_i32`."""
+
+    def routine(self, routine: Routine) -> str:
+        """Its symbol. Layers share the routines that are equal."""
+
+    def constant(self, constant: Constant) -> str:
+        """The name of the parameter through which the body reads it."""
+
+    def render(self, template: str, /, **values: object) -> str:
+        """A template, in which `{{ md.max_i32 }}` stands for `helper("max_i32")`."""
 
 
 @dataclass(frozen=True)
@@ -121,48 +144,56 @@ class RowWindow:
     stride: int = 1
     padding: int = 0
 
+    def top(self, row: int) -> int:
+        """The first input row that `row`, or any after it, may read."""
+        return max(row * self.stride - self.padding, 0)
+
     def input_rows(self, first_row: int, row_count: int, input_height: int) -> range:
         start = first_row * self.stride - self.padding
         stop = start + (row_count - 1) * self.stride + self.height
         return range(min(max(start, 0), input_height), max(min(stop, input_height), 0))
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """The body of a C function, and what the planner may assume about it.
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A kernel on offer: what the planner may assume about it, and how to write it if chosen.
 
-    Its parameters are, in order: `input` (`input0`, `input1`... if there are several), `output`
-    (numbered likewise), each of `constants` by name, `void *scratch` if it needs any, and
-    `int32_t first_row, int32_t row_count` if it has a `window`. A row kernel's input pointers
-    address the first row of `window.input_rows`, and its output pointer addresses `first_row`.
-    Pointers to tensors are aligned to their element; constants and scratch to a word.
+    `render` gives the body of a C function whose parameters are, in order: `input` (`input0`,
+    `input1`... if there are several), `output` (numbered likewise), each constant that it asked
+    its scope for, `void *scratch` if it needs any, and `int32_t first_row, int32_t row_count` if it
+    has `windows`. A row kernel's input pointers address the first row of their window's
+    `input_rows`, and its output pointer addresses `first_row`. Pointers to tensors are aligned to
+    their element; constants and scratch to a word.
     """
 
     name: str
-    body: str
-    constants: tuple[Constant, ...] = ()
-    support: tuple[Support, ...] = ()
-    scratch_bytes: int = 0
-    macs: int = 0
+    render: Callable[[Scope], str]
+    _: KW_ONLY
     # Estimated for the whole output, and for each further call when it is split into rows.
     cycles: int = 0
     call_cycles: int = 0
-    window: RowWindow | None = None
-    # The inputs that the window does not apply to, such as a table: any row may read all of them.
-    whole_inputs: frozenset[int] = frozenset()
+    scratch_bytes: int = 0
+    constant_bytes: int = 0
+    # Estimated. Code under equal keys is shared between layers; under None it is the layer's own.
+    code_bytes: Mapping[Any, int] = field(default_factory=dict)
+    # One for each input. None: any row may read all of that input. Empty: not a row kernel.
+    windows: tuple[RowWindow | None, ...] = ()
     # For each input: the output may overlap it if the output starts at least this many bytes
     # below it. Zero allows work in place; None, or no entry, forbids any overlap.
     leads: tuple[int | None, ...] = ()
-    # For a layer that reduces all rows to one: a kernel with the same result that `accumulates`.
-    streamed: "Kernel | None" = None
-    # Its rows are those of its input. Its totals stay in scratch until the last row is in.
-    accumulates: bool = False
+    macs: int = 0
     # CPU features, named as in `cpus.py`, without which the body does not compile.
     features: frozenset[str] = frozenset()
     # Arithmetic in floating point, which is slow without an FPU.
     uses_float: bool = False
     # Who supplied it, if it is not one of ours.
     plugin: PluginCode | None = None
+    # Its rows are those of its input. Its totals stay in scratch until the last row is in.
+    accumulates: bool = False
+    # For a layer that reduces all rows to one: a kernel with the same result that `accumulates`.
+    streamed: "Candidate | None" = None
+    # Only a tuning log may choose it.
+    needs_measuring: bool = False
 
     def lead(self, input_index: int) -> int | None:
         return self.leads[input_index] if input_index < len(self.leads) else None
@@ -178,7 +209,8 @@ class Call:
     """One fused layer."""
 
     name: str
-    kernel: Kernel
+    # The kernels that can compute it. In a plan, only the chosen one is left.
+    candidates: tuple[Candidate, ...]
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     source_ops: tuple[SourceOp, ...]
@@ -188,6 +220,10 @@ class Call:
     channel_mask: tuple[bool, ...] = ()
     # The key of a layer in a tuning log. Empty for what TVM lowered.
     workload: str = ""
+
+    @property
+    def kernel(self) -> Candidate:
+        return self.candidates[0]
 
     @property
     def operands(self) -> tuple[Operand, ...]:

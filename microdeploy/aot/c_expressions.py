@@ -79,6 +79,7 @@ class ExpressionPrinter:
         self.names: dict[Any, str] = {}
         self.analyzer = tvm.sym.Analyzer()
         self.uses_float = False
+        self.helpers: set[str] = set()
         # For estimates: how often the code being printed runs, and the totals so far.
         self.trips = 1
         self.float_operations = self.series_calls = self.helper_calls = 0
@@ -91,6 +92,10 @@ class ExpressionPrinter:
         text, operator = self._print(node)
         is_bare = not operator or operator == bare_operators or operator in list(bare_operators)
         return text if is_bare else f"({text})"
+
+    def helper(self, name: str, *arguments: str) -> str:
+        self.helpers.add(name)
+        return f"md_{name}({', '.join(arguments)})"
 
     def _print(self, node: Any) -> tuple[str, str]:
         """The text, and its outermost operator if that may need brackets."""
@@ -146,7 +151,7 @@ class ExpressionPrinter:
 
     def _typed_helper(self, name: str, node: Any) -> str:
         suffix = HELPER_SUFFIXES.get(dtype(node), "i32")
-        call = f"md_{name}_{suffix}({self.text(node.a)}, {self.text(node.b)})"
+        call = self.helper(f"{name}_{suffix}", self.text(node.a), self.text(node.b))
         return call if dtype(node) in HELPER_SUFFIXES else f"({c_type(dtype(node))}){call}"
 
     def _floored(self, node: Any) -> tuple[str, str]:
@@ -178,7 +183,7 @@ class ExpressionPrinter:
         name = node.op.name.rpartition(".")[2]
         if node.op.name == HELPER_OP:
             self.helper_calls += self.trips
-            return f"md_{node.args[0].value}({', '.join(map(self.text, node.args[1:]))})", ""
+            return self.helper(node.args[0].value, *map(self.text, node.args[1:])), ""
         if name == "if_then_else":
             return self._choice(*node.args)
         if name == "likely":

@@ -9,7 +9,7 @@ from microdeploy.names import unique
 from microdeploy.ops.control_flow import control_of, turns_of
 from microdeploy.ops.graph import Sources, Value
 from microdeploy.passes.rewriting import bindings
-from microdeploy.program import Call, Control, Kernel, Operand
+from microdeploy.program import Call, Candidate, Control, Operand
 
 if TYPE_CHECKING:
     from microdeploy.aot.executor import _Executor
@@ -77,11 +77,11 @@ class ControlFlow:
         target = sequence if is_free else executor.duplicate(sequence)
         rows, elements = sequence.shape[0], math.prod(row.shape)
         body = _STORE_ROW.format(last=rows - 1, elements=elements, size=row.bytes)
-        kernel = Kernel("store_row", body, cycles=row.bytes, leads=(0,))
+        kernel = Candidate("store_row", lambda _: body, cycles=row.bytes, leads=(0,))
         # The target is an input too, which tells the planner that its other rows are kept.
         inputs, origins = (target, index, row), executor.source_ops(sources)
         executor.steps.append(
-            Call(unique("store_row", executor.names), kernel, inputs, (target,), origins)
+            Call(unique("store_row", executor.names), (kernel,), inputs, (target,), origins)
         )
         return target
 

@@ -11,9 +11,8 @@ from microdeploy.aot.control_flow import ControlFlow
 from microdeploy.aot.loop_kernel import loop_kernel
 from microdeploy.aot.write_back import earliest_copy, written_in_place
 from microdeploy.errors import InputError
-from microdeploy.kernels import chosen_kernel
+from microdeploy.kernels import candidates
 from microdeploy.kernels.copying import copy_kernel
-from microdeploy.kernels.streaming import with_streaming
 from microdeploy.names import identifier, unique
 from microdeploy.ops.control_flow import control_of
 from microdeploy.ops.graph import Model, Sources, Value, constant_data, sources_of
@@ -26,8 +25,8 @@ from microdeploy.passes.rewriting import bindings
 from microdeploy.program import (
     Buffer,
     Call,
+    Candidate,
     Constant,
-    Kernel,
     Operand,
     Program,
     Shape,
@@ -128,20 +127,20 @@ class _Executor:
     def call_layer(self, layer: Layer, inputs: list[Operand], sources: Sources) -> Result:
         if isinstance(layer, Supplied):
             kernel = layer.kernel(self.options)
-            outputs = self.call(layer.label, kernel, inputs, list(layer.results), sources)
+            outputs = self.call(layer.label, [kernel], inputs, list(layer.results), sources)
             return outputs if len(outputs) > 1 else outputs[0]
         if isinstance(layer, Excerpt):
             skipped = size_in_bytes((layer.first_element,), layer.dtype)
             inputs = [replace(inputs[0], shape=layer.shape, offset=inputs[0].offset + skipped)]
         if isinstance(layer, Excerpt | Join):
             results = [(layer.shape, layer.dtype)]
-            return self.call(layer.label, copy_kernel(inputs), inputs, results, sources, layer)[0]
+            return self.call(layer.label, [copy_kernel(inputs)], inputs, results, sources, layer)[0]
         if isinstance(layer, View):
             self.reasons.update(dict.fromkeys(sources, "a view of the same bytes"))
             return replace(inputs[0], shape=layer.shape)
-        kernel = with_streaming(chosen_kernel(layer, self.options), layer)
+        kernels = candidates(layer, self.options.cpu)
         results = [(layer.output_shape, layer.output_dtype)]
-        return self.call(layer.label, kernel, inputs, results, sources, layer)[0]
+        return self.call(layer.label, kernels, inputs, results, sources, layer)[0]
 
     def call_loops(self, call: Any, inputs: list[Operand]) -> Result:
         function = self.module[call.args[0]]
@@ -152,14 +151,14 @@ class _Executor:
         kernel = replace(kernel, macs=int(function.attrs.get(MACS, 0)) or kernel.macs)
         label = "_".join(list(dict.fromkeys(map(str, function.attrs[LABELS])))[:3])
         outputs = self.call(
-            label, kernel, inputs, results, tuple(map(int, function.attrs[SOURCES])), function
+            label, [kernel], inputs, results, tuple(map(int, function.attrs[SOURCES])), function
         )
         return outputs if is_tuple else outputs[0]
 
     def call(
         self,
         label: str,
-        kernel: Kernel,
+        kernels: list[Candidate],
         inputs: list[Operand],
         results: list[tuple[Shape, str]],
         sources: Sources,
@@ -170,7 +169,7 @@ class _Executor:
         name = unique(stem, self.names)
         outputs = [self.new_tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
         self.origins[name] = origin
-        call = Call(name, kernel, tuple(inputs), tuple(outputs), source_ops)
+        call = Call(name, tuple(kernels), tuple(inputs), tuple(outputs), source_ops)
         if isinstance(origin, Layer):
             mask = getattr(origin, "channel_mask", ())
             call = replace(
@@ -218,11 +217,13 @@ class _Executor:
     def copy(self, source: Operand, target: Operand) -> None:
         known = self.constant_of(source)
         if known and not any(known.data.tobytes()):
-            kernel = Kernel("clear", f"memset(output, 0, {source.bytes});", cycles=source.bytes)
-            self.steps.append(Call(unique("clear", self.names), kernel, (), (target,), ()))
+            kernel = Candidate(
+                "clear", lambda _: f"memset(output, 0, {source.bytes});", cycles=source.bytes
+            )
+            self.steps.append(Call(unique("clear", self.names), (kernel,), (), (target,), ()))
             return
         kernel = copy_kernel([source])
-        self.steps.append(Call(unique("copy", self.names), kernel, (source,), (target,), ()))
+        self.steps.append(Call(unique("copy", self.names), (kernel,), (source,), (target,), ()))
 
     def constant_of(self, operand: Operand) -> Constant | None:
         return next((c for c in self.constants.values() if c.name == operand.storage), None)

@@ -21,7 +21,7 @@ from microdeploy.cpus import Cpu
 from microdeploy.errors import InputError
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.names import identifier, library_name, unique
-from microdeploy.program import Kernel, parameter_names
+from microdeploy.program import Candidate, Scope, parameter_names
 
 # Larger intermediates go to planned scratch, so that the stack stays small.
 _LARGEST_STACK_ARRAY = 32
@@ -32,24 +32,33 @@ _CYCLES_PER_HELPER = 10
 _CYCLES_PER_SERIES, _OPERATIONS_PER_SERIES = 90, 25
 
 
-def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Kernel:
+def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
     lowered = lower_to_loops(function)
     output_count = len(lowered.params) - input_count
     names = [*parameter_names("input", input_count), *parameter_names("output", output_count)]
-    rows = find_row_loop(lowered, names)
+    rows = find_row_loop(lowered, names) if input_count else None
     printer = _StatementPrinter(dict(zip(lowered.params, names, strict=True)), rows)
     printer.statement(lowered.body)
     unused = [f"(void){name};" for name in names if name not in printer.accesses]
     in_place = [output_count == 1 and printer.is_elementwise(name) for name in names[:input_count]]
-    return Kernel(
-        name="tvm_loops",
-        body="\n".join([*unused, *(rows.preamble if rows else ()), *printer.lines]),
+    lines, helpers = printer.lines, printer.expressions.helpers
+    if rows and rows.inputs and rows.window.padding:
+        helpers.add("max_i32")
+    body = "\n".join([*unused, *(rows.preamble if rows else ()), *lines])
+
+    def render(scope: Scope) -> str:
+        for name in sorted(helpers):
+            scope.helper(name)
+        return body
+
+    return Candidate(
+        "tvm_loops",
+        render,
         scratch_bytes=printer.scratch_bytes,
         macs=printer.macs,
         cycles=_cycles(printer, cpu),
-        window=rows.window if rows else None,
-        whole_inputs=frozenset(
-            i for i in range(input_count) if rows and names[i] not in rows.inputs
+        windows=tuple(
+            rows.window if name in rows.inputs else None for name in names[:input_count] if rows
         ),
         leads=tuple(
             0 if allowed else rows.lead(name) if rows else None

@@ -15,11 +15,14 @@ def written_in_place(steps: list[Step], start: int, target: Operand, value: Oper
         return False
     first, last_read = touching[0], max(_touching(steps, target.storage), default=-1)
     writer = steps[first]
+    if not isinstance(writer, Call) or _reads(writer, value):
+        return False
     # The planner may run row kernels interleaved, which would overtake the last read.
-    if not isinstance(writer, Call) or writer.kernel.window or _reads(writer, value):
+    if any(kernel.windows for kernel in writer.candidates):
         return False
     overlaps = len(writer.outputs) == 1 and all(
-        writer.kernel.lead(index) == 0 and operand.offset == 0
+        kernel.lead(index) == 0 and operand.offset == 0
+        for kernel in writer.candidates
         for index, operand in enumerate(writer.inputs)
         if operand.storage == target.storage
     )

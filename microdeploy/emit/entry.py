@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from microdeploy.emit.chain_table import ChainTable, Value
+from microdeploy.emit.helpers import Helpers
 from microdeploy.emit.symbols import Symbols, is_uniform
 from microdeploy.memory.plan import (
     OWN_POOLS,
@@ -44,8 +45,8 @@ def init_lines(plan: Plan, symbols: Symbols) -> list[str]:
     return lines
 
 
-def run_lines(name: str, plan: Plan, symbols: Symbols) -> list[str]:
-    printer = _Printer(name, plan, symbols)
+def run_lines(name: str, plan: Plan, symbols: Symbols, helpers: Helpers) -> list[str]:
+    printer = _Printer(name, plan, symbols, helpers)
     lines: list[str] = []
     depth = 0
     for action in plan.schedule:
@@ -63,13 +64,14 @@ def run_lines(name: str, plan: Plan, symbols: Symbols) -> list[str]:
 
 
 class _Printer:
-    def __init__(self, name: str, plan: Plan, symbols: Symbols) -> None:
+    def __init__(self, name: str, plan: Plan, symbols: Symbols, helpers: Helpers) -> None:
+        self.helpers = helpers
         self.prefix, self.plan, self.symbols = name.upper(), plan, symbols
         self.numbers = {call.name: number for number, call in enumerate(plan.program.calls)}
 
     def whole_call(self, call: Call) -> list[str]:
         offsets = [Value(0)] * len(call.operands)
-        rows = [Value(0), Value(row_total(call))] if call.kernel.window else []
+        rows = [Value(0), Value(row_total(call))] if call.kernel.windows else []
         return self._call(call, offsets, rows, [f"0, {output.bytes}" for output in call.outputs])
 
     def chain(self, chain: Chain) -> list[str]:
@@ -104,10 +106,13 @@ class _Printer:
     def move(self, move: Move, offset: Value, size: Value) -> list[str]:
         starts = [self.plan.placements[name].offset for name in (move.source, move.target)]
         by_words = math.gcd(*starts, offset.divisor, size.divisor) % 4 == 0
-        routine = "md_move_up" if starts[1] > starts[0] else "md_move_down"
+        routine = "move_up" if starts[1] > starts[0] else "move_down"
         places = [address(self.plan, move.target), address(self.plan, move.source, offset)]
         length = f"(size_t)({size})" if size.column else str(size)
-        return [*_wrapped(routine if by_words else "memmove", [*places, length]), "md_barrier();"]
+        return [
+            *_wrapped(self.helpers[routine] if by_words else "memmove", [*places, length]),
+            "md_barrier();",
+        ]
 
     def control(self, step: Control) -> str:
         if step.condition is None:
@@ -132,11 +137,14 @@ class _Printer:
         pointers = list(map(self._pointer, call.operands, offsets))
         arguments = [
             *pointers,
-            *(f"{self.symbols.array(c).symbol}.values" for c in kernel.constants),
+            *(
+                f"{self.symbols.array(c).symbol}.values"
+                for c in self.symbols.constants_of[call.name].values()
+            ),
         ]
         if kernel.scratch_bytes:
             arguments.append(address(self.plan, scratch_name(call)))
-        lines = _wrapped(self.symbols.function(call).symbol, [*arguments, *map(str, rows)])
+        lines = _wrapped(self.symbols.function_of[call.name].symbol, [*arguments, *map(str, rows)])
         for position, pointer in enumerate(pointers[len(call.inputs) :]):
             traced = [str(number), str(position), pointer, written[position]]
             lines += _wrapped(f"{self.prefix}_TRACE", traced)

@@ -1,7 +1,6 @@
-"""Finds the small C helpers that a piece of code calls, in `templates/helpers`."""
+"""The small C functions of `templates/helpers`, each written only where something calls it."""
 
-import re
-
+from microdeploy.cpus import Cpu
 from microdeploy.literals import HELPER_SUFFIXES
 from microdeploy.program import C_TYPES
 from microdeploy.resources import TEMPLATES, render
@@ -9,28 +8,25 @@ from microdeploy.resources import TEMPLATES, render
 _TYPES = {suffix: C_TYPES[dtype] for dtype, suffix in HELPER_SUFFIXES.items()}
 
 
-def helper_definitions(code: str) -> list[str]:
-    """Each definition comes after those that it calls."""
-    definitions: dict[str, str] = {}
-    seen: set[str] = set()
+class Helpers:
+    """Those that one C file needs. Templates know it as `md`, where `md.name` is `md["name"]`."""
 
-    def collect(text: str) -> None:
-        for name in re.findall(r"\bmd_(\w+)\(", text):
-            if name not in seen:
-                seen.add(name)
-                if definition := _definition(name):
-                    collect(definition)
-                    definitions[name] = definition
+    def __init__(self, cpu: Cpu) -> None:
+        self._cpu = cpu
+        # Each after those that it calls.
+        self.definitions: dict[str, str] = {}
 
-    collect(code)
-    return list(definitions.values())
+    def __getitem__(self, name: str) -> str:
+        """`md_max_i32` comes from `max_i32.c`, or else from `max.c` with its type filled in."""
+        if name not in self.definitions:
+            family, _, suffix = name.rpartition("_")
+            stem = name if _exists(name) or suffix not in _TYPES else family
+            if not _exists(stem):
+                raise KeyError(f"there is no helper {name}")
+            types = {"type": _TYPES.get(suffix), "suffix": suffix}
+            self.definitions[name] = render(f"helpers/{stem}.c", md=self, cpu=self._cpu, **types)
+        return f"md_{name}"
 
 
-def _definition(name: str) -> str | None:
-    """`md_max_i32` comes from `max_i32.c`, or else from `max.c` with its type filled in."""
-    family, _, suffix = name.rpartition("_")
-    if (TEMPLATES / "helpers" / f"{name}.c").is_file():
-        return render(f"helpers/{name}.c")
-    if suffix in _TYPES and (TEMPLATES / "helpers" / f"{family}.c").is_file():
-        return render(f"helpers/{family}.c", type=_TYPES[suffix], suffix=suffix)
-    return None
+def _exists(stem: str) -> bool:
+    return (TEMPLATES / "helpers" / f"{stem}.c").is_file()

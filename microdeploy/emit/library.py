@@ -2,13 +2,12 @@
 
 import hashlib
 import math
-import re
 from typing import Any
 
 import numpy as np
 
 from microdeploy.emit import entry
-from microdeploy.emit.helpers import helper_definitions
+from microdeploy.emit.helpers import Helpers
 from microdeploy.emit.metadata import describe
 from microdeploy.emit.microtvm import microtvm_files
 from microdeploy.emit.plugin_sources import plugin_sources
@@ -24,7 +23,7 @@ from microdeploy.resources import render
 def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
     """The text of each file, by its path inside the library."""
     name, program = options.name, plan.program
-    symbols = Symbols(name, program)
+    symbols = Symbols(plan, options)
     common = {
         "name": name,
         "NAME": name.upper(),
@@ -52,38 +51,33 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
 
 def _sources(plan: Plan, symbols: Symbols, common: dict[str, Any]) -> dict[str, str]:
     name, calls = common["name"], plan.program.calls
-    support = {item.symbol: item for call in calls for item in call.kernel.support}
-    assembly = [item for item in support.values() if item.language == "asm"]
-    shared_c = [item.text for item in support.values() if item.language == "c"]
-    code = "\n".join([*shared_c, *(function.body for function in symbols.functions)])
-    run_lines = entry.run_lines(name, plan, symbols)
-    plugins = plugin_sources(name, calls)
+    cpu = common["options"].cpu
+    run_helpers = Helpers(cpu)
+    plugins = plugin_sources(name, calls, cpu)
+    types = {operand.dtype for call in calls for operand in call.operands}
     values = {
         **common,
         "plugin_headers": plugins.headers,
-        "functions": symbols.functions,
-        "arrays": [_array(array) for array in symbols.arrays],
-        "assembly": assembly,
-        "shared_c": [*helper_definitions(code), *shared_c],
+        "functions": list(symbols.functions.values()),
+        "arrays": [_array(array) for array in symbols.arrays.values()],
+        "assembly": list(symbols.routines.values()),
+        "helpers": symbols.helpers.definitions.values(),
         "features": {feature for call in calls for feature in call.kernel.features},
-        "needs_math": any(call.kernel.uses_float for call in calls) or "INFINITY" in code,
-        "run_helpers": helper_definitions("\n".join(["md_barrier()", *run_lines])),
+        "needs_math": any(call.kernel.uses_float for call in calls)
+        or types & {"float32", "float64"},
+        "barrier": run_helpers["barrier"],
+        "run_helpers": run_helpers.definitions.values(),
         "init_lines": entry.init_lines(plan, symbols),
-        "run_lines": run_lines,
+        "run_lines": entry.run_lines(name, plan, symbols, run_helpers),
     }
     templates = {f"{name}.c": "api.c", f"{name}_internal.h": "internal.h"}
     templates[f"{name}_layers.c"] = "layers.c"
     if symbols.arrays:
         templates[f"{name}_constants.c"] = "constants.c"
-    if assembly:
+    if symbols.routines:
         templates[f"{name}_kernels.S"] = "kernels.S"
-    global_symbols = {item.symbol for item in assembly}
-
-    def prefixed(match: re.Match[str]) -> str:
-        return f"{name}_{match[1]}" if match[0] in global_symbols else match[0]
-
     return {
-        f"src/{file}": re.sub(r"\bmd_(\w+)", prefixed, render(f"library/{template}.j2", **values))
+        f"src/{file}": render(f"library/{template}.j2", **values)
         for file, template in templates.items()
     } | plugins.files
 

@@ -61,7 +61,7 @@ def _memory(plan: Plan, symbols: Symbols, options: CompileOptions) -> metadata.M
         estimated_extra_cycles=plan.extra_cycles,
         constants_section=options.constants_section,
         without_budget=usual,
-        constants_bytes=sum(align_up(array.data.nbytes, 4) for array in symbols.arrays),
+        constants_bytes=sum(align_up(array.data.nbytes, 4) for array in symbols.arrays.values()),
         state_bytes=sum(buffer.bytes for buffer in plan.program.buffers if buffer.initial),
         whole_tensor_peak_bytes=plan.whole_tensor_peak_bytes,
         peak_function=plan.peak_call,
@@ -111,7 +111,7 @@ def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> metadata.F
     arguments = _arguments(call, plan, symbols)
     return metadata.Function(
         name=call.name,
-        symbol=symbols.function(call).symbol,
+        symbol=symbols.function_of[call.name].symbol,
         source_ops=[metadata.Operator(**asdict(op)) for op in call.source_ops],
         arguments=arguments,
         parameters={name: list(values) for name, values in call.parameters},
@@ -150,8 +150,11 @@ def _arguments(call: Call, plan: Plan, symbols: Symbols) -> list[Argument]:
     kernel = call.kernel
     arguments = [tensor("input", operand) for operand in call.inputs]
     arguments += [tensor("output", operand) for operand in call.outputs]
-    arguments += [in_flash(item, item.data.shape, item.data.dtype) for item in kernel.constants]
+    arguments += [
+        in_flash(item, item.data.shape, item.data.dtype)
+        for item in symbols.constants_of[call.name].values()
+    ]
     if size := kernel.scratch_bytes:
         arguments.append(tensor("scratch", Operand(scratch_name(call), (size,), "uint8")))
-    rows: tuple[ArgumentRole, ...] = ("first_row", "row_count") if kernel.window else ()
+    rows: tuple[ArgumentRole, ...] = ("first_row", "row_count") if kernel.windows else ()
     return arguments + [Argument(role=r, shape=[], dtype="int32", place=Place()) for r in rows]

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from microdeploy.cpus import Cpu
 from microdeploy.emit.c_definitions import external_names
-from microdeploy.emit.helpers import helper_definitions
+from microdeploy.emit.helpers import Helpers
 from microdeploy.names import identifier, unique
 from microdeploy.program import Call, PluginCode
 from microdeploy.resources import render
@@ -22,16 +24,26 @@ class PluginSources:
     headers: list[str]
 
 
-def plugin_sources(name: str, calls: Iterable[Call]) -> PluginSources:
+def adopt_helpers(users_code: str, helpers: Helpers) -> Helpers:
+    """A plug-in's C calls our helpers by name, without asking for them."""
+    for name in re.findall(r"\bmd_(\w+)\(", users_code):
+        with suppress(KeyError):
+            helpers[name]
+    return helpers
+
+
+def plugin_sources(name: str, calls: Iterable[Call], cpu: Cpu) -> PluginSources:
     sources = PluginSources({}, [])
     taken: dict[str, set[str]] = {".c": set(), ".h": set()}
     for code in dict.fromkeys(call.kernel.plugin for call in calls):
         if code and code.files:
-            _add(sources, f"{name}_plugin_{code.name}", code, taken)
+            _add(sources, f"{name}_plugin_{code.name}", code, taken, cpu)
     return sources
 
 
-def _add(sources: PluginSources, prefix: str, code: PluginCode, taken: dict[str, set[str]]) -> None:
+def _add(
+    sources: PluginSources, prefix: str, code: PluginCode, taken: dict[str, set[str]], cpu: Cpu
+) -> None:
     def own_name(file: str) -> str:
         stem, suffix = f"{prefix}_{identifier(file[:-2]).lower()}".rstrip("_"), file[-2:]
         return unique(stem, taken[suffix]) + suffix
@@ -53,5 +65,6 @@ def _add(sources: PluginSources, prefix: str, code: PluginCode, taken: dict[str,
         if file.endswith(".h"):
             sources.headers.append(renamed[file])
         else:
-            text = "\n".join([f'#include "{names_header}"\n', *helper_definitions(text), text])
+            helpers = adopt_helpers(text, Helpers(cpu)).definitions.values()
+            text = "\n".join([f'#include "{names_header}"\n', *helpers, text])
         sources.files[f"src/{renamed[file]}"] = text

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from microdeploy.cpus import Cpu
 from microdeploy.kernels import arm_dsp, helium, portable, recurrent, streaming
 from microdeploy.kernels.generator import Generator
+from microdeploy.kernels.legacy import as_candidate
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
-from microdeploy.program import Kernel
+from microdeploy.program import Candidate
 
 # Each family with the CPU features that it needs. The first generator that applies wins.
 _FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
@@ -19,23 +21,20 @@ _FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
 )
 
 
-def find_generator(layer: Layer, options: CompileOptions) -> Generator | None:
-    return next(_generators(layer, options), None)
-
-
-def kernels_for(layer: Layer, options: CompileOptions) -> Iterator[Kernel]:
-    """Every kernel that can compute the layer, the default first."""
-    return (generator.generate(layer, options) for generator in _generators(layer, options))
-
-
-def chosen_kernel(layer: Layer, options: CompileOptions) -> Kernel:
-    """The one that tuning chose, if it can compute this layer, and else the default."""
-    wanted = dict(options.kernel_choices).get(layer.workload)
-    kernels = kernels_for(layer, options)
-    default = next(kernels)
-    if wanted in (None, default.name):
-        return default
-    return next((kernel for kernel in kernels if kernel.name == wanted), default)
+def candidates(layer: Layer, cpu: Cpu) -> list[Candidate]:
+    """The best family first. Empty if there are only plain loops."""
+    found: dict[tuple[str, tuple[str, ...], int], Candidate] = {}
+    rivals = [
+        (rank, generator, options)
+        for options in (CompileOptions("", cpu, goal) for goal in ("speed", "ram", "flash"))
+        for rank, generator in enumerate(_generators(layer, options))
+        if not rank or options.optimize == "speed"
+    ]
+    for rank, generator, options in sorted(rivals, key=lambda rival: rival[0] > 0):
+        kernel = streaming.with_streaming(generator.generate(layer, options), layer)
+        key = (kernel.body, tuple(item.text for item in kernel.support), kernel.scratch_bytes)
+        found.setdefault(key, as_candidate(kernel, needs_measuring=rank > 0))
+    return list(found.values())
 
 
 def _generators(layer: Layer, options: CompileOptions) -> Iterator[Generator]:

@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from microdeploy.program import COPY, Kernel, Operand, parameter_names
+from microdeploy.program import COPY, Candidate, Operand, Scope, parameter_names
 
 
-def copy_kernel(parts: Sequence[Operand]) -> Kernel:
+def copy_kernel(parts: Sequence[Operand]) -> Candidate:
     """A part that already lies at its place in the output is left alone."""
-    starts = [0, *accumulate(part.bytes for part in parts)]
-    lines = [
-        f"md_copy_down((uint8_t *)output + {start}, {name}, {part.bytes});"
-        for name, part, start in zip(
-            parameter_names("input", len(parts)), parts, starts, strict=False
+    *starts, size = accumulate((part.bytes for part in parts), initial=0)
+    targets = [f"(uint8_t *)output + {start}" if start else "output" for start in starts]
+    copies = list(zip(targets, parameter_names("input", len(parts)), parts, strict=True))
+
+    def render(scope: Scope) -> str:
+        return "\n".join(
+            f"{scope.helper('copy_down')}({target}, {source}, {part.bytes});"
+            for target, source, part in copies
         )
-    ]
-    return Kernel(COPY, "\n".join(lines), cycles=2 * starts[-1], leads=tuple(starts[:-1]))
+
+    code = {None: 16 * len(parts), COPY: 160}
+    return Candidate(COPY, render, cycles=2 * size, code_bytes=code, leads=tuple(starts))

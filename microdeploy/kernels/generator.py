@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
-from microdeploy.program import Kernel
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from microdeploy.program import Support
+from microdeploy.kernels.legacy import Support
 
 
 class Listing:

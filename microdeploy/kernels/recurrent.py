@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from microdeploy.kernels.generator import Generator
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.ops.history import Push
 from microdeploy.ops.mixed_conv import MixedConv
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Constant, Kernel, size_in_bytes
+from microdeploy.program import C_TYPES, Constant, size_in_bytes
 from microdeploy.resources import render
 
 # Outputs that share each load of the input.

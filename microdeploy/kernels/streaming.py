@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass, replace
 
 from microdeploy.kernels.generator import Generator
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.portable.scaling import clamped
 from microdeploy.literals import c_literal
 from microdeploy.ops.layer import Layer
 from microdeploy.ops.pool import Pool
 from microdeploy.ops.reduction import Sum
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Kernel, RowWindow
+from microdeploy.program import C_TYPES, RowWindow
 from microdeploy.resources import render
 
 _CYCLES_PER_ELEMENT = 5

@@ -5,7 +5,7 @@ that stays inside the chain lives in a window: when new rows would not fit, thos
 needed slide to its start. No row is computed twice.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
@@ -14,10 +14,9 @@ from microdeploy.memory.plan import (
     Rows,
     align_up,
     row_bytes,
-    row_inputs,
+    row_reads,
     row_total,
     scratch_name,
-    whole_inputs,
 )
 from microdeploy.program import Call, RowWindow
 
@@ -27,7 +26,7 @@ class ChainLayout:
     # The offset and bytes, inside the chain's workspace, of each window and scratch.
     members: dict[str, tuple[int, int]]
     bytes: int
-    # By (input buffer, output buffer), as `Kernel.leads` but from the buffers' starts.
+    # By (input buffer, output buffer), as `Candidate.leads` but from the buffers' starts.
     leads: dict[tuple[str, str], int]
     cycles: int
 
@@ -46,17 +45,16 @@ class RowSchedule:
 
     def __init__(self, calls: Sequence[Call], windowed: Collection[str], batch: int) -> None:
         self.calls, self.batch = calls, batch
-        self.windows = [call.kernel.window or RowWindow() for call in calls]
         self.totals = [row_total(call) for call in calls]
         layer_of = {call.outputs[0].storage: layer for layer, call in enumerate(calls)}
-        self.producers = [
-            [layer_of[operand.storage] for operand in call.inputs if operand.storage in layer_of]
-            for call in calls
-        ]
-        self.consumers: list[list[int]] = [[] for _ in calls]
-        for layer, producers in enumerate(self.producers):
-            for producer in producers:
-                self.consumers[producer].append(layer)
+        # The layers at the other ends of each layer's edges, with the reader's window.
+        self.producers: list[list[tuple[int, RowWindow]]] = [[] for _ in calls]
+        self.consumers: list[list[tuple[int, RowWindow]]] = [[] for _ in calls]
+        for layer, call in enumerate(calls):
+            for operand, window in row_reads(call):
+                if window and (producer := layer_of.get(operand.storage)) is not None:
+                    self.producers[layer].append((producer, window))
+                    self.consumers[producer].append((layer, window))
         # The rows that each window holds, by its producer.
         self.capacities = {layer_of[name]: 0 for name in sorted(windowed)}
         self.done = [0] * len(calls)
@@ -76,21 +74,20 @@ class RowSchedule:
     def _advance(self, layer: int, stop: int) -> None:
         while (first := self.done[layer]) < stop:
             count = min(self.batch, stop - first)
-            for producer in reversed(self.producers[layer]):
-                rows = self.windows[layer].input_rows(first, count, self.totals[producer])
-                self._advance(producer, rows.stop)
+            # The latest first: it asks the earlier ones for rows only as it needs them.
+            for producer, window in sorted(self.producers[layer], key=lambda edge: -edge[0]):
+                self._advance(producer, window.input_rows(first, count, self.totals[producer]).stop)
             kept_from = first
             if layer in self.capacities:
-                kept_from = min([first, *map(self._next_input_row, self.consumers[layer])])
+                kept_from = min([first, *self._next_rows_read(layer)])
                 self.capacities[layer] = max(self.capacities[layer], first + count - kept_from)
             self.turns.append(_Turn(layer, first, count, kept_from))
             self.done[layer] += count
 
-    def _next_input_row(self, layer: int) -> int:
-        window = self.windows[layer]
-        if self.done[layer] == self.totals[layer]:
-            return row_inputs(self.calls[layer])[0].shape[1]
-        return max(self.done[layer] * window.stride - window.padding, 0)
+    def _next_rows_read(self, layer: int) -> Iterator[int]:
+        for reader, window in self.consumers[layer]:
+            if self.done[reader] < self.totals[reader]:
+                yield window.top(self.done[reader])
 
     def _slides(self) -> dict[int, tuple[int, int]]:
         """Before which turns a window slides: by how many rows, and how many it keeps."""
@@ -109,7 +106,7 @@ class RowSchedule:
         bases: dict[str, int] = {}
         slides = self._slides()
         for at, turn in enumerate(self.turns):
-            call, window = self.calls[turn.layer], self.windows[turn.layer]
+            call = self.calls[turn.layer]
             output = call.outputs[0]
             if at in slides:
                 distance, kept = (rows * row_bytes(output) for rows in slides[at])
@@ -117,8 +114,8 @@ class RowSchedule:
                 if kept:
                     actions.append(Move(output.storage, distance, output.storage, kept))
             offsets = []
-            for index, operand in enumerate(call.inputs):
-                if index in call.kernel.whole_inputs:
+            for operand, window in row_reads(call):
+                if window is None:
                     offsets.append(0)
                     continue
                 rows = window.input_rows(turn.first_row, turn.row_count, operand.shape[1])
@@ -150,7 +147,7 @@ class RowSchedule:
         since, last_use = dict(in_use), dict.fromkeys(self.capacities, -1)
         for at, turn in enumerate(self.turns):
             own_turns[turn.layer] |= 1 << at
-            for producer in self.producers[turn.layer]:
+            for producer, _ in self.producers[turn.layer]:
                 last_use[producer] = at
             if turn.layer in in_use:
                 if turn.kept_from == turn.first_row:
@@ -170,16 +167,19 @@ class RowSchedule:
     def _leads(self, dying: Collection[str]) -> dict[tuple[str, str], int]:
         """Going backwards, it is known which byte of each input is the first still to be read."""
         reads = [
-            [(o.storage, o.offset, row_bytes(o)) for o in row_inputs(call) if o.storage in dying]
-            + [(o.storage, o.offset, 0) for o in whole_inputs(call) if o.storage in dying]
+            [
+                (o.storage, o.offset, window, row_bytes(o) if window else 0)
+                for o, window in row_reads(call)
+                if o.storage in dying
+            ]
             for call in self.calls
         ]
         needed: dict[str, int] = {}
         leads: dict[tuple[str, str], int] = {}
         for turn in reversed(self.turns):
-            call, window = self.calls[turn.layer], self.windows[turn.layer]
-            for name, offset, size in reads[turn.layer]:
-                start = offset + max(turn.first_row * window.stride - window.padding, 0) * size
+            call = self.calls[turn.layer]
+            for name, start, window, size in reads[turn.layer]:
+                start += window.top(turn.first_row) * size if window else 0
                 needed[name] = min(needed.get(name, start), start)
             if turn.layer not in self.capacities:
                 output = call.outputs[0]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from microdeploy.program import Call, Control, Operand, Program
+from microdeploy.program import Call, Control, Operand, Program, RowWindow
 
 # The members of `NAME_t`. The user's own pools lie outside it, and take the place of the arena.
 ARENA = "arena"
@@ -96,12 +96,9 @@ def row_bytes(operand: Operand) -> int:
     return operand.bytes // operand.shape[1]
 
 
-def row_inputs(call: Call) -> list[Operand]:
-    return [item for at, item in enumerate(call.inputs) if at not in call.kernel.whole_inputs]
-
-
-def whole_inputs(call: Call) -> list[Operand]:
-    return [item for at, item in enumerate(call.inputs) if at in call.kernel.whole_inputs]
+def row_reads(call: Call) -> list[tuple[Operand, RowWindow | None]]:
+    """Each input of a row kernel with its window, or None if any row may read all of it."""
+    return list(zip(call.inputs, call.kernel.windows, strict=True))
 
 
 def row_total(call: Call) -> int:

@@ -16,7 +16,7 @@ from microdeploy.memory.segments import Segment, Segments
 from microdeploy.memory.verifier import verify
 from microdeploy.memory.views import with_views
 from microdeploy.options import CompileOptions, Pool
-from microdeploy.program import Call, Program
+from microdeploy.program import Call, Candidate, Program
 
 # The share of the model's time that savings may add. Chains and moves also add code.
 _ALLOWANCES = {"speed": 0.03, "ram": 0.25, "flash": 0.0}
@@ -29,9 +29,25 @@ _BUDGET_STEPS = 6
 
 
 def plan_memory(program: Program, options: CompileOptions) -> Plan:
-    plan = _Planner(program, options).plan()
+    plan = _Planner(_chosen(program, options), options).plan()
     verify(program, plan, keeps_inputs=options.separate_io)
     return plan
+
+
+def _chosen(program: Program, options: CompileOptions) -> Program:
+    def price(kernel: Candidate) -> tuple[int, int]:
+        flash = kernel.constant_bytes + sum(kernel.code_bytes.values())
+        prices = {"speed": 0, "ram": kernel.scratch_bytes, "flash": flash}
+        return prices[options.optimize], kernel.cycles
+
+    def choose(call: Call) -> Call:
+        wanted = dict(options.kernel_choices).get(call.workload)
+        tuned = [kernel for kernel in call.candidates if kernel.name == wanted]
+        offers = tuned or [kernel for kernel in call.candidates if not kernel.needs_measuring]
+        return replace(call, candidates=(min(offers, key=price),))
+
+    steps = (choose(step) if isinstance(step, Call) else step for step in program.steps)
+    return replace(program, steps=tuple(steps))
 
 
 class _Planner:

@@ -8,7 +8,7 @@ import numpy as np
 from microdeploy.memory.chains import ChainLayout, RowSchedule
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
 from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
-from microdeploy.memory.plan import align_up, row_bytes, row_inputs, row_total, whole_inputs
+from microdeploy.memory.plan import align_up, row_bytes, row_reads, row_total
 from microdeploy.program import Call, Program, RowWindow, Step
 
 # The most rows that a chain's layers compute in one call.
@@ -114,8 +114,8 @@ class Segments:
                 outputs.append(self.sizes[output.storage])
             passing = np.maximum(passing, brief)
             dying.pop(output.storage, None)
-            for operand in row_inputs(call):
-                if self._dies(operand.storage, last):
+            for operand, window in row_reads(call):
+                if window and self._dies(operand.storage, last):
                     dying[operand.storage] = self.sizes[operand.storage]
             if readers or first == last:
                 saving = min(max(dying.values(), default=0), max(outputs, default=0))
@@ -125,13 +125,14 @@ class Segments:
     def _as_row_call(self, step: Step) -> Call | None:
         if not isinstance(step, Call) or len(step.outputs) != 1 or not step.inputs:
             return None
-        call = replace(step, kernel=step.kernel.streamed) if step.kernel.streamed else step
+        call = replace(step, candidates=(step.kernel.streamed,)) if step.kernel.streamed else step
+        if not call.kernel.windows:
+            return None
         output = call.outputs[0]
-        split = row_inputs(call) + ([] if call.kernel.accumulates else [output])
+        split = [operand for operand, window in row_reads(call) if window]
+        split += [] if call.kernel.accumulates else [output]
         if (
-            call.kernel.window
-            and all(len(o.shape) > 1 and o.shape[0] == 1 and o.bytes for o in split)
-            and len({operand.shape[1] for operand in row_inputs(call)}) <= 1
+            all(len(o.shape) > 1 and o.shape[0] == 1 and o.bytes for o in split)
             and row_total(call) > 1
             and len(self._uses.writes[output.storage]) == 1
             and output.bytes == self._exact_sizes[output.storage]
@@ -143,22 +144,19 @@ class Segments:
     def _reads(self, call: Call) -> list:
         return self._uses.reads[call.outputs[0].storage]
 
-    def _readers(self, call: Call, last: int) -> list[Call] | None:
+    def _readers(self, call: Call, last: int) -> list[tuple[Call, RowWindow]] | None:
         """Those up to `last` that read the call's output, or None if one cannot do so by rows."""
         output, readers = call.outputs[0], []
-        for at, operand in self._reads(call):
-            if at > last:
-                break
-            reader = self._row_calls[at]
-            same_rows = (operand.bytes, operand.shape[:2]) == (output.bytes, output.shape[:2])
-            if (
-                not reader
-                or call.kernel.accumulates
-                or not same_rows
-                or operand in whole_inputs(reader)
-            ):
+        for at in {at for at, _ in self._reads(call) if at <= last}:
+            if not (reader := self._row_calls[at]) or call.kernel.accumulates:
                 return None
-            readers.append(reader)
+            for operand, window in row_reads(reader):
+                if operand.storage != output.storage:
+                    continue
+                same_rows = (operand.bytes, operand.shape[:2]) == (output.bytes, output.shape[:2])
+                if not window or not same_rows:
+                    return None
+                readers.append((reader, window))
         return readers
 
     def _is_windowed(self, call: Call, last: int) -> bool:
@@ -200,11 +198,10 @@ class Segments:
         )
 
 
-def _window_rows(readers: list[Call], height: int) -> tuple[np.ndarray, int]:
+def _window_rows(readers: list[tuple[Call, RowWindow]], height: int) -> tuple[np.ndarray, int]:
     """For each batch, the rows that a window needs; and the rows that successive reads share."""
     rows, shared = BATCHES, 0
-    for reader in readers:
-        window = reader.kernel.window or RowWindow()
+    for reader, window in readers:
         count = np.minimum(BATCHES, row_total(reader))
         rows = np.maximum(rows, (count - 1) * window.stride + window.height)
         shared = max(shared, window.height - window.stride)

@@ -287,12 +287,11 @@ class _Replay:
 
     def rows(self, rows: Rows, effects: dict[str, _Effect]) -> None:
         call, first, count = rows.call, rows.first_row, rows.row_count
-        effect, window, output = effects[call.name], call.kernel.window, call.outputs[0]
-        assert window is not None
+        effect, output = effects[call.name], call.outputs[0]
         reads = []
         for index, (operand, labels) in enumerate(zip(call.inputs, effect.reads, strict=True)):
             start, end = 0, operand.bytes
-            if index not in call.kernel.whole_inputs:
+            if window := call.kernel.windows[index]:
                 wanted, size = window.input_rows(first, count, operand.shape[1]), row_bytes(operand)
                 start, end = wanted.start * size, wanted.stop * size
             reads.append(self.tensor(operand, rows.offsets[index], max(end - start, 0)))

@@ -14,7 +14,7 @@ from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 from microdeploy.plugin import Target
 from microdeploy.plugin.loaded import Answer
-from microdeploy.program import Constant, Kernel, Shape
+from microdeploy.program import Candidate, Constant, Scope, Shape
 
 # For each product and each output element, where a plug-in gives no estimate: plain C loops.
 _CYCLES_PER_STEP = 8
@@ -50,7 +50,7 @@ class Supplied(Layer):
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         raise TypeError("a plug-in's kernel has no definition in TVM")
 
-    def kernel(self, options: CompileOptions) -> Kernel:
+    def kernel(self, options: CompileOptions) -> Candidate:
         code = next(plugin.code for plugin in options.plugins if plugin.name == self.plugin)
         constants, start = [], 0
         for name, shape, dtype in self.constants:
@@ -59,10 +59,16 @@ class Supplied(Layer):
             start += array.nbytes
         types = [self.dtype, *(dtype for _, dtype in self.results)]
         texts = [*types, self.body, *(text for _, text in code.files)]
-        return Kernel(
+
+        def render(scope: Scope) -> str:
+            for constant in constants:
+                scope.constant(constant)
+            return self.body
+
+        return Candidate(
             f"{self.plugin}.{self.function}",
-            self.body,
-            tuple(constants),
+            render,
+            constant_bytes=start,
             scratch_bytes=self.scratch_bytes,
             macs=self.products,
             cycles=self.cycles,

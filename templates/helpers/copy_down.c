@@ -5,7 +5,7 @@ static void md_copy_down(void *target, const void *source, size_t bytes)
         return;
     }
     if ((((uintptr_t)target | (uintptr_t)source | bytes) & 3u) == 0) {
-        md_move_down(target, source, bytes);
+        {{ md.move_down }}(target, source, bytes);
         return;
     }
 #if defined(__GNUC__) && defined(__ARM_FEATURE_UNALIGNED)

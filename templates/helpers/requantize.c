@@ -2,7 +2,7 @@
 static inline int32_t md_requantize(int32_t value, int32_t multiplier, int32_t shift)
 {
     if (shift > 0) {
-        return md_high_multiply((int32_t)((uint32_t)value << shift), multiplier);
+        return {{ md.high_multiply }}((int32_t)((uint32_t)value << shift), multiplier);
     }
-    return md_rounding_shift(md_high_multiply(value, multiplier), -shift);
+    return {{ md.rounding_shift }}({{ md.high_multiply }}(value, multiplier), -shift);
 }

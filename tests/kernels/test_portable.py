@@ -12,7 +12,8 @@ from kit.networks import Network
 from kit.rig import SANITIZED, STRICT
 from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
-from microdeploy.emit.helpers import helper_definitions
+from microdeploy.emit.helpers import Helpers
+from microdeploy.emit.plugin_sources import adopt_helpers
 from microdeploy.kernels import portable
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.kernels.portable.scaling import RESCALE_LIMIT, rescale_support
@@ -130,7 +131,8 @@ def test_short_rounding_equals_the_definition_around_every_step(cpu, rectifies, 
         for (int i = 0; i < n; ++i)
             sums[i] = {support.symbol}(sums[i], factors[i], shifts[i], {zero}, {lowest}, 127);
     }}"""
-    code = ["#include <stdint.h>", *helper_definitions(support.text), support.text, loop]
+    helpers = adopt_helpers(support.text, Helpers(find_cpu(cpu))).definitions.values()
+    code = ["#include <stdint.h>", *helpers, support.text, loop]
     (tmp_path / "rescale.c").write_text("\n".join(code))
     subprocess.run(["cc", "-shared", "-fPIC", "rescale.c", "-o", "rescale.so"], check=True)
     factors = [2**30, 3 * 2**29, 2**31 - 1, *np.random.default_rng(0).integers(2**30, 2**31, 5)]

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from microdeploy.kernels.arm_dsp import conv, depthwise, depthwise_3x3, pool_and_add
 from microdeploy.kernels.generator import Generator
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.pool import Pool
 from microdeploy.options import CompileOptions
-from microdeploy.program import Kernel
 
 # Multiply steps in a loop's body. The default keeps a loop within a flash cache of 1 kB.
 _UNROLLS = {"": 16, "_rolled": 4, "_unrolled": 64}

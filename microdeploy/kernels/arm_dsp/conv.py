@@ -7,10 +7,10 @@ from microdeploy.kernels.arm_dsp.matmul import BLOCK_PIXELS, DENSE_CHANNELS, Mat
 from microdeploy.kernels.arm_dsp.packing import can_pack, pack_pairs, step_taps
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
 from microdeploy.kernels.arm_dsp.windows import DSP, border_share
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import with_tame_constant_channels
-from microdeploy.program import Kernel
 from microdeploy.resources import render
 
 # Beyond these, the widened inputs take too much RAM, or a store's offset is out of reach.

@@ -9,10 +9,11 @@ from microdeploy.kernels.arm_dsp.assembly import Assembly, advancing, at, regist
 from microdeploy.kernels.arm_dsp.packing import as_words, byte_pairs, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
 from microdeploy.kernels.arm_dsp.windows import DSP, border_share
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import with_tame_constant_channels
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 from microdeploy.resources import render
 
 _LANES = 4

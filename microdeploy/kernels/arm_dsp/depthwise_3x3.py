@@ -11,10 +11,11 @@ from microdeploy.kernels.arm_dsp.assembly import LARGEST_OFFSET, Assembly, advan
 from microdeploy.kernels.arm_dsp.packing import as_words, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
 from microdeploy.kernels.arm_dsp.windows import DSP
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import row_lead
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import with_tame_constant_channels
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 from microdeploy.resources import render
 
 _INPUT, _OUTPUT = "r0", "r1"

@@ -2,7 +2,7 @@
 
 from microdeploy.kernels.arm_dsp.assembly import Assembly, at, registers
 from microdeploy.kernels.arm_dsp.matmul import BLOCK_PIXELS
-from microdeploy.program import Support
+from microdeploy.kernels.legacy import Support
 from microdeploy.resources import render
 
 WIDEN_PARAMETERS = "const int8_t *source, uint32_t *columns, int32_t stride, int32_t runs"

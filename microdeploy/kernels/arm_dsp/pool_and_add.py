@@ -4,10 +4,11 @@ import math
 
 from microdeploy.kernels.arm_dsp.gather import repeated_byte
 from microdeploy.kernels.arm_dsp.windows import DSP
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.ops.add import Add
 from microdeploy.ops.pool import Pool
-from microdeploy.program import Kernel, RowWindow
+from microdeploy.program import RowWindow
 from microdeploy.resources import render
 
 # The most 8-bit values whose sum fits a 16-bit lane.

@@ -6,10 +6,11 @@ import numpy as np
 
 from microdeploy.kernels.helium.assembly import Assembly
 from microdeploy.kernels.helium.estimates import CALL_INSTRUCTIONS, FEATURES, cycles
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.ops.add import Add
 from microdeploy.ops.fixed_point import high_multiply, requantize_array
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Kernel, RowWindow, Shape
+from microdeploy.program import Constant, RowWindow, Shape
 from microdeploy.resources import render
 
 _PARAMETERS = (

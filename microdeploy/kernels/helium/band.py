@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from microdeploy.kernels.helium.assembly import VECTOR_BYTES, Assembly, Cursor
+from microdeploy.kernels.legacy import Support
 from microdeploy.ops.conv import Conv
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Support
+from microdeploy.program import Constant
 
 # What a band may take, unless two or three pixels alone need more.
 _BUDGETS = {"speed": 2048, "flash": 2048, "ram": 512}

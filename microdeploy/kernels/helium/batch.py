@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.ops.layer import SlidingLayer
 from microdeploy.options import CompileOptions
-from microdeploy.program import Kernel
 from microdeploy.resources import render
 
 Generate = Callable[[Any, CompileOptions], Kernel]

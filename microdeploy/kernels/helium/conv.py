@@ -12,10 +12,11 @@ from microdeploy.kernels.helium.dot_products import DotProducts, Window
 from microdeploy.kernels.helium.estimates import CALL_INSTRUCTIONS, FEATURES, cycles
 from microdeploy.kernels.helium.pixel_run import PixelRun, Routine
 from microdeploy.kernels.helium.requantize import GROUP, HEADER, Requantizer
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead, row_lead
 from microdeploy.ops.conv import Conv
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 from microdeploy.resources import render
 
 # A depthwise layer with a larger multiplier is faster as a convolution with a group an input.

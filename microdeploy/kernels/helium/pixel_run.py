@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from microdeploy.kernels.helium.assembly import Assembly
 from microdeploy.kernels.helium.requantize import HEADER
-from microdeploy.program import Support
+from microdeploy.kernels.legacy import Support
 
 # Odd registers, since only even ones can hold the sum of a dot product.
 INPUTS = ("r1", "r3")

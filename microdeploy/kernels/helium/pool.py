@@ -4,10 +4,10 @@ import math
 
 from microdeploy.kernels.helium.assembly import REACH, VECTOR_BYTES, Assembly
 from microdeploy.kernels.helium.estimates import CALL_INSTRUCTIONS, FEATURES, cycles
+from microdeploy.kernels.legacy import Kernel, Support
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.ops.pool import Pool
 from microdeploy.options import CompileOptions
-from microdeploy.program import Kernel, Support
 from microdeploy.resources import render
 
 _PARAMETERS = "const int8_t *input, int8_t *output, int32_t rows, int32_t columns, int32_t pixels"

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.kernels.portable.scaling import rescale_support
 from microdeploy.ops.add import Add
 from microdeploy.ops.fixed_point import requantize_array
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Constant, Kernel, RowWindow
+from microdeploy.program import C_TYPES, Constant, RowWindow
 
 # From this many elements on, a table of an int8 input's 256 values is worth its kilobyte.
 _TABLE_ELEMENTS = 1024

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.kernels.portable.scaling import Scaling
 from microdeploy.ops.conv import Conv
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 
 _PARAMETERS = "const int8_t *input, const int8_t *end, const int8_t *weights, uint32_t *sums"
 # Cycles: to fetch an input, for a word of four weights, for the loop, and for a call.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.cores import Core, core_of
@@ -12,7 +13,7 @@ from microdeploy.kernels.portable.scaling import Scaling
 from microdeploy.kernels.portable.tiled import border_constants
 from microdeploy.ops.conv import Conv
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 
 # Added to each half of a word, it puts any sum of two products within 0 to 65280.
 LANE_OFFSET = 0x7F00

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from microdeploy.kernels.legacy import Kernel, Support
 from microdeploy.kernels.portable.cores import Core, core_of
 from microdeploy.kernels.portable.source import as_rows, geometry, template, with_numbers
 from microdeploy.literals import HELPER_SUFFIXES, c_literal
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import accumulator_bound, with_tame_constant_channels
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Constant, Kernel, Support
+from microdeploy.program import C_TYPES, Constant
 
 # `md_rescale` multiplies a sum by four.
 RESCALE_LIMIT = 2**29

@@ -1,11 +1,12 @@
 """int8 3x3 depthwise convolution that slides along a row, and loads each input column once."""
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import row_lead
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.scaling import Scaling
 from microdeploy.ops.conv import Conv
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 
 # Cycles: to start a channel's row, and for an output's products at strides 1 and 2.
 _COSTS = {

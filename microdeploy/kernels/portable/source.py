@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from microdeploy.cpus import Cpu
+from microdeploy.kernels.legacy import Kernel, Support
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.literals import c_literal
 from microdeploy.ops.layer import SlidingLayer
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Constant, Kernel, Support
+from microdeploy.program import C_TYPES, Constant
 from microdeploy.resources import render
 
 # What zero channels may add to a layer's weights so that its last block is whole.

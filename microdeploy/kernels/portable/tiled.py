@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.scaling import Scaling, has_known_arithmetic
 from microdeploy.ops.conv import Conv
 from microdeploy.options import CompileOptions
-from microdeploy.program import Constant, Kernel
+from microdeploy.program import Constant
 
 
 def applies(conv: Conv, _: CompileOptions) -> bool:

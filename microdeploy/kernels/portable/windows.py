@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
+from microdeploy.kernels.legacy import Kernel
 from microdeploy.kernels.overlap import pixel_lead
 from microdeploy.kernels.portable import source
 from microdeploy.kernels.portable.cores import core_of
@@ -12,7 +13,7 @@ from microdeploy.ops.conv import Conv
 from microdeploy.ops.layer import SlidingLayer
 from microdeploy.ops.pool import Pool
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Constant, Kernel
+from microdeploy.program import C_TYPES, Constant
 
 
 def takes_depthwise(conv: Conv, _: CompileOptions) -> bool:
