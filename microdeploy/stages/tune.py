@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -48,22 +49,28 @@ def tune_model(settings: Settings, top: int | None = None, budget: float | None 
     from microdeploy.compiler import kernel_variants
 
     deadline = time.monotonic() + (float("inf") if budget is None else budget)
-    settings = quantized(settings)
-    tuner = _Tuner(settings)
-    baseline = tuner.profile({})
-    hot = _hottest(baseline, top)
+    log, choices = settings.choices.tuning_log or DEFAULT_LOG, settings.choices
+    # A damaged log is reported before minutes are spent.
+    earlier = read_log(log) if log.exists() else []
+    samples = choices.samples or _CHECKED_SAMPLES
+    choices = replace(choices, tuning_log=None, golden=None, samples=samples)
+    settings = replace(quantized(replace(settings, choices=choices)), out=settings.out / "tuning")
+    baseline = profile_model(settings)
+    here = (baseline.metadata.cpu, baseline.board, _unit(baseline))
+    known = {(m.workload, m.kernel): m for m in earlier if (m.cpu, m.board, m.unit) == here}
+
+    def record(measurements: list[Measurement]) -> None:
+        append_to_log(log, measurements)
+        known.update({(item.workload, item.kernel): item for item in measurements})
+
     variants = kernel_variants(settings.model, settings.options)
-    defaults = {workload: next(iter(variants[workload])) for workload in hot if variants[workload]}
-    known = tuner.logged(_unit(baseline))
-    tuner.record(
-        baseline, {w: kernel for w, kernel in defaults.items() if (w, kernel) not in known}
-    )
+    defaults = {w: next(iter(variants[w])) for w in _hottest(baseline, top) if variants[w]}
+    record(_measurements(baseline, dict(pair for pair in defaults.items() if pair not in known)))
     pending = {
         workload: [
             kernel
             for kernel, cycles in variants[workload].items()
-            if kernel != default
-            and (workload, kernel) not in known
+            if (workload, kernel) not in known
             and cycles <= _HOPELESS_RATIO * variants[workload][default]
         ]
         for workload, default in defaults.items()
@@ -72,75 +79,51 @@ def tune_model(settings: Settings, top: int | None = None, budget: float | None 
     while any(pending.values()) and time.monotonic() < deadline:
         trial = {workload: kernels.pop(0) for workload, kernels in pending.items() if kernels}
         _log.info("Trying %s", ", ".join(sorted(set(trial.values()))))
-        tuner.measure(trial, baseline)
+        for measurements in _attempts(settings, trial, baseline):
+            record(measurements)
         measured += len(trial)
-    known = tuner.logged(_unit(baseline))
     best = best_kernels(list(known.values()), baseline.metadata.cpu)
     workloads = [
-        TunedWorkload(
-            workload, _functions(baseline, workload), known[workload, default], best[workload]
-        )
-        for workload, default in defaults.items()
-        if workload in best
+        TunedWorkload(name, _functions(baseline, name), known[name, default], best[name])
+        for name, default in defaults.items()
+        if name in best
     ]
-    return Tuning(tuner.log, workloads, measured, sum(map(len, pending.values())))
+    return Tuning(log, workloads, measured, sum(map(len, pending.values())))
 
 
-class _Tuner:
-    def __init__(self, settings: Settings) -> None:
-        self.log = settings.choices.tuning_log or DEFAULT_LOG
-        # A damaged log is reported before minutes are spent.
-        self._read()
-        samples = settings.choices.samples or _CHECKED_SAMPLES
-        choices = replace(settings.choices, tuning_log=None, golden=None, samples=samples)
-        self.settings = replace(settings, choices=choices, out=settings.out / "tuning")
+def _attempts(settings: Settings, trial: Trial, baseline: Profile) -> Iterator[list[Measurement]]:
+    """If variants fail together, each is tried alone, so that only the culprit is rejected."""
+    options = replace(settings.options, kernel_choices=tuple(sorted(trial.items())))
+    settings = replace(settings, options=options)
+    try:
+        is_right = validate_model(settings, per_layer=True).passed
+        reason = "" if is_right else "its output differs from the reference"
+    except CheckError as error:
+        reason = error.message.splitlines()[0]
+    if not reason:
+        yield _measurements(profile_model(settings), trial)
+    elif len(trial) == 1:
+        _log.warning("%s is rejected: %s", *trial.values(), reason)
+        yield _measurements(baseline, trial, reason)
+    else:
+        for workload, kernel in trial.items():
+            yield from _attempts(settings, {workload: kernel}, baseline)
 
-    def _read(self) -> list[Measurement]:
-        return read_log(self.log) if self.log.exists() else []
 
-    def _with(self, trial: Trial) -> Settings:
-        options = replace(self.settings.options, kernel_choices=tuple(sorted(trial.items())))
-        return replace(self.settings, options=options)
-
-    def logged(self, unit: str) -> dict[tuple[str, str], Measurement]:
-        here = (self.settings.options.cpu.name, self.settings.target.name, unit)
-        own = (item for item in self._read() if (item.cpu, item.board, item.unit) == here)
-        return {(item.workload, item.kernel): item for item in own}
-
-    def profile(self, trial: Trial) -> Profile:
-        return profile_model(self._with(trial))
-
-    def measure(self, trial: Trial, baseline: Profile) -> None:
-        """If variants fail together, each is tried alone, so that only the culprit is rejected."""
-        try:
-            is_right = validate_model(self._with(trial), per_layer=True).passed
-            reason = "" if is_right else "its output differs from the reference"
-        except CheckError as error:
-            reason = error.message.splitlines()[0]
-        if not reason:
-            self.record(self.profile(trial), trial)
-        elif len(trial) == 1:
-            _log.warning("%s is rejected: %s", *trial.values(), reason)
-            self.record(baseline, trial, reason)
-        else:
-            for workload, kernel in trial.items():
-                self.measure({workload: kernel}, baseline)
-
-    def record(self, profile: Profile, trial: Trial, rejected: str | None = None) -> None:
-        totals = _totals(profile)
-        measurements = [
-            Measurement(
-                cpu=profile.metadata.cpu,
-                workload=workload,
-                kernel=kernel,
-                board=profile.board,
-                unit=_unit(profile),
-                count=None if rejected else totals[workload] // len(_functions(profile, workload)),
-                rejected=rejected,
-            )
-            for workload, kernel in trial.items()
-        ]
-        append_to_log(self.log, measurements)
+def _measurements(profile: Profile, trial: Trial, rejected: str | None = None) -> list[Measurement]:
+    totals = _totals(profile)
+    return [
+        Measurement(
+            cpu=profile.metadata.cpu,
+            workload=workload,
+            kernel=kernel,
+            board=profile.board,
+            unit=_unit(profile),
+            count=None if rejected else totals[workload] // len(_functions(profile, workload)),
+            rejected=rejected,
+        )
+        for workload, kernel in trial.items()
+    ]
 
 
 def _unit(profile: Profile) -> str:
