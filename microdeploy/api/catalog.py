@@ -51,7 +51,4 @@ def list_operators() -> list[OperatorInfo]:
     # The converters import TVM, which takes seconds.
     from microdeploy.frontend.support import supported_operators
 
-    return [
-        OperatorInfo(format=row.format, name=row.name, types=row.types, note=row.note)
-        for row in supported_operators()
-    ]
+    return [OperatorInfo(**vars(row)) for row in supported_operators()]

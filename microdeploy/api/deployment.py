@@ -20,19 +20,13 @@ from microdeploy.report.profile_tables import profile_blocks, profile_csv
 from microdeploy.report.tables import as_text
 from microdeploy.report.validation import Validation
 from microdeploy.stages.build import build_firmware
-from microdeploy.stages.compile import (
-    files_behind,
-    held_library,
-    quantized,
-    write_archive,
-    write_ir,
-)
+from microdeploy.stages.compile import files_behind
 from microdeploy.stages.flash import Flashed, flash_file, flash_model
-from microdeploy.stages.generate import generate_project, package_library
+from microdeploy.stages.generate import export_library, generate_project
 from microdeploy.stages.profile import profile_model, unfused
 from microdeploy.stages.report import Report, report_model
 from microdeploy.stages.run import open_session, run_files
-from microdeploy.stages.settings import Settings, resolve_board, resolve_settings
+from microdeploy.stages.settings import Settings, resolve_settings
 from microdeploy.stages.tune import Tuning, tune_model
 from microdeploy.stages.validate import validate_model
 
@@ -75,14 +69,9 @@ class Deployment:
         **options: Any,
     ) -> results.Library:
         """Write the C library, which needs no C compiler. For `mlf`, `out` names a .tar file."""
-        with self._settings(options | check_arguments(format=format), False) as asked:
-            settings = quantized(asked)
-            if dump_ir:
-                write_ir(settings, Path(dump_ir))
-            with held_library(settings, settings.out) as library:
-                package = package_library(library, settings)
-                archive = settings.archive and write_archive(library, settings.archive)
-            metadata, made_from = library.metadata, files_behind(asked)
+        with self._settings(options | check_arguments(format=format), False) as settings:
+            library, package = export_library(settings, _path(dump_ir))
+            metadata, made_from = library.metadata, files_behind(settings)
         return results.Library(
             path=library.path,
             name=metadata.name,
@@ -93,7 +82,7 @@ class Deployment:
             # What was lent from memory is gone by now.
             made_from=tuple(path for path in made_from if path.is_file()),
             package=package,
-            archive=archive,
+            archive=settings.archive,
             metadata=metadata.as_dict(),
         )
 
@@ -125,13 +114,11 @@ class Deployment:
         **options: Any,
     ) -> Flashed:
         """Put the firmware, or else the ELF file `image`, on the board within `timeout` seconds."""
-        if not image:
-            with self._device_settings(options) as settings:
-                return flash_model(settings, dry_run, timeout)
-        board, choices = resolve_board(**_plain_choices(self._options | _given(options)))
-        if board is None:
-            raise InputError("--image needs the board to put it on.", "Name it with --board.")
-        return flash_file(Path(image), board, choices, dry_run, timeout)
+        if image:
+            flags = _plain_choices(self._options | _given(options))
+            return flash_file(Path(image), dry_run, timeout, **flags)
+        with self._device_settings(options) as settings:
+            return flash_model(settings, dry_run, timeout)
 
     @contextmanager
     def open_session(self, **options: Any) -> Iterator[Session]:

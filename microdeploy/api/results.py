@@ -28,10 +28,8 @@ class TensorInfo:
 
 
 def tensor_infos(ports: list[Port]) -> tuple[TensorInfo, ...]:
-    return tuple(
-        TensorInfo(**port.as_dict("name", "dtype", "scale", "zero_point"), shape=tuple(port.shape))
-        for port in ports
-    )
+    keys = ("name", "dtype", "scale", "zero_point")
+    return tuple(TensorInfo(**port.as_dict(*keys), shape=tuple(port.shape)) for port in ports)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.files.text_files import read_text
 from microdeploy.project.boards import Board
-from microdeploy.project.footprint import check_flash, object_flash_bytes
+from microdeploy.project.footprint import check_flash, measure
 from microdeploy.project.platform import Platform, Project, run_build
 from microdeploy.project.pools import linker_values
 from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
@@ -54,7 +54,8 @@ class Baremetal(Platform):
             make = ["make", "--silent", f"--jobs={os.cpu_count() or 1}"]
             run_build([*make, "objects"], project)
             objects = [project.path / f"build/model/{name}.o" for name in project.library.sources]
-            check_flash(project.board, project.metadata, sum(map(object_flash_bytes, objects)))
+            size = sum(item.flash_bytes for item in map(measure, objects) if item)
+            check_flash(project.board, project.metadata, size)
             run_build(make, project)
         else:
             _build_without_make(recipe, project)

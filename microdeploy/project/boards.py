@@ -152,10 +152,6 @@ class Board(Table):
         return self._path.stem
 
     @property
-    def folder(self) -> Path:
-        return self._path.parent
-
-    @property
     def is_native(self) -> bool:
         return self.baremetal.startup == "native"
 

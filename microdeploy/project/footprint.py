@@ -21,7 +21,9 @@ class Footprint:
     ram_bytes: int
 
 
-def measure(image: Path) -> Footprint:
+def measure(image: Path) -> Footprint | None:
+    if not is_elf(image):
+        return None
     flash = ram = 0
     with image.open("rb") as file:
         for section in ELFFile(file).iter_sections():
@@ -30,10 +32,6 @@ def measure(image: Path) -> Footprint:
                 flash += section["sh_size"] * is_stored
                 ram += section["sh_size"] * bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE)
     return Footprint(flash, ram)
-
-
-def object_flash_bytes(path: Path) -> int:
-    return measure(path).flash_bytes if is_elf(path) else 0
 
 
 def is_elf(path: Path) -> bool:

@@ -29,11 +29,8 @@ class JUnitFile:
         self._suite.set("name", f"microdeploy.{model}.{board}")
 
     def finish(self, validation: Validation) -> None:
-        summary = str(validation)
-        if validation.mismatches:
-            outputs = self._case("outputs", "failure", summary.splitlines()[-1], summary)
-        else:
-            outputs = self._case("outputs")
+        summary, outcome = str(validation), "failure" if validation.mismatches else ""
+        outputs = self._case("outputs", outcome, summary.splitlines()[-1], summary)
         ElementTree.SubElement(outputs, "system-out").text = summary
         for layer in validation.layers:
             name = f"layer {layer.function}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.progress import working_on
-from microdeploy.project.footprint import Footprint, is_elf, measure
+from microdeploy.project.footprint import Footprint, measure
 from microdeploy.project.platform import Instruments, Project
 from microdeploy.stages.budgets import check_limits
 from microdeploy.stages.generate import PLATFORMS, held_project
@@ -30,7 +30,7 @@ def build_firmware(settings: Settings, instruments: Instruments | None = None) -
             with working_on(f"Building for {project.board.name}"):
                 platform.build(project)
         image = platform.image(project)
-        footprint = measure(image) if is_elf(image) else None
+        footprint = measure(image)
         if not instruments:
             check_limits(project.metadata, settings, footprint)
         return Firmware(project, image, footprint, image_digest(image))

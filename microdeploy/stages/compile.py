@@ -2,20 +2,16 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from microdeploy.config.file import find_config
 from microdeploy.config.options import SETTINGS
 from microdeploy.config.tuning_log import announce_choices, best_kernels, read_log
-from microdeploy.emit.model_library_format import archive_bytes
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
-from microdeploy.files.saving import save_bytes
-from microdeploy.files.text_files import read_text
 from microdeploy.metadata import Metadata
 from microdeploy.model_files.reading import model_contents, read_model_file, weight_files
 from microdeploy.progress import working_on
@@ -66,12 +62,6 @@ def held_library(settings: Settings, path: Path) -> Iterator[Library]:
         yield _checked(settings, folder)
 
 
-def files_on_disk(library: Library) -> dict[str, str]:
-    """The text of each generated file as it is now, with any edits."""
-    names = OutputFolder(library.path).generated_files()
-    return {name: read_text(library.path / name) for name in names}
-
-
 def write_ir(settings: Settings, path: Path) -> None:
     """The compiler's intermediate forms, as far as it gets."""
     from microdeploy.compiler import dump_ir
@@ -87,20 +77,6 @@ def write_ir(settings: Settings, path: Path) -> None:
     finally:
         if files:
             OutputFolder(path).write(files)
-
-
-def write_archive(library: Library, path: Path) -> Path:
-    """In Model Library Format. The library goes in as it is on disk, with any edits."""
-    files = files_on_disk(library)
-    # With a fixed date, `make` would take a newly unpacked model for one that it has built.
-    newest = max((library.path / name).stat().st_mtime for name in files)
-    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
-    data = archive_bytes(files, int(epoch) if epoch.isdecimal() else int(newest))
-    with suppress(OSError):
-        if path.is_file() and path.read_bytes() == data:
-            return path
-    save_bytes(path, data)
-    return path
 
 
 def files_behind(settings: Settings) -> list[Path]:

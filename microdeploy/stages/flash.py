@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from microdeploy.config.options import Choices
 from microdeploy.device.flashers import Flasher, choose_flasher
@@ -13,7 +14,7 @@ from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
 from microdeploy.stages.build import build_firmware, held_firmware, image_digest
 from microdeploy.stages.generate import PLATFORMS, generate_project
-from microdeploy.stages.settings import Settings
+from microdeploy.stages.settings import Settings, resolve_board
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +34,8 @@ def flasher_for(board: Board, choices: Choices) -> Flasher | None:
 
 
 def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None = None) -> Flashed:
-    flasher = _ready_flasher(settings.target, settings.choices, dry_run)
+    board = settings.target
+    flasher = _ready_flasher(board, settings.choices, dry_run)
     try:
         firmware = build_firmware(settings)
     except ToolError as error:
@@ -41,17 +43,17 @@ def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None
             raise
         _log.warning("The image is not built: %s", error.message)
         image = PLATFORMS[settings.platform].image(generate_project(settings))
-        return _finish(settings.target, flasher, image, dry_run, timeout)
+        return _finish(board, flasher, image, dry_run, timeout)
     with held_firmware(firmware, settings):
-        return _finish(settings.target, flasher, firmware.image, dry_run, timeout)
+        return _finish(board, flasher, firmware.image, dry_run, timeout)
 
 
-def flash_file(
-    image: Path, board: Board, choices: Choices, dry_run: bool = False, timeout: float | None = None
-) -> Flashed:
+def flash_file(image: Path, dry_run: bool, timeout: float | None, **flags: Any) -> Flashed:
+    board, choices = resolve_board(**flags)
+    if board is None:
+        raise InputError("--image needs the board to put it on.", "Name it with --board.")
     check_built_for(image, board.name)
-    flasher = _ready_flasher(board, choices, dry_run)
-    return _finish(board, flasher, image, dry_run, timeout)
+    return _finish(board, _ready_flasher(board, choices, dry_run), image, dry_run, timeout)
 
 
 def put_on_board(flasher: Flasher, image: Path, timeout: float | None = None) -> None:

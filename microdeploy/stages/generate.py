@@ -1,22 +1,37 @@
-"""C library to board project."""
+"""C library to what others build: a package, an archive, or a board project."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from microdeploy.emit.model_library_format import archive_bytes
 from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.saving import save_bytes
+from microdeploy.files.text_files import read_text
 from microdeploy.project.arduino import Arduino
 from microdeploy.project.baremetal import Baremetal
 from microdeploy.project.platform import Instruments, Library, Project
 from microdeploy.project.zephyr import Zephyr
-from microdeploy.stages.compile import files_on_disk, held_library
+from microdeploy.stages.compile import held_library, quantized, write_ir
 from microdeploy.stages.settings import Settings
 
 PLATFORMS = {"baremetal": Baremetal(), "zephyr": Zephyr(), "arduino": Arduino()}
 
 
-def package_library(library: Library, settings: Settings) -> Path | None:
+def export_library(settings: Settings, dump_ir: Path | None) -> tuple[Library, Path | None]:
+    """The library on its own, in each form that was asked for, and its package's folder."""
+    settings = quantized(settings)
+    if dump_ir:
+        write_ir(settings, dump_ir)
+    with held_library(settings, settings.out) as library:
+        if settings.archive:
+            _write_archive(library, settings.archive)
+        return library, _package(library, settings)
+
+
+def _package(library: Library, settings: Settings) -> Path | None:
     """Adds what makes it a Zephyr module or an Arduino library, and returns that folder."""
     packaging = PLATFORMS[settings.platform].packaging(library)
     if packaging is None:
@@ -39,11 +54,11 @@ def held_project(settings: Settings, instruments: Instruments | None = None) -> 
         if instruments:
             # In a project of its own, so that the one that ships stays as it is.
             path /= instruments.name
-            OutputFolder(path / "model").write(files_on_disk(library))
+            OutputFolder(path / "model").write(_files_on_disk(library))
             library = replace(library, path=path / "model")
         if settings.platform == "zephyr":
             # The application takes the model in as a module.
-            package_library(library, settings)
+            _package(library, settings)
         project = Project(path, settings.target, library, settings.choices, instruments)
         folder, fingerprint = OutputFolder(path), project.firmware_hash
         is_same_model, had_files = folder.is_current(fingerprint), bool(folder.generated_files())
@@ -51,3 +66,22 @@ def held_project(settings: Settings, instruments: Instruments | None = None) -> 
             # Should the next build fail or never come, the old image must not pass for its result.
             platform.image(project).unlink(missing_ok=True)
         yield project
+
+
+def _write_archive(library: Library, path: Path) -> None:
+    """In Model Library Format. The library goes in as it is on disk, with any edits."""
+    files = _files_on_disk(library)
+    # With a fixed date, `make` would take a newly unpacked model for one that it has built.
+    newest = max((library.path / name).stat().st_mtime for name in files)
+    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
+    data = archive_bytes(files, int(epoch) if epoch.isdecimal() else int(newest))
+    with suppress(OSError):
+        if path.is_file() and path.read_bytes() == data:
+            return
+    save_bytes(path, data)
+
+
+def _files_on_disk(library: Library) -> dict[str, str]:
+    """The text of each generated file as it is now, with any edits."""
+    names = OutputFolder(library.path).generated_files()
+    return {name: read_text(library.path / name) for name in names}
