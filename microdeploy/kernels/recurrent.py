@@ -7,8 +7,8 @@ import numpy as np
 
 from microdeploy.kernels.generator import Generator
 from microdeploy.kernels.legacy import Kernel
+from microdeploy.ops.conv import Conv
 from microdeploy.ops.history import Push
-from microdeploy.ops.mixed_conv import MixedConv
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, Constant, size_in_bytes
 from microdeploy.resources import render
@@ -29,16 +29,15 @@ def push(layer: Push, _: CompileOptions) -> Kernel:
     return Kernel("push", body, cycles=size_in_bytes(shape, layer.dtype), leads=(0, None))
 
 
-def is_int8_dense(layer: MixedConv, _: CompileOptions) -> bool:
-    is_int8 = layer.dtype == "int8" and layer.weights.dtype == np.int8
-    is_whole = layer.weights.shape[1:] == (1, 1, layer.input_shape[3]) and layer.stride == (1, 1)
-    return is_int8 and is_whole and not (layer.weight_zero_point or any(layer.padding))
+def is_int8_dense(layer: Conv, _: CompileOptions) -> bool:
+    is_int8 = layer.dtype == "int8" and layer.is_requantized and layer.weights.are("int8")
+    return is_int8 and layer.is_pointwise and layer.output_dtype != "int8"
 
 
-def gates(layer: MixedConv, _: CompileOptions, *, dsp: bool) -> Kernel:
+def gates(layer: Conv, _: CompileOptions, *, dsp: bool) -> Kernel:
     """A dense layer whose results may be wider than its input."""
     units, depth = layer.output_channels, layer.input_shape[3]
-    matrix = layer.weights.reshape(units, depth)
+    matrix = layer.weights.numbers.reshape(units, depth)
     bias = layer.bias - layer.input_zero_point * matrix.sum(axis=1, dtype=np.int64)
     step, extra = 4 if dsp else 1, -units % _UNITS
     blocks = np.pad(matrix, ((0, extra), (0, 0))).reshape(-1, _UNITS, depth)
@@ -47,8 +46,12 @@ def gates(layer: MixedConv, _: CompileOptions, *, dsp: bool) -> Kernel:
     steps = blocks[..., :whole].reshape(len(blocks), _UNITS, whole // step, step)
     parts = (steps.transpose(0, 2, 1, 3), blocks[..., whole:].transpose(0, 2, 1))
     weights = np.hstack([part.reshape(len(blocks), -1) for part in parts])
-    is_uniform = not (np.ptp(layer.multipliers) or np.ptp(layer.shifts))
-    scaling = {} if is_uniform else {"multipliers": layer.multipliers, "shifts": layer.shifts}
+    is_uniform = not (np.ptp(layer.scaling.multipliers) or np.ptp(layer.scaling.shifts))
+    scaling = (
+        {}
+        if is_uniform
+        else {"multipliers": layer.scaling.multipliers, "shifts": layer.scaling.shifts}
+    )
     arrays = {"weights": weights, "bias": np.pad(bias, (0, extra)).astype(np.int32), **scaling}
     body = render(
         "kernels/recurrent/gates.c.j2",
@@ -58,7 +61,7 @@ def gates(layer: MixedConv, _: CompileOptions, *, dsp: bool) -> Kernel:
         packed=whole if dsp else 0,
         block=_UNITS,
         is_uniform=is_uniform,
-        type=C_TYPES[layer.result_dtype],
+        type=C_TYPES[layer.output_dtype],
     )
     return Kernel(
         "arm_dsp_gates" if dsp else "portable_gates",
@@ -70,8 +73,8 @@ def gates(layer: MixedConv, _: CompileOptions, *, dsp: bool) -> Kernel:
     )
 
 
-DSP_GENERATORS = (Generator(MixedConv, is_int8_dense, partial(gates, dsp=True)),)
+DSP_GENERATORS = (Generator(Conv, is_int8_dense, partial(gates, dsp=True)),)
 GENERATORS = (
-    Generator(MixedConv, is_int8_dense, partial(gates, dsp=False)),
+    Generator(Conv, is_int8_dense, partial(gates, dsp=False)),
     Generator(Push, lambda *_: True, push),
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import te, topi
 
-from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
+from microdeploy.ops.epilogue import Residual
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
 from microdeploy.program import Shape
@@ -42,17 +42,9 @@ class Add(Layer):
         return size if self.input_shape[-len(own) :] == own else None
 
     @property
-    def headroom(self) -> int:
-        """The bits by which the inputs are raised before they meet on a common scale."""
-        return 15 if self.dtype == "int16" else 20
-
-    @property
-    def factors(self) -> list[tuple[int, int]]:
-        """The multiplier and shift to the common scale for each input, then from it."""
-        first, second, output = self.scales
-        common = 2 * max(first, second)
-        ratios = (first / common, second / common, common / (2**self.headroom * output))
-        return [quantize_multiplier(ratio) for ratio in ratios]
+    def step(self) -> Residual:
+        """Its arithmetic, which a convolution's epilogue can take over."""
+        return Residual(self.scales, self.zero_points, self.clamp, self.dtype, self.subtracts)
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         return graph.compute(self.label, self._compute, *inputs)
@@ -61,14 +53,6 @@ class Add(Layer):
         tensors = [topi.broadcast_to(tensor, self.output_shape) for tensor in inputs]
 
         def element(*index: Any) -> Any:
-            first, second = (
-                requantize((tensor[index].astype("int32") - zero) * 2**self.headroom, *factor)
-                for tensor, zero, factor in zip(
-                    tensors, self.zero_points, self.factors, strict=False
-                )
-            )
-            total = first - second if self.subtracts else first + second
-            value = requantize(total, *self.factors[2]) + self.zero_points[2]
-            return clamp(value, self.clamp, self.dtype)
+            return self.step.add(*(tensor[index] for tensor in tensors)).astype(self.dtype)
 
         return te.compute(self.output_shape, element, self.label)

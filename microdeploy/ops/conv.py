@@ -1,23 +1,47 @@
-"""Convolution, which also stands for depthwise and dense layers."""
+"""The weighted layer: convolution, which also stands for depthwise and dense layers."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from tvm import te, tirx
 
-from microdeploy.ops.fixed_point import clamp, requantize
-from microdeploy.ops.graph import GraphBuilder, Value, constant
+from microdeploy.ops.dynamic_range import quantized_images
+from microdeploy.ops.epilogue import (
+    UNLIMITED,
+    Action,
+    Bias,
+    ChannelTables,
+    Clamp,
+    Limits,
+    Requantize,
+    Scale,
+    Step,
+    float_epilogue,
+)
+from microdeploy.ops.graph import GraphBuilder, Value, dtype_of
 from microdeploy.ops.layer import SlidingLayer
+from microdeploy.ops.weights import Weights
+from microdeploy.program import Shape
+
+StepT = TypeVar("StepT", bound=Step)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class WeightedLayer(SlidingLayer):
-    """A window with a filter of constant weights for each output channel."""
+class Conv(SlidingLayer):
+    """A window, a filter for each output channel, and the steps from each sum to its result.
 
-    # (output channels, rows, columns, input channels of one group).
-    weights: np.ndarray
+    Its inputs are the data, the weights if the model computes them, and then one for each step
+    that reads an input. A dense layer is a 1x1 convolution over (1, rows, 1, features).
+    """
+
+    weights: Weights
+    epilogue: tuple[Step, ...] = ()
+    input_zero_point: int = 0
+    # A hybrid layer quantises each float image to int8 by its own range, and sums in int32.
+    hybrid: Literal["symmetric", "asymmetric"] | None = None
 
     @property
     def taps(self) -> tuple[int, int]:
@@ -28,36 +52,49 @@ class WeightedLayer(SlidingLayer):
         return self.weights.shape[0]
 
     @property
-    def macs(self) -> int:
-        return math.prod(self.output_shape[:3]) * self.weights.size
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Conv(WeightedLayer):
-    """Its weights have no zero point.
-
-    A dense layer is a 1x1 convolution over a tensor of shape (1, rows, 1, features).
-    """
-
-    # In the accumulator's type: int32, int64 or float32.
-    bias: np.ndarray
-    input_zero_point: int = 0
-    output_zero_point: int = 0
-    # For each output channel of an integer layer.
-    multipliers: np.ndarray | None = None
-    shifts: np.ndarray | None = None
+    def depth(self) -> int:
+        """The input channels that one filter reads."""
+        return self.weights.shape[3]
 
     @property
     def groups(self) -> int:
-        return self.input_shape[3] // self.weights.shape[3]
+        return self.input_shape[3] // self.depth
+
+    @property
+    def macs(self) -> int:
+        return math.prod(self.output_shape[:3]) * self.weights.size
+
+    @property
+    def accumulator(self) -> str:
+        if self.epilogue and isinstance(self.epilogue[0], Bias):
+            return str(self.epilogue[0].values.dtype)
+        return "float32" if self.dtype == "float32" and not self.hybrid else "int32"
+
+    @property
+    def output_dtype(self) -> str:
+        return reduce(lambda dtype, step: step.result_dtype(dtype), self.epilogue, self.accumulator)
+
+    @property
+    def is_requantized(self) -> bool:
+        """Whether all is known, and the epilogue opens with a bias, a rescaling and a clamp."""
+        opening = [type(step) for step in self.epilogue[:3] if not step.reads_input]
+        return self.weights.is_known and opening == [Bias, Requantize, Clamp]
+
+    @property
+    def is_float(self) -> bool:
+        """Whether all is known and in float, and the epilogue is a bias and a clamp."""
+        steps = [type(step) for step in self.epilogue if not step.reads_input]
+        return self.weights.are("float32") and steps == [Bias, Clamp]
 
     @property
     def is_int8(self) -> bool:
-        return self.dtype == "int8" and self.weights.dtype == np.int8
+        """Whether it is requantised, with int8 for its data, weights and results."""
+        is_narrow = self.dtype == self.output_dtype == "int8" and self.accumulator == "int32"
+        return is_narrow and self.is_requantized and self.weights.are("int8")
 
     @property
     def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.weights.shape[3] == 1
+        return self.groups > 1 and self.depth == 1
 
     @property
     def is_pointwise(self) -> bool:
@@ -65,55 +102,138 @@ class Conv(WeightedLayer):
         return self.taps == self.stride == (1, 1) and self.groups == 1 and not any(self.padding)
 
     @property
-    def label(self) -> str:
+    def kind(self) -> str:
         if self.is_pointwise:
             return "dense" if self.input_shape[2] == 1 else "pointwise"
         return "depthwise" if self.is_depthwise else "conv"
 
     @property
+    def label(self) -> str:
+        if self.hybrid:
+            return f"hybrid_{self.kind}"
+        return self.kind if self.output_dtype == self.dtype else f"{self.kind}_{self.output_dtype}"
+
+    @property
+    def parameters(self) -> tuple[tuple[str, Shape], ...]:
+        # Tuning logs know a layer that widens its results without its one group.
+        is_implied = self.groups == 1 and self.output_dtype != self.dtype
+        return tuple(p for p in super().parameters if not (is_implied and p[0] == "groups"))
+
+    def step(self, kind: type[StepT]) -> StepT | None:
+        return next((step for step in self.epilogue if isinstance(step, kind)), None)
+
+    def with_steps(self, *steps: Step, **changes: Any) -> "Conv":
+        """With each of `steps` in the place of the first of its kind."""
+        new = {self.step(type(step)): step for step in steps}
+        return replace(self, epilogue=tuple(new.get(old, old) for old in self.epilogue), **changes)
+
+    @property
+    def bias(self) -> np.ndarray:
+        step = self.step(Bias)
+        assert step is not None and not step.is_computed
+        return step.values
+
+    @property
+    def scaling(self) -> Requantize:
+        step = self.step(Requantize)
+        assert step is not None
+        return step
+
+    @property
     def requantization(self) -> tuple[np.ndarray, np.ndarray]:
-        """The multipliers and shifts of an integer layer, wide enough to compute with."""
-        assert self.multipliers is not None and self.shifts is not None
-        return self.multipliers.astype(np.int64), self.shifts.astype(np.int64)
+        """The multipliers and shifts, wide enough to compute with."""
+        return self.scaling.multipliers.astype(np.int64), self.scaling.shifts.astype(np.int64)
+
+    @property
+    def output_zero_point(self) -> int:
+        """That of the requantised sum, before any `tail`."""
+        return step.zero_point if (step := self.step(Requantize)) else 0
+
+    @property
+    def clamp(self) -> Limits:
+        """The limits of the layer's own result, before any `tail`."""
+        return (step.low, step.high) if (step := self.step(Clamp)) else UNLIMITED
+
+    @property
+    def tail(self) -> tuple[Step, ...]:
+        """The steps after that clamp: the work of later layers."""
+        step = self.step(Clamp)
+        return self.epilogue[self.epilogue.index(step) + 1 :] if step else ()
 
     @property
     def folded_bias(self) -> np.ndarray:
         """The bias for raw inputs, where the border is filled with the input's zero point."""
         if not self.input_zero_point:
             return self.bias
-        totals = self.weights.reshape(self.output_channels, -1).sum(axis=1, dtype=np.int64)
-        return (self.bias - self.input_zero_point * totals).astype(self.bias.dtype)
+        offsets = self.input_zero_point * self.weights.matrix.sum(axis=1)
+        return (self.bias - offsets).astype(self.bias.dtype)
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        arrays = [self.weights, self.folded_bias]
-        if self.multipliers is not None and self.shifts is not None:
-            uniform = np.ptp(self.multipliers) == 0 and np.ptp(self.shifts) == 0
-            arrays += [] if uniform else [self.multipliers, self.shifts]
-        return graph.compute(self.label, self._compute, inputs[0], *map(constant, arrays))
-
-    def _compute(self, data: Any, weights: Any, bias: Any, *scaling: Any) -> Any:
-        wide = str(self.bias.dtype)
-        depth = self.weights.shape[3]
-        group_outputs = self.output_channels // self.groups
-        row, column, k = (
-            te.reduce_axis((0, extent), name)
-            for extent, name in zip(self.weights.shape[1:], ("ky", "kx", "k"), strict=True)
-        )
+        tables, (data, *operands) = ChannelTables(), inputs
+        ranges: list[Value] = []
+        if self.hybrid:
+            data, *ranges = quantized_images(graph, data, self.hybrid == "symmetric")
+        read = tables.whole(None, data)
+        weight = self.weights.stored(tables, None if self.weights.is_known else operands.pop(0))
+        image_scale, image_zero = [*(tables.whole(None, item) for item in ranges), None, None][:2]
+        is_folded = self.is_requantized
+        steps = self.with_steps(Bias(self.folded_bias)).epilogue if is_folded else self.epilogue
+        actions = [
+            self._rescaled(tables, step, image_scale)
+            if image_scale and isinstance(step, Scale)
+            else step.define(tables, operands.pop(0) if step.reads_input else None)
+            for step in steps
+        ]
 
         def product(n: Any, y: Any, x: Any, c: Any) -> Any:
-            channel = k if self.groups == 1 else c // group_outputs * depth + k
-            fill = tirx.const(self.input_zero_point, self.dtype)
-            element = self.padded_read(data, fill, (n, y, x, channel), (row, column))
-            term = element.astype(wide) * weights[c, row, column, k].astype(wide)
-            return te.sum(term, axis=[row, column, k])
+            wide, depth = self.accumulator, self.depth
+            tap = [te.reduce_axis((0, self.taps[0]), "ky"), te.reduce_axis((0, self.taps[1]), "kx")]
+            k = te.reduce_axis((0, depth), "k")
+            channel = (
+                k if self.groups == 1 else c // (self.output_channels // self.groups) * depth + k
+            )
+            zero = image_zero(n, 0, 0, 0) if image_zero else tirx.const(self.input_zero_point, wide)
+            element = self.padded_read(read, zero.astype(dtype_of(data)), (n, y, x, channel), tap)
+            is_raw = is_folded or not (image_zero or self.input_zero_point)
+            element = element.astype(wide) if is_raw else element.astype(wide) - zero
+            return te.sum(element * weight(c, *tap, k).astype(wide), axis=[*tap, k])
 
-        total = te.compute(self.output_shape, product, "sum")
+        def definition() -> Any:
+            sums = te.compute(self.output_shape, product, "sum")
 
-        def finish(n: Any, y: Any, x: Any, c: Any) -> Any:
-            value = total[n, y, x, c] + bias[c]
-            if self.multipliers is not None and self.shifts is not None:
-                factors = [table[c] for table in scaling] or [self.multipliers[0], self.shifts[0]]
-                value = requantize(value, *factors) + self.output_zero_point
-            return clamp(value, self.clamp, self.dtype)
+            def finish(n: Any, y: Any, x: Any, c: Any) -> Any:
+                value = reduce(lambda v, act: act(v, (n, y, x, c)), actions, sums(n, y, x, c))
+                return value.astype(self.output_dtype)
 
-        return te.compute(self.output_shape, finish, self.label)
+            return te.compute(self.output_shape, finish, self.label)
+
+        return tables.compute(graph, self.label, definition)
+
+    def _rescaled(self, tables: ChannelTables, step: Scale, image_scale: Any) -> Action:
+        """In the reference's order of multiplication, since a later layer rounds the result."""
+        factor = tables.by_channel(step.factors)
+
+        def action(total: Any, index: tuple[Any, ...]) -> Any:
+            value, scale = total.astype("float32"), image_scale(index[0], 0, 0, 0)
+            is_dense = self.taps == (1, 1) and self.input_shape[2] == 1
+            if self.hybrid == "symmetric" or is_dense or self.is_depthwise:
+                return value * (scale * factor(index[3]))
+            return value * factor(index[3]) * scale
+
+        return action
+
+
+def float_conv(
+    input_shape: Shape,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    limits: Limits = UNLIMITED,
+    **window: Any,
+) -> Conv:
+    return Conv(
+        input_shape=input_shape,
+        dtype="float32",
+        weights=Weights(weights.astype(np.float32)),
+        epilogue=float_epilogue(bias, limits),
+        **window,
+    )

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.epilogue import Bias
 from microdeploy.ops.fixed_point import requantize_array
+from microdeploy.ops.weights import Weights
 
 
 def accumulator_range(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
     """For each output channel, the lowest and highest sum, bias included."""
     limits = np.iinfo(conv.dtype)
-    weights = conv.weights.reshape(conv.output_channels, -1).astype(np.int64)
+    weights = conv.weights.matrix
     ends = np.stack([weights * (end - conv.input_zero_point) for end in (limits.min, limits.max)])
     return conv.bias + ends.min(axis=0).sum(axis=1), conv.bias + ends.max(axis=0).sum(axis=1)
 
@@ -30,7 +32,7 @@ def output_range(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
     )
     # A sum that wraps in 32 bits does not grow with its input, so its ends prove nothing.
     wraps = accumulator_bound(conv) * 2.0 ** np.maximum(shifts, 0) >= 2**31
-    wraps &= conv.weights.reshape(conv.output_channels, -1).any(axis=1)
+    wraps &= conv.weights.matrix.any(axis=1)
     return np.where(wraps, -(2**31), low), np.where(wraps, 2**31, high)
 
 
@@ -50,10 +52,13 @@ def with_tame_constant_channels(conv: Conv) -> Conv:
     live_shifts = shifts[~is_constant]
     shift = int(np.clip(np.median(live_shifts), -12, -1)) if live_shifts.size else -8
     bias = (values - conv.output_zero_point) << (1 - shift)
-    return replace(
-        conv,
-        weights=np.where(is_constant[:, None, None, None], 0, conv.weights),
-        bias=np.where(is_constant, bias, conv.bias).astype(np.int32),
+    scaling = replace(
+        conv.scaling,
         multipliers=np.where(is_constant, 2**30, multipliers).astype(np.int32),
         shifts=np.where(is_constant, shift, shifts).astype(np.int8),
+    )
+    return conv.with_steps(
+        Bias(np.where(is_constant, bias, conv.bias).astype(np.int32)),
+        scaling,
+        weights=Weights(np.where(is_constant[:, None, None, None], 0, conv.weights.numbers)),
     )

@@ -14,11 +14,18 @@ from microdeploy.ops.graph import GraphBuilder, Value, constant, constant_data, 
 from microdeploy.program import RowWindow, Shape
 
 _PREFIX = "microdeploy."
-_CLASSES: dict[str, type["Layer"]] = {}
+_CLASSES: dict[str, type] = {}
+
+
+class Record:
+    """A frozen dataclass that travels through Relax as a layer or a part of one."""
+
+    def __init_subclass__(cls) -> None:
+        _CLASSES[cls.__name__] = cls
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Layer(ABC):
+class Layer(Record, ABC):
     """In Relax, a `call_dps_packed` whose arrays are constants and whose other fields are JSON."""
 
     input_shape: Shape
@@ -26,9 +33,6 @@ class Layer(ABC):
 
     # Whether the AOT executor handles this layer itself, without a kernel or a definition.
     structural: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        _CLASSES[cls.__name__] = cls
 
     @property
     @abstractmethod
@@ -70,15 +74,20 @@ class Layer(ABC):
         """Emit the plain definition."""
 
     def emit(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        values = {item.name: getattr(self, item.name) for item in fields(self)}
-        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        scalars = {name: value for name, value in values.items() if name not in arrays}
-        call = relax.call_dps_packed(
-            _PREFIX + type(self).__name__,
-            [*inputs, *map(constant, arrays.values())],
-            self.result_type,
-        )
-        text = json.dumps({"arrays": list(arrays), **scalars}, default=lambda value: value.item())
+        arrays: list[Value] = []
+
+        def encoded(value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                arrays.append(constant(value))
+                return {"$array": len(inputs) + len(arrays) - 1}
+            if isinstance(value, np.generic):
+                return value.item()
+            own = {item.name: getattr(value, item.name) for item in fields(value)}
+            return {"$class": type(value).__name__, **own}
+
+        text = json.dumps({"inputs": len(inputs), "layer": self}, default=encoded)
+        name = _PREFIX + type(self).__name__
+        call = relax.call_dps_packed(name, [*inputs, *arrays], self.result_type)
         return graph.emit(tvm.ir.Call(call.op, call.args, {"layer": text}, call.ty_args))
 
 
@@ -86,14 +95,18 @@ def layer_of(expression: Value) -> tuple[Layer, list[Value]] | None:
     """The layer that `Layer.emit` wrote as `expression`, and its inputs."""
     if not is_call_to(expression, "relax.call_dps_packed"):
         return None
-    symbol = str(expression.args[0].global_symbol)
-    if not symbol.startswith(_PREFIX):
+    if not str(expression.args[0].global_symbol).startswith(_PREFIX):
         return None
-    values = {name: _frozen(value) for name, value in json.loads(expression.attrs["layer"]).items()}
     arguments = list(expression.args[1].fields)
-    for name in reversed(values.pop("arrays")):
-        values[name] = constant_data(arguments.pop())
-    return _CLASSES[symbol.removeprefix(_PREFIX)](**values), arguments
+
+    def decoded(values: dict[str, Any]) -> Any:
+        if "$array" in values:
+            return constant_data(arguments[values["$array"]])
+        kind = _CLASSES.get(values.pop("$class", None), dict)
+        return kind(**{name: _frozen(value) for name, value in values.items()})
+
+    found = json.loads(expression.attrs["layer"], object_hook=decoded)
+    return found["layer"], arguments[: found["inputs"]]
 
 
 def is_call_to(expression: Value, *operators: str) -> bool:
@@ -116,8 +129,6 @@ class SlidingLayer(Layer):
     dilation: tuple[int, int] = (1, 1)
     # Top, left, bottom, right.
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
-    # The lowest and highest output, in the output's own type.
-    clamp: tuple[float, float]
     # Which of the source operator's output channels remain, once some have been dropped.
     channel_mask: tuple[bool, ...] = ()
 
@@ -174,5 +185,5 @@ class SlidingLayer(Layer):
                 inside.append(index[axis] >= 0)
             if self.padding[2 + axis]:
                 inside.append(index[axis] < self.input_shape[1 + axis])
-        element = tensor[batch, index[0], index[1], channel]
+        element = tensor(batch, index[0], index[1], channel)
         return tvm.tirx.if_then_else(tvm.tirx.all(*inside), element, fill) if inside else element

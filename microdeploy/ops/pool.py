@@ -16,6 +16,8 @@ class Pool(SlidingLayer):
 
     kind: Literal["average", "max"]
     size: tuple[int, int]
+    # The lowest and highest output, in the output's own type.
+    clamp: tuple[float, float]
 
     @property
     def taps(self) -> tuple[int, int]:

@@ -66,15 +66,19 @@ def _groups(axis: Axis) -> list[_Group]:
 
 
 def transposed_conv(
-    graph: GraphBuilder, weights: Operand, axes: tuple[Axis, Axis], convolve: Convolve
+    graph: GraphBuilder,
+    weights: Operand,
+    axes: tuple[Axis, Axis],
+    convolve: Convolve,
+    zero: int = 0,
 ) -> Value:
-    """`weights` are laid out as those of `Conv`, and have no zero point."""
+    """`weights` are laid out as those of `Conv`, and `zero` is their zero point."""
     channels = operand_shape(weights)[0]
     row_groups, column_groups = map(_groups, axes)
     pairs = list(itertools.product(row_groups, column_groups))
     parts = [
         convolve(
-            _phase_weights(graph, weights, rows, columns),
+            _phase_weights(graph, weights, rows, columns, zero),
             len(rows.phases) * len(columns.phases),
             (rows.padding[0], columns.padding[0], rows.padding[1], columns.padding[1]),
         )
@@ -98,14 +102,16 @@ def transposed_conv(
     return generate(graph, "interleave", shape, element, *parts)
 
 
-def _phase_weights(graph: GraphBuilder, weights: Operand, rows: _Group, columns: _Group) -> Operand:
+def _phase_weights(
+    graph: GraphBuilder, weights: Operand, rows: _Group, columns: _Group, zero: int
+) -> Operand:
     channels, height, width, depth = operand_shape(weights)
 
     def element(index: Index, read: Any) -> Element:
         member, channel = index[0] // channels, index[0] % channels
         y = rows.tap(member // len(columns.phases), index[1])
         x = columns.tap(member % len(columns.phases), index[2])
-        return where(both(y < height, x < width), read(channel, y, x, index[3]), 0)
+        return where(both(y < height, x < width), read(channel, y, x, index[3]), zero)
 
     shape = (len(rows.phases) * len(columns.phases) * channels, rows.taps, columns.taps, depth)
     return generate(graph, "phase_weights", shape, element, weights)

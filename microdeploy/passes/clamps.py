@@ -1,12 +1,11 @@
 """Drops the clamps that a layer's weights prove can never bind."""
 
-from dataclasses import replace
-
 import numpy as np
 import tvm
 
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import output_range
+from microdeploy.ops.epilogue import Clamp
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import layer_of
 from microdeploy.passes.rewriting import rewrite
@@ -23,10 +22,8 @@ def drop_idle_clamps(module: tvm.IRModule) -> tvm.IRModule:
         lowest, highest = output_range(conv)
         low = limits.min if lowest.min() >= conv.clamp[0] else conv.clamp[0]
         high = limits.max if highest.max() <= conv.clamp[1] else conv.clamp[1]
-        return (
-            None
-            if (low, high) == conv.clamp
-            else replace(conv, clamp=(low, high)).emit(graph, *inputs)
-        )
+        if (low, high) == conv.clamp:
+            return None
+        return conv.with_steps(Clamp(low, high)).emit(graph, *inputs)
 
     return rewrite(module, rule)

@@ -1,14 +1,15 @@
 """Carries channels that never change through the layers that read them."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import constant_channels
+from microdeploy.ops.epilogue import Bias
 from microdeploy.ops.fixed_point import requantize_array
-from microdeploy.ops.layer import SlidingLayer
+from microdeploy.ops.pool import Pool
+from microdeploy.ops.weights import Weights
 
 # The value of each channel at every position, or NaN where it depends on the input.
 Known = np.ndarray
@@ -21,14 +22,15 @@ def absorb(conv: Conv, known: Known) -> Conv:
     """
     offsets = known - conv.input_zero_point
     movable = offsets == 0 if any(conv.padding) else ~np.isnan(offsets)
-    totals = conv.weights.sum(axis=(1, 2), dtype=np.int64)
+    totals = conv.weights.numbers.sum(axis=(1, 2), dtype=np.int64)
     bias = conv.bias + totals @ np.where(movable, offsets, 0).astype(np.int64)
     if not movable.any() or np.abs(bias).max() >= 2**31:
         return conv
-    return replace(conv, weights=np.where(movable, 0, conv.weights), bias=bias.astype(np.int32))
+    weights = Weights(np.where(movable, 0, conv.weights.numbers))
+    return conv.with_steps(Bias(bias.astype(np.int32)), weights=weights)
 
 
-def known_outputs(layer: SlidingLayer, known: Known) -> Known:
+def known_outputs(layer: Conv | Pool, known: Known) -> Known:
     """What a convolution or a pool makes of input channels with these values."""
     if not isinstance(layer, Conv):
         return np.clip(known, *layer.clamp)
@@ -52,7 +54,7 @@ def _filtered_constants(conv: Conv, known: Known) -> Known:
     ]
     results = []
     for rows, columns in product(*kinds):
-        inside = np.delete(np.delete(conv.weights, list(rows), 1), list(columns), 2)
+        inside = np.delete(np.delete(conv.weights.numbers, list(rows), 1), list(columns), 2)
         sums = conv.bias + offsets * inside.sum(axis=(1, 2, 3), dtype=np.int64)
         values = requantize_array(sums, *conv.requantization) + conv.output_zero_point
         results.append(np.clip(values, *conv.clamp))

@@ -1,7 +1,7 @@
 """Our layers as the plug-in interface describes them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from microdeploy.plugin.layers import Layer as PublicLayer
 def public_view(layer: Layer, kind: type[PublicLayer]) -> PublicLayer | None:
     """None if the layer is not of that kind."""
     common = _fields(layer, "input_shape", "output_shape", "dtype")
-    if type(layer) is Conv and kind is plugin.Conv:
+    if _is_plain(layer) and kind is plugin.Conv:
         window = _fields(layer, "stride", "dilation", "padding", "groups")
         return plugin.Conv(**common, **window, **_weighted(layer))
-    if type(layer) is Conv and kind is plugin.Dense and layer.label == "dense":
+    if _is_plain(layer) and kind is plugin.Dense and layer.label == "dense":
         rows, depth = layer.input_shape[0] * layer.input_shape[1], layer.input_shape[3]
         common |= {"input_shape": (rows, depth), "output_shape": (rows, layer.output_channels)}
         dense = plugin.Dense(**common, **_weighted(layer))
@@ -29,21 +29,28 @@ def public_view(layer: Layer, kind: type[PublicLayer]) -> PublicLayer | None:
         window = _fields(layer, "kind", "size", "stride", "dilation", "padding", "clamp")
         return plugin.Pool(**common, **window)
     if type(layer) is Add and kind is plugin.Add and not layer.subtracts:
-        multipliers, shifts = zip(*layer.factors, strict=True)
+        multipliers, shifts = zip(*layer.step.factors, strict=True)
         own = _fields(layer, "second_shape", "zero_points", "clamp")
         return plugin.Add(
-            **common, **own, left_shift=layer.headroom, multipliers=multipliers, shifts=shifts
+            **common, **own, left_shift=layer.step.headroom, multipliers=multipliers, shifts=shifts
         )
     if type(layer) is Softmax and kind is plugin.Softmax:
         return plugin.Softmax(**common, **_fields(layer, "scale", "output_dtype"))
     return None
 
 
+def _is_plain(layer: Layer) -> TypeGuard[Conv]:
+    """Whether the public description says all that the layer does."""
+    if not isinstance(layer, Conv) or layer.tail or layer.dtype == "uint8":
+        return False
+    return layer.is_float or (layer.is_requantized and layer.output_dtype == layer.dtype)
+
+
 def _weighted(conv: Conv) -> dict[str, Any]:
-    scaling = ([], []) if conv.multipliers is None else conv.requantization
+    scaling = ([], []) if conv.is_float else conv.requantization
     return {
         **_fields(conv, "input_zero_point", "output_zero_point", "clamp"),
-        "weights": conv.weights.copy(),
+        "weights": conv.weights.numbers.copy(),
         "bias": conv.bias.copy(),
         "multipliers": np.array(scaling[0], np.int32),
         "shifts": np.array(scaling[1], np.int8),

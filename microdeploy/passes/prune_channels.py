@@ -99,7 +99,7 @@ class _Analysis:
             channels.kept[:] = False
             for reader in channels.readers:
                 conv: Any = self.layers[reader][0]
-                is_read = conv.weights[self.channels[reader].kept].any(axis=(0, 1, 2))
+                is_read = conv.weights.numbers[self.channels[reader].kept].any(axis=(0, 1, 2))
                 channels.kept |= is_read.reshape(-1, channels.count).any(axis=0)
             # A tensor cannot be empty.
             channels.kept[0] |= not channels.kept.any()
@@ -122,10 +122,9 @@ class _Analysis:
 
 
 def _is_prunable(layer: Any) -> bool:
-    is_int8 = (
-        layer.is_int8 if isinstance(layer, Conv) else type(layer) is Pool and layer.dtype == "int8"
-    )
-    return is_int8 and layer.input_shape[0] == 1
+    if isinstance(layer, Conv):
+        return layer.is_int8 and not layer.tail and layer.input_shape[0] == 1
+    return type(layer) is Pool and layer.dtype == "int8" and layer.input_shape[0] == 1
 
 
 def _keeps_channels_apart(layer: SlidingLayer) -> bool:
@@ -137,7 +136,8 @@ def _narrowed(layer: SlidingLayer, read: np.ndarray, kept: np.ndarray) -> Slidin
     if not kept.all():
         changes["channel_mask"] = tuple(kept.tolist())
     if isinstance(layer, Conv):
-        weights = layer.weights[kept]
-        changes["weights"] = weights[..., read] if layer.groups == 1 else weights
-        changes |= {name: getattr(layer, name)[kept] for name in ("bias", "multipliers", "shifts")}
+        changes["weights"] = layer.weights.selected(
+            kept, read if layer.groups == 1 else slice(None)
+        )
+        changes["epilogue"] = tuple(step.selected(kept) for step in layer.epilogue)
     return replace(layer, **changes)

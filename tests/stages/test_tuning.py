@@ -10,6 +10,7 @@ from microdeploy import kernels
 from microdeploy.kernels import arm_dsp
 from microdeploy.kernels.generator import Generator
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.epilogue import Bias
 
 WORKLOAD = "dense int8 in=1x1x1x400 out=1x1x1x12"
 
@@ -30,7 +31,7 @@ def test_tuning_resumes_rejects_a_wrong_variant_and_applies_the_best(model, monk
     default, rolled = arm_dsp.GENERATORS[:2]
 
     def too_good_to_be_true(layer, options):
-        wrong = default.generate(replace(layer, bias=layer.bias + 9999), options)
+        wrong = default.generate(layer.with_steps(Bias(layer.bias + 9999)), options)
         return replace(wrong, name="wrong", body=wrong.body + "/* another */")
 
     variants = (rolled, Generator(Conv, default.applies, too_good_to_be_true), default)

@@ -1,6 +1,5 @@
 """Emits a convolution or dense layer in the narrowest arithmetic that its tensors allow."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,25 +9,23 @@ from tvm import te
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.tails import Tail, affine_terms, find_tail
 from microdeploy.frontend.onnx.tensors import Known, Order, Tensor
-from microdeploy.ops.conv import Conv
+from microdeploy.ops.conv import Conv, float_conv
 from microdeploy.ops.conv_ranges import accumulator_bound
 from microdeploy.ops.elements import where
-from microdeploy.ops.fixed_point import clamp, quantize_multipliers, requantize
+from microdeploy.ops.epilogue import Bias, integer_epilogue, scaled_epilogue
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of
-from microdeploy.ops.wide_conv import wide_conv
+from microdeploy.ops.weights import Weights
 from microdeploy.program import Shape
 
-_NO_LIMITS = (-math.inf, math.inf)
 # What repeated channels may add to a layer's weights: a share, and some bytes for a small layer.
 _SPARE_SHARE, _SPARE_BYTES = 0.25, 256
 
 
 @dataclass(frozen=True)
 class ByteFilters:
-    """`(weights - zero_points) * scales`, with a scale and zero point for each filter."""
+    """Weights of eight bits, with a scale for each filter."""
 
-    weights: np.ndarray
-    zero_points: np.ndarray
+    weights: Weights
     scales: np.ndarray
 
     @staticmethod
@@ -38,19 +35,8 @@ class ByteFilters:
         weights, scales, zero_points = filters.parts
         if np.ptp(scales, axis=(1, 2, 3)).any() or np.ptp(zero_points, axis=(1, 2, 3)).any():
             return None
-        zeros = zero_points[:, 0, 0, 0].astype(weights.dtype)
-        centred = weights.astype(np.int32) - zero_points
-        if np.array_equal(centred, centred.astype(np.int8)):
-            weights, zeros = centred.astype(np.int8), np.zeros(len(weights), np.int8)
-        return ByteFilters(weights, zeros, scales[:, 0, 0, 0].astype(np.float64))
-
-    @property
-    def is_symmetric(self) -> bool:
-        return self.weights.dtype == np.int8 and not self.zero_points.any()
-
-    @property
-    def centred(self) -> np.ndarray:
-        return self.weights.astype(np.int16) - self.zero_points[:, None, None, None]
+        stored = Weights(weights, zero_points[:, 0, 0, 0].astype(np.int16))
+        return ByteFilters(stored, scales[:, 0, 0, 0].astype(np.float64))
 
 
 def weighted_sum(
@@ -78,23 +64,17 @@ def weighted_sum(
         input_shape=data.shape,
         dtype=dtype_of(data.value),
         weights=narrow.weights,
-        bias=np.zeros(len(bias), np.int32),
         input_zero_point=data.zero_point,
-        clamp=_NO_LIMITS,
         **window,
     )
     units = narrow.scales * gains * (data.scale if data.is_quantized else 1)
-    if tail.target and (scaled := _with_scaling(conv, narrow, units, bias, tail)):
+    if tail.target and (scaled := _with_scaling(conv, units, bias, tail)):
         node.absorb(tail.operations)
-        result = _emit_integer(node.graph, data.stored(node.graph), scaled, narrow)
+        result = _emit_integer(node.graph, data.stored(node.graph), scaled)
         return Tensor.of(result, tail.target.coding)
     node.absorb(tail.unrounded)
-
-    def finish(total: Any, unit: Any, offset: Any) -> Any:
-        return clamp(total.astype("float32") * unit + offset, tail.limits, "float32")
-
-    value, terms = data.stored(node.graph), (units.astype(np.float32), bias.astype(np.float32))
-    return Tensor.of(wide_conv(node.graph, value, conv, narrow.zero_points, finish, *terms))
+    conv = replace(conv, epilogue=scaled_epilogue(units, bias, tail.limits))
+    return Tensor.of(conv.emit(node.graph, data.stored(node.graph)))
 
 
 def scaled_channels(node: Node, position: int, order: Order) -> Tensor | None:
@@ -115,63 +95,23 @@ def scaled_channels(node: Node, position: int, order: Order) -> Tensor | None:
     return result.reshaped(data.shape).restored(order)
 
 
-def float_conv(
-    input_shape: Shape,
-    weights: np.ndarray,
-    bias: np.ndarray,
-    limits: tuple[float, float] = _NO_LIMITS,
-    **window: Any,
-) -> Conv:
-    return Conv(
-        input_shape=input_shape,
-        dtype="float32",
-        weights=weights.astype(np.float32),
-        bias=bias.astype(np.float32),
-        clamp=limits,
-        **window,
-    )
-
-
-def _with_scaling(
-    conv: Conv, filters: ByteFilters, units: np.ndarray, bias: np.ndarray, tail: Tail
-) -> Conv | None:
+def _with_scaling(conv: Conv, units: np.ndarray, bias: np.ndarray, tail: Tail) -> Conv | None:
     """The whole integer layer, unless it would overflow. `units` are one step of each sum."""
     assert tail.target is not None
     ratios = units / tail.target.scale
     if not (np.isfinite(bias).all() and np.all(ratios > 0) and np.all(ratios < 2**20)):
         return None
-    multipliers, shifts = quantize_multipliers(ratios)
-    steps = np.rint(bias / units)
-    wide = replace(
-        conv,
-        weights=filters.centred,
-        bias=np.clip(steps, -(2**40), 2**40).astype(np.int64),
-        multipliers=multipliers,
-        shifts=shifts,
-        output_zero_point=tail.target.zero_point,
-        clamp=tail.clamp,
-    )
-    if np.any(accumulator_bound(wide) * 2.0 ** np.maximum(shifts, 0) >= 2**31):
+    steps = np.clip(np.rint(bias / units), -(2**40), 2**40).astype(np.int64)
+    epilogue = integer_epilogue(steps, ratios, tail.target.zero_point, "int8", tail.clamp)
+    wide = replace(conv, epilogue=epilogue)
+    if np.any(accumulator_bound(wide) * 2.0 ** np.maximum(wide.scaling.shifts, 0) >= 2**31):
         return None
-    return replace(wide, weights=conv.weights, bias=steps.astype(np.int32))
+    return wide.with_steps(Bias(steps.astype(np.int32)))
 
 
-def _emit_integer(graph: GraphBuilder, data: Value, conv: Conv, filters: ByteFilters) -> Value:
-    if filters.is_symmetric:
-        return conv.emit(graph, data)
-    if conv.is_depthwise and conv.taps == (3, 3):
-        # Their kernel holds these few weights in 16 bits anyway.
-        return replace(conv, weights=filters.centred).emit(graph, data)
-    if (result := _with_split_channels(graph, data, conv, filters.centred)) is not None:
-        return result
-
-    def finish(total: Any, bias: Any, multiplier: Any, shift: Any) -> Any:
-        value = requantize(total + bias, multiplier, shift) + conv.output_zero_point
-        return clamp(value, conv.clamp, "int8")
-
-    multipliers, shifts = conv.requantization
-    tables = conv.bias, multipliers.astype(np.int32), shifts.astype(np.int8)
-    return wide_conv(graph, data, conv, filters.zero_points, finish, *tables)
+def _emit_integer(graph: GraphBuilder, data: Value, conv: Conv) -> Value:
+    split = None if conv.is_int8 else _with_split_channels(graph, data, conv, conv.weights.numbers)
+    return conv.emit(graph, data) if split is None else split
 
 
 def _with_split_channels(
@@ -200,4 +140,4 @@ def _with_split_channels(
 
     wider = graph.compute("repeat_channels", definition, data, constant(split.astype(np.int32)))
     weights = np.concatenate([clipped, rest], axis=3).astype(np.int8)
-    return replace(conv, input_shape=shape, weights=weights).emit(graph, wider)
+    return replace(conv, input_shape=shape, weights=Weights(weights)).emit(graph, wider)

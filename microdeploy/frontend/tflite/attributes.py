@@ -139,7 +139,6 @@ def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:
         "stride": stride,
         "dilation": dilation,
         "padding": window_padding(node, taps, stride, dilation),
-        "clamp": activation_limits(node),
     }
 
 

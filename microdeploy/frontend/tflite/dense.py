@@ -1,6 +1,5 @@
 """Matrix products with constant weights, for the operators that hold several."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,10 @@ import numpy as np
 from microdeploy.frontend.tflite.attributes import require_quantized
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, require
-from microdeploy.ops.conv import Conv
-from microdeploy.ops.elements import limits_of
-from microdeploy.ops.fixed_point import quantize_multipliers
+from microdeploy.ops.conv import Conv, float_conv
+from microdeploy.ops.epilogue import integer_epilogue, scaled_epilogue
 from microdeploy.ops.graph import Value, dtype_of, shape_of
-from microdeploy.ops.layer import Layer
-from microdeploy.ops.mixed_conv import HybridConv, MixedConv
-
-UNLIMITED = (-math.inf, math.inf)
+from microdeploy.ops.weights import Weights
 
 
 def channel_scales(weights: Tensor, channels: int) -> np.ndarray:
@@ -33,20 +28,14 @@ def float_product(
     bias = np.zeros(len(weights), np.float32) if bias is None else bias
     require(bias.dtype == np.float32, "float inputs need a float bias")
     if weights.dtype == np.float32:
-        shape = (1, count, 1, depth)
-        plain = Conv(
-            input_shape=shape, dtype="float32", clamp=UNLIMITED, weights=weights, bias=bias
-        )
-        return _emit(node, plain, rows)
+        return _emit(node, float_conv((1, count, 1, depth), weights, bias), rows)
     require(weights.dtype == np.int8, "its weights must be float32 or int8")
-    layer = HybridConv(
+    layer = Conv(
         input_shape=(count, 1, 1, depth),
         dtype="float32",
-        clamp=UNLIMITED,
-        weights=weights,
-        bias=bias,
-        weight_scales=_stacked_scales(node, positions),
-        symmetric=not node.option("asymmetric_quantize_inputs"),
+        weights=Weights(weights),
+        epilogue=scaled_epilogue(_stacked_scales(node, positions), bias),
+        hybrid="asymmetric" if node.option("asymmetric_quantize_inputs") else "symmetric",
     )
     return _emit(node, layer, rows)
 
@@ -66,17 +55,13 @@ def integer_product(
     (count, depth), weights = shape_of(rows), _stacked(node, rows, positions)
     require(weights.dtype == np.int8, "its weights must be int8")
     wide = "int32" if dtype_of(rows) == "int8" else "int64"
-    multipliers, shifts = quantize_multipliers(result[1])
-    layer = MixedConv(
+    bias = np.zeros(len(weights), wide) if bias is None else bias.astype(wide)
+    layer = Conv(
         input_shape=(1, count, 1, depth),
         dtype=dtype_of(rows),
-        result_dtype=result[0],
-        clamp=limits_of(result[0]),
-        weights=weights,
-        bias=np.zeros(len(weights), wide) if bias is None else bias.astype(wide),
+        weights=Weights(weights),
+        epilogue=integer_epilogue(bias, result[1], 0, result[0]),
         input_zero_point=source.zero_point,
-        multipliers=multipliers,
-        shifts=shifts,
     )
     return _emit(node, layer, rows)
 
@@ -98,6 +83,6 @@ def _stacked(node: Node, rows: Value, positions: Sequence[int]) -> np.ndarray:
     return np.concatenate(matrices).reshape(-1, 1, 1, depth)
 
 
-def _emit(node: Node, layer: Layer, rows: Value) -> Value:
+def _emit(node: Node, layer: Conv, rows: Value) -> Value:
     result = layer.emit(node.graph, node.graph.reshape(rows, layer.input_shape))
     return node.graph.reshape(result, (shape_of(rows)[0], layer.output_shape[3]))

@@ -23,7 +23,11 @@ def _variants(
         def applies(layer: Conv, options: CompileOptions) -> bool:
             is_wanted = options.optimize != "flash" or suffix == "_rolled"
             # This one stores its weights in halfwords, so they may have had a zero point.
-            fits = layer.is_int8 or (name == "depthwise_3x3" and layer.dtype == "int8")
+            fits = layer.is_int8 or (
+                name == "depthwise_3x3"
+                and layer.is_requantized
+                and layer.dtype == layer.output_dtype == "int8"
+            )
             return is_wanted and fits and layer.input_shape[0] == 1 and takes(layer)
 
         full_name = f"arm_dsp_{name}{suffix}"

@@ -60,7 +60,7 @@ def blocked_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
     is_contiguous = conv.groups == 1 and (conv.dilation[1] == 1 or conv.taps[1] == 1)
     run_length = conv.weights.shape[3] * (conv.taps[1] if is_contiguous else 1)
     run_steps = len(step_taps(run_length))
-    steps = run_steps * conv.weights[0].size // run_length
+    steps = run_steps * conv.weights.numbers[0].size // run_length
     runs = BLOCK_PIXELS if conv.is_pointwise else conv.taps[0 if is_contiguous else 1]
     run_pitch = 4 if conv.is_pointwise else 4 * BLOCK_PIXELS * run_steps
     widening = gather.widen(run_length, runs, run_pitch, unroll)
@@ -78,7 +78,7 @@ def blocked_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
     }
     weights = pack_pairs(matmul.requantizer, run_length, 2, matmul.packed)
     borders = border_share(conv)
-    patch_blocks = -(-conv.weights[0].size * conv.groups // 16) if borders else 0
+    patch_blocks = -(-conv.weights.numbers[0].size * conv.groups // 16) if borders else 0
     body = render(
         f"kernels/arm_dsp/{'pointwise' if conv.is_pointwise else 'conv'}.c.j2",
         conv=conv,

@@ -77,7 +77,7 @@ def _pack(requantizer: Requantizer) -> Constant:
     starts = np.minimum(np.arange(0, conv.groups, _LANES), conv.groups - _LANES)
     inputs = starts[:, None] + np.arange(_LANES)
     channels = (inputs * multiplier + np.arange(multiplier)[:, None, None]).reshape(-1, _LANES)
-    weights = conv.weights.reshape(conv.output_channels, -1).astype(np.int64)[channels]
+    weights = conv.weights.numbers.reshape(conv.output_channels, -1).astype(np.int64)[channels]
     count, _, taps = weights.shape
     halves = byte_pairs(weights[:, 0::2], weights[:, 1::2])
     paired = as_words(halves[..., : taps - taps % 2].reshape(count, 2, taps // 2, 2))

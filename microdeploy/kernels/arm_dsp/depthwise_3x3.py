@@ -83,7 +83,7 @@ def sliding_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
 
 def _pack(requantizer: Requantizer) -> Constant:
     conv = requantizer.conv
-    weights = conv.weights[..., 0].astype(np.int64)
+    weights = conv.weights.numbers[..., 0].astype(np.int64)
     multipliers, shifts = requantizer.words().T
     words = np.column_stack(
         [

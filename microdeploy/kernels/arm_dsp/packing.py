@@ -24,7 +24,9 @@ def step_taps(length: int) -> np.ndarray:
 
 def can_pack(conv: Conv) -> bool:
     """Whether a halfword can hold `256 * b + a` for two channels, and their sums still part."""
-    return conv.weights.min() > -128 and accumulator_bound(conv).max() < 2 ** (31 - PACKED_BITS)
+    return conv.weights.numbers.min() > -128 and accumulator_bound(conv).max() < 2 ** (
+        31 - PACKED_BITS
+    )
 
 
 def padded_rows(array: np.ndarray, multiple: int) -> np.ndarray:
@@ -53,7 +55,7 @@ def pack_pairs(requantizer: Requantizer, run_length: int, block: int, packed: bo
     """
     conv = requantizer.conv
     channels = conv.output_channels // conv.groups
-    runs = conv.weights.astype(np.int64).reshape(conv.output_channels, -1, run_length)
+    runs = conv.weights.numbers.astype(np.int64).reshape(conv.output_channels, -1, run_length)
     taps = np.pad(runs, [(0, 0), (0, 0), (0, 1)])[:, :, step_taps(run_length)]
     is_high = (np.arange(conv.output_channels) % channels % 2 == 1) & packed
     columns = (taps, conv.folded_bias.astype(np.int64), requantizer.words(is_high))

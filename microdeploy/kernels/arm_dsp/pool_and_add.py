@@ -41,7 +41,7 @@ def pool_kernel(pool: Pool) -> Kernel:
 
 
 def is_plain_add(add: Add) -> bool:
-    multiplier, shift = add.factors[2]
+    multiplier, shift = add.step.factors[2]
     is_in_step = add.input_shape == add.second_shape or add.period is not None
     return add.dtype == "int8" and is_in_step and shift < 0 < multiplier
 

@@ -27,7 +27,7 @@ def applies(add: Add, options: CompileOptions) -> bool:
     shortest, longest = sorted(map(math.prod, shapes))
     return (
         add.dtype == add.output_dtype == "int8"
-        and add.factors[2][1] < 0
+        and add.step.factors[2][1] < 0
         and longest == size > 0
         and shortest >= min(size, _SHORTEST_REPEAT)
         and all(_is_repeated(shape, add.output_shape) for shape in shapes)
@@ -43,9 +43,9 @@ def generate(add: Add, options: CompileOptions) -> Kernel:
     # The input with the coarser scale is exactly halved, so it needs no rounding.
     fine = int(add.scales[1] <= add.scales[0])
     coarse, signs = 1 - fine, (1, -1 if add.subtracts else 1)
-    step = signs[coarse] << (add.headroom - 1)
-    words = [-add.zero_points[fine] << add.headroom, *add.factors[fine]]
-    words += [step, -add.zero_points[coarse] * step, *add.factors[2]]
+    step = signs[coarse] << (add.step.headroom - 1)
+    words = [-add.zero_points[fine] << add.step.headroom, *add.step.factors[fine]]
+    words += [step, -add.zero_points[coarse] * step, *add.step.factors[2]]
     words += [add.zero_points[2], *add.clamp]
     code = _code(add, signs[fine] < 0, *_ties_that_matter(add, fine, signs))
     routine = code.routine("add", _PARAMETERS)
@@ -79,7 +79,7 @@ def _ties_that_matter(add: Add, fine: int, signs: tuple[int, int]) -> tuple[bool
     Rounding them up is cheaper, and is chosen where no pair of inputs shows a difference.
     """
     values = np.arange(-128, 128)
-    raised = [(values - zero_point) << add.headroom for zero_point in add.zero_points[:2]]
+    raised = [(values - zero_point) << add.step.headroom for zero_point in add.zero_points[:2]]
 
     def scaled(value: np.ndarray, factor: tuple[int, int], is_exact: bool) -> np.ndarray:
         if is_exact:
@@ -87,9 +87,11 @@ def _ties_that_matter(add: Add, fine: int, signs: tuple[int, int]) -> tuple[bool
         return (high_multiply(value, factor[0]) + (1 << -factor[1] >> 1)) >> -factor[1]
 
     def results(input_is_exact: bool, sum_is_exact: bool) -> np.ndarray:
-        term = signs[fine] * scaled(raised[fine], add.factors[fine], input_is_exact)
+        term = signs[fine] * scaled(raised[fine], add.step.factors[fine], input_is_exact)
         total = term[:, None] + signs[1 - fine] * (raised[1 - fine] >> 1)
-        return np.clip(scaled(total, add.factors[2], sum_is_exact) + add.zero_points[2], *add.clamp)
+        return np.clip(
+            scaled(total, add.step.factors[2], sum_is_exact) + add.zero_points[2], *add.clamp
+        )
 
     defined = results(True, True)
     cheaper = ((False, False), (False, True), (True, False))
@@ -110,7 +112,7 @@ def _code(add: Add, negates: bool, input_ties: bool, sum_ties: bool) -> Assembly
 
     code("push {r4-r11, lr}", "vpush {d8-d9}", "ldr r12, [sp, #52]", "ldm r12!, {r4-r11}")
     code("ldrd r12, lr, [r12]", "vdup.32 q2, r12", "vdup.32 q3, lr")
-    code(f"vmov.i32 q4, #{1 << add.headroom}", "dlstp.32 lr, r3")
+    code(f"vmov.i32 q4, #{1 << add.step.headroom}", "dlstp.32 lr, r3")
     code.place(1)
     code("vldrb.s32 q0, [r0], #4", "vmlas.s32 q0, q4, r4")
     scale("r5", "r6", input_ties)

@@ -38,9 +38,12 @@ def convolution(conv: Conv, options: CompileOptions) -> Kernel:
     rows, columns = conv.taps
     channels, depth = conv.output_channels // conv.groups, conv.weights.shape[3]
     if _has_adjacent_window(conv):
-        band, weights, window = None, conv.weights, Window(rows * columns * depth)
+        band, weights, window = None, conv.weights.numbers, Window(rows * columns * depth)
     else:
-        band, weights = Band.of(conv, depth, True, options), conv.weights.transpose(0, 2, 1, 3)
+        band, weights = (
+            Band.of(conv, depth, True, options),
+            conv.weights.numbers.transpose(0, 2, 1, 3),
+        )
         window = Window(columns * band.column_pitch, has_slack=True)
         if conv.dilation[1] > 1:
             pitch = conv.dilation[1] * band.column_pitch
@@ -69,7 +72,9 @@ def depthwise(conv: Conv, options: CompileOptions) -> Kernel:
         is_rolled = options.optimize == "flash" or count > _LONGEST_UNROLLED_LINE
         taps = Taps(1, 0, count, pitch) if is_rolled else Taps(count, pitch, 1, 0)
     lanes = Depthwise(taps, _run(conv, band, options), channels, Requantizer.of(conv, options))
-    return _kernel("helium_depthwise", conv, band, lanes.routine(), [lanes.pack(conv.weights)])
+    return _kernel(
+        "helium_depthwise", conv, band, lanes.routine(), [lanes.pack(conv.weights.numbers)]
+    )
 
 
 def _has_adjacent_window(conv: Conv) -> bool:

@@ -31,7 +31,7 @@ def generate(layer: Add, options: CompileOptions) -> Kernel:
     stored = {"output_zero": layer.zero_points[2]}
     tables, terms, cycles = [], [], core.loop + 2 * core.load
     for index in (0, 1):
-        factor, zero = layer.factors[index], layer.zero_points[index]
+        factor, zero = layer.step.factors[index], layer.zero_points[index]
         stored |= {f"zero{index}": zero, f"multiplier{index}": factor[0]}
         stored[f"shift{index}"] = factor[1]
         if factor == _HALF and not is_rolled:
@@ -39,14 +39,14 @@ def generate(layer: Add, options: CompileOptions) -> Kernel:
             cycles += 2 * core.load
         elif is_int8 and elements >= _TABLE_ELEMENTS and not is_rolled:
             values = np.arange(256).astype(np.int8).astype(np.int64)
-            table = requantize_array((values - zero) << layer.headroom, *factor)
+            table = requantize_array((values - zero) << layer.step.headroom, *factor)
             tables.append(Constant(f"scaled{index}", table.astype(np.int32)))
             terms.append("table")
             cycles += 2 * core.load
         else:
             terms.append("product")
             cycles += 2 * core.rescale
-    multiplier, shift = layer.factors[2]
+    multiplier, shift = layer.step.factors[2]
     # Two int8 terms stay below 2**28, which suits `md_rescale`.
     is_fast = is_int8 and -31 <= shift < 0
     stored |= {"multiplier": multiplier, "shift": -shift if is_fast else shift}

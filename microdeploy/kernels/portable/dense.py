@@ -37,7 +37,7 @@ def applies(conv: Conv, options: CompileOptions) -> bool:
 
 def _packed_weights(conv: Conv, channels: int, width: int) -> np.ndarray:
     weights = np.zeros((channels, conv.input_shape[3]), np.int8)
-    weights[: conv.output_channels] = conv.weights[:, 0, 0]
+    weights[: conv.output_channels] = conv.weights.numbers[:, 0, 0]
     return weights.reshape(-1, width, conv.input_shape[3]).transpose(0, 2, 1) ^ np.int8(-128)
 
 

@@ -73,7 +73,7 @@ class Block:
         """The layer's channels and taps, filled up to whole blocks."""
         return (
             source.round_up(conv.output_channels, self.channels),
-            source.round_up(conv.weights[0].size, 2 * self.steps),
+            source.round_up(conv.weights.numbers[0].size, 2 * self.steps),
         )
 
     def batch(self, conv: Conv) -> int:
@@ -131,7 +131,7 @@ def applies(conv: Conv, options: CompileOptions) -> bool:
 def _packed_weights(conv: Conv, block: Block, core: Core) -> np.ndarray:
     channels, taps = block.padded(conv)
     weights = np.zeros((channels, taps), np.int8)
-    weights[: conv.output_channels, : conv.weights[0].size] = conv.weights.reshape(
+    weights[: conv.output_channels, : conv.weights.numbers[0].size] = conv.weights.numbers.reshape(
         conv.output_channels, -1
     )
     ordered = weights.reshape(-1, block.channels, taps // 2, 2).transpose(0, 2, 1, 3)
@@ -165,7 +165,7 @@ def generate(conv: Conv, options: CompileOptions) -> Kernel:
     tile = block.cycles(conv, core) + 2 * block.pairs * conv.output_channels * scaling.cycles
     if is_rolled:
         # Loops that know no shape take longer to start, and are not unrolled.
-        tile += _runs(conv) * 8 * core.loop + conv.weights[0].size * core.loop
+        tile += _runs(conv) * 8 * core.loop + conv.weights.numbers[0].size * core.loop
     idle_pixels = -conv.output_shape[2] % (2 * block.pairs)
     border = border_constants(conv, conv.taps[1] * conv.input_shape[3], is_rolled)
     kernel = Kernel(

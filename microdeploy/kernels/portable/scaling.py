@@ -11,6 +11,7 @@ from microdeploy.kernels.portable.source import as_rows, geometry, template, wit
 from microdeploy.literals import HELPER_SUFFIXES, c_literal
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.conv_ranges import accumulator_bound, with_tame_constant_channels
+from microdeploy.ops.epilogue import Bias
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, Constant
 
@@ -19,9 +20,8 @@ RESCALE_LIMIT = 2**29
 
 
 def has_known_arithmetic(conv: Conv) -> bool:
-    if conv.dtype == "float32":
-        return conv.weights.dtype == np.float32
-    return conv.dtype in ("int8", "int16") and conv.weights.dtype == np.int8
+    is_same = conv.dtype == conv.output_dtype and conv.dtype in ("int8", "int16")
+    return conv.is_float or (is_same and conv.is_requantized and conv.weights.are("int8"))
 
 
 def rescale_support(core: Core, rectifies: bool) -> Support:
@@ -71,7 +71,7 @@ class Scaling:
         """For the products alone. Those of most int16 layers provably fit in 32 bits."""
         if self.is_float:
             return "float"
-        unbiased = replace(self.conv, bias=np.zeros_like(self.conv.bias))
+        unbiased = self.conv.with_steps(Bias(np.zeros_like(self.conv.bias)))
         is_narrow = self.conv.is_int8 or accumulator_bound(unbiased).max() < 2**31
         return "int32_t" if is_narrow else "int64_t"
 

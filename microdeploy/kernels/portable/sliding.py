@@ -41,7 +41,7 @@ def generate(conv: Conv, options: CompileOptions) -> Kernel:
         source.template(
             "sliding.c", conv=conv, scaling=scaling, overhangs=last_column == conv.input_shape[2]
         ),
-        constants=(Constant("weights", conv.weights),),
+        constants=(Constant("weights", conv.weights.numbers),),
         cycles=round(batch * rows * channels * row),
         call_cycles=round(10 * scaling.core.loop),
     )

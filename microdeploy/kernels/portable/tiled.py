@@ -47,7 +47,7 @@ def _tile(scaling: Scaling) -> tuple[int, int]:
 
 def _packed_weights(conv: Conv, width: int) -> np.ndarray:
     """For each block of `width` channels in each group, the taps with their channels together."""
-    groups = conv.weights.reshape(conv.groups, conv.output_channels // conv.groups, -1)
+    groups = conv.weights.numbers.reshape(conv.groups, conv.output_channels // conv.groups, -1)
     starts = range(0, groups.shape[1], width)
     return np.concatenate([group[at : at + width].T.ravel() for group in groups for at in starts])
 

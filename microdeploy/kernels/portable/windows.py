@@ -57,7 +57,7 @@ def depthwise(conv: Conv, options: CompileOptions) -> Kernel:
         source.template(
             "depthwise.c", scaling=scaling, block=block, repeats=repeats, centres=centres
         ),
-        constants=(Constant("weights", conv.weights.transpose(1, 2, 3, 0)),),
+        constants=(Constant("weights", conv.weights.numbers.transpose(1, 2, 3, 0)),),
         cycles=_cycles(conv, options, block, tap, scaling.cycles + 3 * core.load),
         call_cycles=round(10 * core.loop),
     )

@@ -27,7 +27,6 @@ from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 from microdeploy.ops.matmul import MatMul
 from microdeploy.ops.transposed_conv import transposed_conv
-from microdeploy.ops.wide_conv import wide_conv
 
 
 @converts("Conv")
@@ -222,12 +221,5 @@ def _centred_data(node: Node) -> Tensor:
 def _integer_sums(node: Node, data: Tensor, filters: Known, window: dict[str, Any]) -> Tensor:
     narrow = ByteFilters.of(filters)
     assert narrow is not None
-    conv = Conv(
-        input_shape=data.shape,
-        dtype=data.dtype,
-        weights=narrow.weights,
-        bias=np.zeros(filters.shape[0], np.int32),
-        clamp=(-math.inf, math.inf),
-        **window,
-    )
-    return Tensor.of(wide_conv(node.graph, data.read(node.graph), conv, narrow.zero_points))
+    conv = Conv(input_shape=data.shape, dtype=data.dtype, weights=narrow.weights, **window)
+    return Tensor.of(conv.emit(node.graph, data.read(node.graph)))

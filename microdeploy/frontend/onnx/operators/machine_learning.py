@@ -9,7 +9,7 @@ from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.operators.indexing import taken
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
-from microdeploy.frontend.onnx.weighted_sums import float_conv
+from microdeploy.ops.conv import float_conv
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 
 _STRINGS = "its labels are strings: train it on integer labels"

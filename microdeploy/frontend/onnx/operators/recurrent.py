@@ -10,8 +10,8 @@ from tvm import relax, te, tirx
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
-from microdeploy.frontend.onnx.weighted_sums import float_conv
 from microdeploy.ops.control_flow import scan
+from microdeploy.ops.conv import float_conv
 from microdeploy.ops.fixed_point import clamp
 from microdeploy.ops.graph import Value, constant, constant_data, shape_of
 

@@ -83,10 +83,10 @@ def add(node: Node) -> Operand:
 
     def steps(*values: Element) -> Element:
         first, second = (
-            elements.requantize(value * 2**layer.headroom, *factor)
-            for value, factor in zip(values, layer.factors, strict=False)
+            elements.requantize(value * 2**layer.step.headroom, *factor)
+            for value, factor in zip(values, layer.step.factors, strict=False)
         )
-        return elements.requantize(combine(first, second), *layer.factors[2])
+        return elements.requantize(combine(first, second), *layer.step.factors[2])
 
     return _quantized(node, steps)
 

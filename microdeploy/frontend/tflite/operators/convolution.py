@@ -18,20 +18,19 @@ from microdeploy.frontend.tflite.operators.rearranging import transposed
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.elements import cast
-from microdeploy.ops.fixed_point import quantize_multipliers
+from microdeploy.ops.epilogue import Bias, float_epilogue, integer_epilogue
 from microdeploy.ops.formulas import (
     Operand,
     are_known,
     as_value,
-    elementwise,
     generate,
     operand_dtype,
     operand_shape,
     reshaped,
 )
 from microdeploy.ops.graph import Value
-from microdeploy.ops.runtime_conv import RuntimeConv
 from microdeploy.ops.transposed_conv import Axis, transposed_conv
+from microdeploy.ops.weights import Weights
 
 _DTYPES = ("int8", "int16", "float32")
 
@@ -45,7 +44,7 @@ def conv_2d(node: Node) -> Value:
     window = window_options(node, (rows, columns))
     groups, rest = divmod(node.shape(0)[3], depth)
     require(rest == 0 and channels % groups == 0, "its weights do not match its channels")
-    return _convolve(node, node.value(0), _without_zero_point(node, weights), window)
+    return _convolve(node, node.value(0), weights, window)
 
 
 @converts("FULLY_CONNECTED", dtypes=_DTYPES)
@@ -55,15 +54,9 @@ def fully_connected(node: Node) -> Value:
     units, depth = node.shape(1)
     rows, rest = divmod(math.prod(shape), depth)
     require(rest == 0, f"its input {shape} does not split into rows of {depth}")
-    weights = _without_zero_point(
-        node, reshaped(node.graph, operand(node, 1), (units, 1, 1, depth))
-    )
+    weights = reshaped(node.graph, operand(node, 1), (units, 1, 1, depth))
     pixels = (1, rows, 1, depth)
-    window = {
-        "input_shape": pixels,
-        "dtype": node.tensor(0).dtype,
-        "clamp": activation_limits(node),
-    }
+    window = {"input_shape": pixels, "dtype": node.tensor(0).dtype}
     result = _convolve(node, node.graph.reshape(node.value(0), pixels), weights, window)
     keeps_axes = node.option("keep_num_dims")
     require(not keeps_axes or shape[-1:] == (depth,), "its weights do not match its input")
@@ -91,31 +84,15 @@ def transpose_conv(node: Node) -> Value:
         return Axis(shape[position], size, taps, stride, crop)
 
     def convolve(weights: Operand, repeats: int, padding: tuple[int, int, int, int]) -> Value:
-        limits = activation_limits(node)
-        window = {"input_shape": shape, "dtype": dtype, "padding": padding, "clamp": limits}
+        window = {"input_shape": shape, "dtype": dtype, "padding": padding}
         return _convolve(node, node.value(2), weights, window, repeats)
 
     axes = axis(1, node.option("stride_h")), axis(2, node.option("stride_w"))
-    return transposed_conv(node.graph, _without_zero_point(node, operand(node, 1)), axes, convolve)
+    return transposed_conv(node.graph, operand(node, 1), axes, convolve, node.tensor(1).zero_point)
 
 
 def _data_position(node: Node) -> int:
     return 2 if node.operator.type == "TRANSPOSE_CONV" else 0
-
-
-def _without_zero_point(node: Node, weights: Operand) -> Operand:
-    """Weights with a zero point become int16. Their first axis is the output channel."""
-    filters = node.tensor(1)
-    if node.output.dtype == "float32":
-        require(operand_dtype(weights) == "float32", "float inputs need float weights")
-        return weights
-    require(operand_dtype(weights) == "int8", "its weights must be int8 or int4")
-    if not filters.zero_points.any():
-        return weights
-    require(np.ptp(filters.zero_points) == 0, "its weights have several zero points")
-    return elementwise(
-        node.graph, "center", lambda w: cast(w, "int16") - filters.zero_point, weights
-    )
 
 
 def _convolve(
@@ -124,13 +101,31 @@ def _convolve(
     """`weights` hold the node's output channels `repeats` times over."""
     require(node.output.dtype == window["dtype"], "its input and output types differ")
     channels = operand_shape(weights)[0] // repeats
-    bias = _bias(node, channels, repeats)
-    settings = window | ({} if window["dtype"] == "float32" else _scaling(node, channels, repeats))
-    if are_known(weights, bias):
-        return Conv(weights=weights, bias=bias, **settings).emit(node.graph, data)
-    shape, accumulator = operand_shape(weights), operand_dtype(bias)
-    layer = RuntimeConv(weights_shape=shape, accumulator=accumulator, **settings)
-    return layer.emit(node.graph, data, as_value(weights), as_value(bias))
+    data_tensor, filters, output = node.tensor(_data_position(node)), node.tensor(1), node.output
+    operands, zero_point = [weights, _bias(node, channels, repeats)], 0
+    is_known = are_known(*operands)
+    values, bias = (
+        item if is_known else np.zeros(operand_shape(item), operand_dtype(item))
+        for item in operands
+    )
+    if output.dtype == "float32":
+        require(values.dtype == np.float32, "float inputs need float weights")
+        epilogue = float_epilogue(bias, activation_limits(node))
+    else:
+        require(values.dtype == np.int8, "its weights must be int8 or int4")
+        require_quantized(data_tensor, filters, output)
+        require(np.ptp(filters.zero_points) == 0, "its weights have several zero points")
+        require(filters.scales.size in (1, channels), "its scales do not match its channels")
+        ratios = filters.scales.astype(np.float64) * data_tensor.scale / output.scale
+        limits = activation_limits(node)
+        epilogue = integer_epilogue(bias, ratios, output.zero_point, output.dtype, limits)
+        window, zero_point = (
+            window | {"input_zero_point": data_tensor.zero_point},
+            filters.zero_point,
+        )
+    stored = Weights(values, zero_point, "dense" if is_known else "input")
+    layer = Conv(weights=stored, epilogue=epilogue, **window).with_steps(Bias(bias, not is_known))
+    return layer.emit(node.graph, data, *([] if is_known else map(as_value, operands)))
 
 
 def _bias(node: Node, channels: int, repeats: int) -> Operand:
@@ -156,19 +151,3 @@ def _bias(node: Node, channels: int, repeats: int) -> Operand:
         lambda i, read: cast(read(i[0] % channels), accumulator),
         bias,
     )
-
-
-def _scaling(node: Node, channels: int, repeats: int) -> dict[str, Any]:
-    data, filters, output = node.tensor(_data_position(node)), node.tensor(1), node.output
-    require_quantized(data, filters, output)
-    require(filters.scales.size in (1, channels), "its scales do not match its channels")
-    scales = np.resize(
-        filters.scales.astype(np.float64) * data.scale / output.scale, channels * repeats
-    )
-    multipliers, shifts = quantize_multipliers(scales)
-    return {
-        "input_zero_point": data.zero_point,
-        "output_zero_point": output.zero_point,
-        "multipliers": multipliers,
-        "shifts": shifts,
-    }

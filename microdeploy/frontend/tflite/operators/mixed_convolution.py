@@ -20,11 +20,12 @@ from microdeploy.frontend.tflite.operators.rearranging import transposed
 from microdeploy.frontend.tflite.operators.slicing import joined, sliced
 from microdeploy.frontend.tflite.registry import Node, adapts, require
 from microdeploy.model_files.limits import check_operator_count
+from microdeploy.ops.conv import Conv
 from microdeploy.ops.elements import Element, both, equal, where
-from microdeploy.ops.fixed_point import quantize_multipliers
+from microdeploy.ops.epilogue import integer_epilogue, scaled_epilogue
 from microdeploy.ops.formulas import Index, broadcast_index, generate
 from microdeploy.ops.graph import Value, shape_of
-from microdeploy.ops.mixed_conv import HybridConv, MixedConv
+from microdeploy.ops.weights import Weights
 
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
@@ -49,8 +50,11 @@ def hybrid_layer(node: Node) -> Value:
         is_plain = node.operator.type == "CONV_2D" and weights.shape[3] == node.shape(0)[3]
         symmetric = is_plain and not np.ptp(scales)
     bias = _bias(node, 2, len(weights), "float32")
-    layer = HybridConv(
-        **window, weights=weights, bias=bias, weight_scales=scales, symmetric=symmetric
+    layer = Conv(
+        **window,
+        weights=Weights(weights),
+        epilogue=scaled_epilogue(scales, bias, activation_limits(node)),
+        hybrid="symmetric" if symmetric else "asymmetric",
     )
     return _emit(node, layer)
 
@@ -106,15 +110,15 @@ def hybrid_transpose_conv(node: Node) -> Value:
         cropped = same_padding(size, taps, strides[axis]) // 2 if is_same else 0
         before.append(taps - 1 - cropped)
         after.append(size + taps - 1 - spread[axis] - before[-1])
-    layer = HybridConv(
+    scales = channel_scales(node.tensor(1), len(weights))
+    bias = _bias(node, 3, len(weights), "float32")
+    layer = Conv(
         input_shape=(shape[0], *spread, shape[3]),
         dtype="float32",
         padding=(before[0], before[1], after[0], after[1]),
-        clamp=activation_limits(node),
-        weights=weights[:, ::-1, ::-1],
-        bias=_bias(node, 3, len(weights), "float32"),
-        weight_scales=channel_scales(node.tensor(1), len(weights)),
-        symmetric=False,
+        weights=Weights(weights[:, ::-1, ::-1]),
+        epilogue=scaled_epilogue(scales, bias, activation_limits(node)),
+        hybrid="asymmetric",
     )
     require(min(layer.padding) >= 0, "its output is smaller than its input allows")
     return layer.emit(node.graph, spaced)
@@ -128,17 +132,14 @@ def unsigned_layer(node: Node) -> Value:
     require(filters.scales.size == 1, "uint8 weights must have one scale")
     weights, window = _weights_and_window(node)
     factor = float(data.scales[0] * filters.scales[0]) / output.scale
-    multipliers, shifts = quantize_multipliers(np.full(len(weights), factor))
-    layer = MixedConv(
+    bias = _bias(node, 2, len(weights), "int32")
+    layer = Conv(
         **window,
-        result_dtype="uint8",
-        weights=weights,
-        bias=_bias(node, 2, len(weights), "int32"),
+        weights=Weights(weights, filters.zero_point),
+        epilogue=integer_epilogue(
+            bias, factor, output.zero_point, "uint8", activation_limits(node)
+        ),
         input_zero_point=data.zero_point,
-        weight_zero_point=filters.zero_point,
-        output_zero_point=output.zero_point,
-        multipliers=multipliers,
-        shifts=shifts,
     )
     return _emit(node, layer)
 
@@ -149,8 +150,7 @@ def _weights_and_window(node: Node) -> tuple[np.ndarray, dict[str, Any]]:
         require(weights.ndim == 2 and not node.option("weights_format"), "it needs a plain matrix")
         rows, rest = divmod(math.prod(node.shape(0)), weights.shape[1])
         require(rest == 0, "its weights do not match its input")
-        shape, dtype = (rows, 1, 1, weights.shape[1]), node.tensor(0).dtype
-        window = {"input_shape": shape, "dtype": dtype, "clamp": activation_limits(node)}
+        window = {"input_shape": (rows, 1, 1, weights.shape[1]), "dtype": node.tensor(0).dtype}
         return weights[:, None, None], window
     require(weights.ndim == 4, "its weights must have four dimensions")
     weights = weights if node.operator.type == "CONV_2D" else weights.transpose(3, 1, 2, 0)
@@ -166,7 +166,7 @@ def _bias(node: Node, position: int, channels: int, dtype: str) -> np.ndarray:
     return bias
 
 
-def _emit(node: Node, layer: HybridConv | MixedConv) -> Value:
+def _emit(node: Node, layer: Conv) -> Value:
     result = layer.emit(node.graph, node.graph.reshape(node.value(0), layer.input_shape))
     if node.operator.type != "FULLY_CONNECTED":
         return result
