@@ -1,6 +1,6 @@
 """Counts the instructions of int8 TFLite networks, and of the same networks as quantised ONNX.
 
-    python benchmarks/onnx_against_tflite.py MODEL.tflite ...
+    python -m benchmarks.onnx_against_tflite MODEL.tflite ...
 
 The ONNX twin is QDQ and channels-first, with the same weights and scales, and float input and
 output. It is validated, and then measured without the conversions at its two ends.
