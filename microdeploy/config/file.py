@@ -4,12 +4,12 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Any, get_type_hints
 
 import pydantic
 
 from microdeploy.config import values
-from microdeploy.config.options import ARGUMENTS, SETTINGS, Arguments, Choices, Option
+from microdeploy.config.options import SETTINGS, Arguments, Choices
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import Table, check_table, read_toml
 from microdeploy.names import library_name
@@ -19,26 +19,22 @@ FORMAT_VERSION = 1
 # Options by name. What was not given is absent.
 Given = dict[str, Any]
 
-_LOWERCASE = pydantic.BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
 _PATH_KEYS = {"path", *(key for key, o in SETTINGS.items() if o.is_path or o.names_files)}
 
 
-def _fields(rows: type, options: dict[str, Option]) -> dict[str, Any]:
+def _fields(rows: type) -> dict[str, Any]:
     """For a pydantic model in which no option needs to be given."""
     types = get_type_hints(rows, localns=vars(pydantic.types) | vars(values), include_extras=True)
-    return {
-        name: ((Annotated[kind, _LOWERCASE] if options[name].words else kind) | None, None)
-        for name, kind in types.items()
-    }
+    return {name: (kind | None, None) for name, kind in types.items()}
 
 
 def _table(title: str, **fields: Any) -> type[Table]:
     return pydantic.create_model(title, __base__=Table, **fields)
 
 
-_keys = _fields(Choices, SETTINGS)
+_keys = _fields(Choices)
 _Settings = _table("Settings", **_keys)
-_Arguments = _table("Arguments", **_fields(Arguments, ARGUMENTS))
+_Arguments = _table("Arguments", **_fields(Arguments))
 # In the file, a model's name is that of its table.
 del _keys["name"]
 _Model: Any = _table("Model", **_keys, path=(Path, ...))

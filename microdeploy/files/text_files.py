@@ -4,7 +4,7 @@ import codecs
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import pydantic
 
@@ -41,6 +41,14 @@ class Table(pydantic.BaseModel):
                 hint = f"{suggestion(key, keys)}The keys are: {', '.join(keys)}"
                 raise ValueError(f"unknown key '{key}'. {hint}")
         return values
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        declared = cls.model_fields[str(info.field_name)].annotation
+        words = (word for part in (declared, *get_args(declared)) for word in get_args(part))
+        choices = {word.lower(): word for word in words if isinstance(word, str)}
+        return choices.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
 TableType = TypeVar("TableType", bound=Table)

@@ -11,6 +11,7 @@ from kit.small_models import dense_model
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
 from microdeploy.program import Port
+from microdeploy.project.boards import find_board
 from microdeploy.stages.settings import resolve_settings
 from microdeploy.validate.data_files import read_samples
 
@@ -69,6 +70,13 @@ def test_any_encoding_line_end_and_letter_case(saving):
 def test_texts_that_mislead_a_guess_of_their_encoding(text, encoding):
     assert read_text(save("x.txt", f"{text}\x1a", encoding)) == text
     assert read_text(save("x.txt", text, encoding)) == text
+
+
+def test_the_choices_of_a_board_file_in_any_letter_case():
+    choices = '[baremetal]\nsupport = "Built"\n[flashing]\nprobe = "st-link"\ndrive_format = "UF2"'
+    board = find_board(str(save("mine.toml", f'extends = "mps2_an386"\n{choices}')))
+    assert board.baremetal.support == "built"
+    assert (board.flashing.probe, board.flashing.drive_format) == ("ST-Link", "uf2")
 
 
 def test_a_file_that_is_not_text():
