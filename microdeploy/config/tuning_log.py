@@ -6,6 +6,7 @@ from pathlib import Path
 import pydantic
 
 from microdeploy.errors import InputError
+from microdeploy.files.saving import cannot_write, save_bytes
 from microdeploy.files.text_files import read_text
 from microdeploy.metadata import Metadata
 
@@ -46,16 +47,16 @@ def read_log(path: Path) -> list[Measurement]:
 
 
 def append_to_log(path: Path, measurements: list[Measurement]) -> None:
+    earlier = read_text(path).splitlines() if path.exists() else []
+    whole = "".join(f"{line}\n" for line in earlier).encode()
+    if not path.exists() or path.read_bytes() != whole:
+        # An editor saved it in another encoding, or an interruption cut its last line.
+        save_bytes(path, whole)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        before = read_text(path) if path.exists() else ""
-        is_wide = bool(before) and b"\0" in path.read_bytes()
-        lines = [""] * (before[-1:] not in ("", "\n"))
-        lines += [item.model_dump_json(exclude_none=True) for item in measurements]
-        with path.open("a", encoding="utf-16" if is_wide else "utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
+        with path.open("a", encoding="utf-8", newline="\n") as file:
+            file.writelines(f"{item.model_dump_json(exclude_none=True)}\n" for item in measurements)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        raise cannot_write(path, error) from error
 
 
 def best_kernels(measurements: list[Measurement], cpu: str) -> dict[str, Measurement]:

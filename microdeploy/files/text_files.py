@@ -1,7 +1,8 @@
 """Reads text and TOML files as people save them."""
 
-import codecs
+import io
 import re
+import sys
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -10,9 +11,7 @@ import pydantic
 
 from microdeploy.errors import InputError, suggestion
 
-_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# chardet sees UTF-16 only in five characters or more, so a shorter text is shown to it repeated.
-_LEAST_BYTES = 10
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 # By a pattern in a line that does not parse. The first that matches wins.
 _TOML_SLIPS = {
@@ -58,14 +57,10 @@ def decode_text(data: bytes) -> str | None:
     """None if it is not text. Every line ends in a line feed alone."""
     import chardet
 
-    data = data.removeprefix(codecs.BOM_UTF8)
-    # chardet would take the end-of-file mark of DOS for a sign of binary data.
-    shown = data.replace(b"\x1a", b" ") * (1 if len(data) >= _LEAST_BYTES else _LEAST_BYTES)
-    found = chardet.detect(shown, max_bytes=len(shown) + 1, include_encodings=_ENCODINGS)
-    if found["encoding"] is None:
-        return None
-    text = data.decode(found["encoding"], errors="replace").lstrip("\ufeff").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # `copy` on Windows ends the files that it joins with Ctrl-Z.
+    data = data.removesuffix(b"\x1a")
+    encoding = chardet.detect(data, max_bytes=sys.maxsize, include_encodings=_ENCODINGS)["encoding"]
+    return encoding and io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
 
 
 def read_text(path: Path) -> str:

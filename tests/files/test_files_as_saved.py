@@ -8,6 +8,7 @@ from PIL import Image
 
 from kit.checks import microdeploy, require_board
 from kit.small_models import dense_model
+from microdeploy.config.tuning_log import Measurement, append_to_log, read_log
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
 from microdeploy.program import Port
@@ -59,7 +60,7 @@ def test_any_encoding_line_end_and_letter_case(saving):
     "text",
     [
         "",
-        "7\n",
+        "7\n8\n9",
         "°C\n1\n",
         '# €\nboard = "host"\n',
         "MZ;µs\n1;2\n",
@@ -68,8 +69,26 @@ def test_any_encoding_line_end_and_letter_case(saving):
     ],
 )
 def test_texts_that_mislead_a_guess_of_their_encoding(text, encoding):
-    assert read_text(save("x.txt", f"{text}\x1a", encoding)) == text
-    assert read_text(save("x.txt", text, encoding)) == text
+    path = save("x.txt", text, encoding)
+    assert read_text(path) == text
+    path.write_bytes(path.read_bytes() + b"\x1a")
+    assert read_text(path) == text
+
+
+def test_the_shortest_texts():
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
+        assert read_text(save("x.txt", "7\n", encoding)) == "7\n"
+    # Without a byte-order mark, UTF-16 shows only from five characters on.
+    assert "in UTF-8" in refusal(save("x.txt", "7\n", "utf-16-le"))
+
+
+@pytest.mark.parametrize("saving", SAVINGS, ids=str)
+def test_a_tuning_log_that_an_editor_saved_takes_more_measurements(saving):
+    old = Measurement(cpu="x86", workload="w", kernel="a", board="größe", unit="cycles", count=2)
+    new = old.model_copy(update={"kernel": "b"})
+    log = save("tuning.jsonl", f"# Mine\n{old.model_dump_json()}", *saving)
+    append_to_log(log, [new])
+    assert read_log(log) == [old, new] and read_text(log).startswith("# Mine\n")
 
 
 def test_the_choices_of_a_board_file_in_any_letter_case():
