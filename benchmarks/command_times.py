@@ -1,6 +1,6 @@
 """Times `microdeploy --help`, and `compile` of each model in a folder, as a user waits for them.
 
-python benchmarks/command_times.py FOLDER
+python -m benchmarks.command_times FOLDER
 """
 
 import subprocess

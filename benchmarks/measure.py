@@ -1,6 +1,6 @@
 """Measures a folder of models on emulated cores, and writes the tables in docs/performance.md.
 
-python benchmarks/measure.py FOLDER [--cpu CPU]... [--optimize MODE] [--write]
+python -m benchmarks.measure FOLDER [--cpu CPU]... [--optimize MODE] [--write]
 """
 
 import argparse
