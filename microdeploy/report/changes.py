@@ -68,8 +68,8 @@ def figures_of(document: Metadata) -> Figures:
     totals["predicted cycles"] = document.estimated_cycles
     figures = {item.name: known(item, _FUNCTION_FIGURES) for item in document.functions}
     if isinstance(document, Document) and document.profile:
-        label = f"measured {document.profile['unit']}"
-        totals[label] = int(document.profile["total"])
+        label = f"measured {document.profile.unit}"
+        totals[label] = document.profile.total
         for name, count in document.measured_counts.items():
             figures[name][label] = count
     return {_MODEL: totals, **figures}

@@ -8,6 +8,7 @@ from microdeploy.project.boards import Board
 from microdeploy.project.footprint import Footprint
 from microdeploy.report.built_sizes import BuiltSizes
 from microdeploy.report.findings import float_fallbacks, float_warnings
+from microdeploy.report.profile import SavedProfile
 
 
 class FunctionReport(Function):
@@ -34,16 +35,14 @@ class Document(Metadata):
     functions: Sequence[FunctionReport]
     board: str | None
     predicted_cycles: int
-    # The content of profile.json.
-    profile: dict[str, Any] | None
+    profile: SavedProfile | None
     float_fallbacks: list[Operator]
     warnings: list[str]
     failures: list[str]
 
     @property
     def measured_counts(self) -> dict[str, int]:
-        measured = self.profile["functions"] if self.profile else []
-        return {item["name"]: int(item["count"]) for item in measured}
+        return {item.name: item.count for item in self.profile.functions} if self.profile else {}
 
 
 def report_document(
@@ -51,7 +50,7 @@ def report_document(
     board: Board | None,
     built: BuiltSizes | None,
     firmware: Footprint | None,
-    profile: dict[str, Any] | None,
+    profile: SavedProfile | None,
     warnings: list[str],
     failures: list[str],
 ) -> Document:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from microdeploy.metadata import Metadata
+from microdeploy.metadata import Entry, Metadata
 
 FORMAT_VERSION = 1
 # In the project's folder, where `report` finds it.
@@ -18,6 +18,23 @@ class FunctionProfile:
     count: int
     calls: int
     estimated_cycles: int | None = None
+
+
+class SavedFunction(Entry):
+    name: str
+    count: int
+
+
+class SavedProfile(Entry):
+    """What a report reads of `Profile.document`."""
+
+    format_version: int
+    model_hash: str
+    board: str
+    unit: str
+    method: str
+    total: int
+    functions: list[SavedFunction]
 
 
 @dataclass(frozen=True)

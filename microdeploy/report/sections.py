@@ -113,7 +113,7 @@ def functions_table(document: Document, clock: float | None) -> Table:
     rows.append(["Model", "", "", "", *map(number, totals), *total_times])
     header = ["Function", "Source operators", "Shapes", "Kernel", "MACs", "RAM", "Flash"]
     header += ["Predicted cycles", *(["Predicted ms"] if clock else [])]
-    header += [f"Measured {document.profile['unit']}"] if document.profile and measured else []
+    header += [f"Measured {document.profile.unit}"] if document.profile and measured else []
     return Table(header, rows)
 
 
@@ -123,7 +123,7 @@ def time_remarks(document: Document, clock: float | None) -> list[str]:
     if extra := document.memory.estimated_extra_cycles:
         text += f" The model's total has {extra:,} cycles for moves and row-by-row calls."
     if profile := document.profile:
-        text += f" Measured on {profile['board']}: {profile['method']}"
+        text += f" Measured on {profile.board}: {profile.method}"
     return [text]
 
 

@@ -1,6 +1,5 @@
 """Gathers what is known about a compiled model, from its metadata, its firmware and a profile."""
 
-import json
 import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -98,11 +97,11 @@ def _gather(settings: Settings, max_ram: int | None, max_flash: int | None) -> D
     return report_document(metadata, board, built, footprint, measured, warnings, failures)
 
 
-def _profile(folder: Path, metadata: Metadata) -> dict[str, Any] | None:
+def _profile(folder: Path, metadata: Metadata) -> profile.SavedProfile | None:
     """The last one that was taken, if it was of this very library."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        saved = json.loads((folder / profile.FILE_NAME).read_text())
-        expected = (profile.FORMAT_VERSION, metadata.model_hash)
-        if (saved["format_version"], saved["model_hash"]) == expected:
+    with suppress(OSError, ValueError):
+        saved = profile.SavedProfile.model_validate_json((folder / profile.FILE_NAME).read_bytes())
+        is_known = saved.format_version == profile.FORMAT_VERSION
+        if is_known and saved.model_hash == metadata.model_hash:
             return saved
     return None
