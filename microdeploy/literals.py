@@ -25,3 +25,7 @@ def c_literal(value: float, dtype: str) -> str:
     if dtype in ("int32", "int64") and value == np.iinfo(dtype).min:
         return f"{dtype.upper()}_MIN"
     return f"{int(value)}u" if dtype in ("uint32", "uint64") else str(int(value))
+
+
+def times(term: str, factor: int) -> str:
+    return term if factor == 1 else f"{term} * {factor}"

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Protocol
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
@@ -220,6 +220,7 @@ class Call:
     channel_mask: tuple[bool, ...] = ()
     # The key of a layer in a tuning log. Empty for what TVM lowered.
     workload: str = ""
+    nesting: ClassVar[int] = 0
 
     @property
     def kernel(self) -> Candidate:
@@ -228,6 +229,10 @@ class Call:
     @property
     def operands(self) -> tuple[Operand, ...]:
         return (*self.inputs, *self.outputs)
+
+    def with_operands(self, change: Callable[[Operand], Operand]) -> "Call":
+        inputs, outputs = (tuple(map(change, side)) for side in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs)
 
 
 @dataclass(frozen=True)
@@ -238,10 +243,21 @@ class Control:
     condition: Operand | None = None
     # The most turns that a loop takes, where that is known. Only estimates use it.
     turns: int | None = None
+    outputs: ClassVar[tuple[Operand, ...]] = ()
 
     @property
     def operands(self) -> tuple[Operand, ...]:
         return (self.condition,) if self.condition else ()
+
+    inputs = operands
+
+    @property
+    def nesting(self) -> int:
+        """How much deeper in brackets the steps after it are."""
+        return (self.kind in ("loop", "if")) - (self.kind == "end")
+
+    def with_operands(self, change: Callable[[Operand], Operand]) -> "Control":
+        return replace(self, condition=self.condition and change(self.condition))
 
 
 Step = Call | Control

@@ -1,20 +1,20 @@
 """Walks the fused graph in order, giving each tensor a buffer and each layer a call."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm import relax
 
-from microdeploy.aot.control_flow import ControlFlow
+from microdeploy.aot.builder import Builder
 from microdeploy.aot.loop_kernel import loop_kernel
-from microdeploy.aot.write_back import earliest_copy, written_in_place
 from microdeploy.errors import InputError
 from microdeploy.kernels import candidates
 from microdeploy.kernels.copying import copy_kernel
+from microdeploy.literals import times
 from microdeploy.names import identifier, unique
-from microdeploy.ops.control_flow import control_of
+from microdeploy.ops.control_flow import control_of, turns_of
 from microdeploy.ops.graph import Model, Sources, Value, constant_data, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
 from microdeploy.ops.supplied import Supplied
@@ -22,20 +22,15 @@ from microdeploy.ops.view import Excerpt, Join, View
 from microdeploy.options import CompileOptions
 from microdeploy.passes.fusion import LABELS, MACS, SOURCES
 from microdeploy.passes.rewriting import bindings
-from microdeploy.program import (
-    Buffer,
-    Call,
-    Candidate,
-    Constant,
-    Operand,
-    Program,
-    Shape,
-    Step,
-    size_in_bytes,
-)
+from microdeploy.program import Call, Candidate, Control, Operand, Program, Shape, size_in_bytes
 
 # What a Relax value becomes: an operand, or a list of results for a tuple.
 Result = Any
+_STORE_ROW = """
+const int32_t row = input1[0] < 0 ? 0 : input1[0] > {last} ? {last} : input1[0];
+(void)input0;
+memcpy(&output[{start}], input2, {size});
+"""
 
 
 def build_program(
@@ -45,28 +40,23 @@ def build_program(
     origins: dict[str, Any] | None = None,
 ) -> Program:
     """`module` has been through the passes. `origins` gets each call's layer or TIR function."""
-    executor = _Executor(model, module, options)
-    program = executor.run()
-    if origins is not None:
-        origins.update(executor.origins)
-    return program
+    return _Executor(model, module, options, {} if origins is None else origins).run()
 
 
-class _Executor:
-    def __init__(self, model: Model, module: tvm.IRModule, options: CompileOptions) -> None:
-        self.model, self.module, self.options = model, module, options
-        self.buffers: list[Buffer] = []
-        self.constants: dict[tuple[str, bytes], Constant] = {}
-        self.steps: list[Step] = []
-        self.names: set[str] = set()
-        self.origins: dict[str, Any] = {}
+class _Executor(Builder):
+    def __init__(
+        self, model: Model, module: tvm.IRModule, options: CompileOptions, origins: dict[str, Any]
+    ) -> None:
+        super().__init__()
+        self.model, self.module, self.options, self.origins = model, module, options, origins
         self.reasons = dict(model.elimination_reasons)
-        self.control_flow = ControlFlow(self)
+        # Loop variables whose one reader may write to them.
+        self.overwritable: set[Value] = set()
 
     def run(self) -> Program:
         model = self.model
-        inputs = [self.new_tensor("input", port.shape, port.dtype) for port in model.inputs]
-        states = [self.new_tensor("state", s.shape, str(s.dtype), s) for s in model.states]
+        inputs = [self.tensor("input", port.shape, port.dtype) for port in model.inputs]
+        states = [self.tensor("state", s.shape, str(s.dtype), s) for s in model.states]
         results = self.call_function(self.module["main"], [*inputs, *states])
         outputs = self.own_outputs(results[: len(model.outputs)], inputs, states)
         self.assign(states, results[len(model.outputs) :], 0, (*inputs, *outputs))
@@ -117,7 +107,7 @@ class _Executor:
             inputs = [self.evaluate(argument, values) for argument in found[1]]
             return self.call_layer(found[0], inputs, sources)
         if control_of(value):
-            return self.control_flow.lower(value, self.evaluate(value.args[1], values), sources)
+            return self.control_flow(value, self.evaluate(value.args[1], values), sources)
         if is_call_to(value, "relax.call_tir"):
             return self.call_loops(value, self.evaluate(value.args[1], values))
         what = value.op.name if isinstance(value, tvm.ir.Call) else type(value).__name__
@@ -145,8 +135,7 @@ class _Executor:
     def call_loops(self, call: Any, inputs: list[Operand]) -> Result:
         function = self.module[call.args[0]]
         is_tuple = isinstance(call.ty, tvm.ir.TupleType)
-        types = call.ty.fields if is_tuple else [call.ty]
-        results = [(tuple(int(n) for n in ty.shape), str(ty.dtype)) for ty in types]
+        results = list(map(_result, call.ty.fields if is_tuple else [call.ty]))
         kernel = loop_kernel(function, len(inputs), self.options.cpu)
         kernel = replace(kernel, macs=int(function.attrs.get(MACS, 0)) or kernel.macs)
         label = "_".join(list(dict.fromkeys(map(str, function.attrs[LABELS])))[:3])
@@ -167,7 +156,7 @@ class _Executor:
         source_ops = self.source_ops(sources)
         stem = identifier(label) + (f"_{source_ops[0].index}" if source_ops else "")
         name = unique(stem, self.names)
-        outputs = [self.new_tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
+        outputs = [self.tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
         self.origins[name] = origin
         call = Call(name, tuple(kernels), tuple(inputs), tuple(outputs), source_ops)
         if isinstance(origin, Layer):
@@ -181,63 +170,58 @@ class _Executor:
     def source_ops(self, sources: Sources) -> tuple[Any, ...]:
         return tuple(self.model.source_ops[position] for position in sources)
 
-    def assign(
-        self,
-        targets: list[Operand],
-        values: list[Operand],
-        start: int,
-        ports: tuple[Operand, ...] = (),
-    ) -> None:
-        """Copy as if all at once and at the end: a value may be another of the targets.
+    def control_flow(self, call: Value, operands: list[Operand], sources: Sources) -> Result:
+        kind, names = control_of(call) or ("", [])
+        if kind == "store_row":
+            return self.store_row(call.args[1].fields[0], operands, sources)
+        first, second = (self.module[name] for name in names)
+        results = (self.loop if kind == "loop" else self.branch)(first, second, operands)
+        for position in sources:
+            self.reasons.setdefault(position, f"a {kind} in the run function")
+        return results if len(results) > 1 else results[0]
 
-        The steps from `start` on may be changed to that effect, but `ports` keep their buffers.
-        """
-        written = {target.storage for target in targets}
-        pairs = [
-            (target, self.duplicate(value) if value.storage in written else value)
-            for target, value in zip(targets, values, strict=True)
-            if (target.storage, target.offset) != (value.storage, value.offset)
-        ]
-        owners = [operand.storage for operand in (*ports, *(value for _, value in pairs))]
-        for target, value in pairs:
-            whole = Buffer(value.storage, target.bytes)
-            is_free = whole in self.buffers and owners.count(value.storage) == 1
-            if is_free and written_in_place(self.steps, start, target, value):
-                self.buffers.remove(whole)
-                continue
-            place = earliest_copy(self.steps, start, target, value)
-            self.copy(value, target)
-            self.steps.insert(place, self.steps.pop())
+    def loop(self, condition: Any, body: Any, operands: list[Operand]) -> list[Operand]:
+        count = len(body.body.ty.fields)
+        carried = [self.duplicate(operand) for operand in operands[:count]]
+        arguments = [*carried, *operands[count:]]
+        self.overwritable.update(p for p in body.params[:count] if _reader_count(body, p) == 1)
+        self.steps.append(Control("loop", turns=turns_of(body)))
+        self.test("exit_unless", self.call_function(condition, arguments)[0])
+        self.block(carried, body, arguments, Control("end"))
+        return carried
 
-    def duplicate(self, source: Operand) -> Operand:
-        target = self.new_tensor("copied", source.shape, source.dtype)
-        self.copy(source, target)
-        return target
+    def branch(self, if_true: Any, if_false: Any, operands: list[Operand]) -> list[Operand]:
+        self.test("if", operands[0])
+        results = [self.tensor("chosen", *_result(ty)) for ty in if_true.body.ty.fields]
+        self.block(results, if_true, operands[1:], Control("else"))
+        self.block(results, if_false, operands[1:], Control("end"))
+        return results
 
-    def copy(self, source: Operand, target: Operand) -> None:
-        known = self.constant_of(source)
-        if known and not any(known.data.tobytes()):
-            kernel = Candidate(
-                "clear", lambda _: f"memset(output, 0, {source.bytes});", cycles=source.bytes
-            )
-            self.steps.append(Call(unique("clear", self.names), (kernel,), (), (target,), ()))
-            return
-        kernel = copy_kernel([source])
-        self.steps.append(Call(unique("copy", self.names), (kernel,), (source,), (target,), ()))
+    def block(self, targets: list[Operand], body: Any, inputs: list[Operand], end: Control) -> None:
+        start = len(self.steps)
+        self.assign(targets, self.call_function(body, inputs), start)
+        self.steps.append(end)
 
-    def constant_of(self, operand: Operand) -> Constant | None:
-        return next((c for c in self.constants.values() if c.name == operand.storage), None)
+    def test(self, kind: Any, condition: Operand) -> None:
+        if self.constant_of(condition):
+            condition = self.duplicate(condition)
+        self.steps.append(Control(kind, condition))
 
-    def new_tensor(
-        self, stem: str, shape: Shape, dtype: str, initial: np.ndarray | None = None
-    ) -> Operand:
-        name = unique(stem, self.names)
-        contents = None if initial is None else Constant(f"{name}_initial", initial)
-        self.buffers.append(Buffer(name, size_in_bytes(shape, dtype), contents))
-        return Operand(name, shape, dtype)
+    def store_row(self, variable: Value, operands: list[Operand], sources: Sources) -> Operand:
+        sequence, index, row = operands
+        is_free = isinstance(variable, relax.Var) and variable in self.overwritable
+        target = sequence if is_free else self.duplicate(sequence)
+        start = times("row", math.prod(row.shape))
+        body = _STORE_ROW.format(last=sequence.shape[0] - 1, start=start, size=row.bytes)
+        kernel = Candidate("store_row", lambda _: body, cycles=row.bytes, leads=(0,))
+        # The target is an input too, which tells the planner that its other rows are kept.
+        return self.call_into(target, kernel, target, index, row, ops=self.source_ops(sources))
 
-    def constant(self, data: np.ndarray) -> Operand:
-        key = (str(data.dtype), data.tobytes())
-        if key not in self.constants:
-            self.constants[key] = Constant(unique("constant", self.names), data)
-        return Operand(self.constants[key].name, data.shape, str(data.dtype))
+
+def _result(tensor_type: Any) -> tuple[Shape, str]:
+    return tuple(map(int, tensor_type.shape)), str(tensor_type.dtype)
+
+
+def _reader_count(function: Any, variable: Value) -> int:
+    values = [*(binding.value for binding in bindings(function)), function.body.body]
+    return sum(variable in set(relax.analysis.free_vars(value)) for value in values)

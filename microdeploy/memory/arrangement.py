@@ -141,19 +141,11 @@ class Transcript:
     def _renamed(self, operand: Operand) -> Operand:
         return replace(operand, storage=self._names.get(operand.storage, operand.storage))
 
-    def _with_new_names(self, call: Call) -> Call:
-        inputs, outputs = (tuple(map(self._renamed, side)) for side in (call.inputs, call.outputs))
-        return replace(call, inputs=inputs, outputs=outputs)
-
     def _add_step(self, segment: Segment) -> None:
         at = segment.first
-        step = self._source.program.steps[at]
-        if isinstance(step, Call):
-            step = self._with_new_names(step)
-            if size := step.kernel.scratch_bytes:
-                self.placements[scratch_name(step)] = self._place(
-                    _workspace(segment), 0, size, at, at
-                )
+        step = self._source.program.steps[at].with_operands(self._renamed)
+        if isinstance(step, Call) and (size := step.kernel.scratch_bytes):
+            self.placements[scratch_name(step)] = self._place(_workspace(segment), 0, size, at, at)
         self._steps.append(step)
         self.schedule.append(step)
 
@@ -162,14 +154,14 @@ class Transcript:
         first, last = segment.first, segment.last
         for name, member in segment.chain.members.items():
             self.placements[name] = self._place(_workspace(segment), *member, first, last)
-        calls: dict[str, Call] = {}
-        actions: list[Rows | Move] = []
-        for action in self._source.schedule(first, last, segment.batch).actions():
-            if isinstance(action, Rows):
-                if action.call.name not in calls:
-                    calls[action.call.name] = self._with_new_names(action.call)
-                action = replace(action, call=calls[action.call.name])
-            actions.append(action)
+        schedule = self._source.schedule(first, last, segment.batch)
+        calls = {call.name: call.with_operands(self._renamed) for call in schedule.calls}
+        actions = [
+            replace(action, call=calls[action.call.name]) if isinstance(action, Rows) else action
+            for action in schedule.actions()
+        ]
+        # Reports and hooks number the layers in order of first call.
+        calls = {item.call.name: item.call for item in actions if isinstance(item, Rows)}
         # All of a chain's buffers are in use for as long as it runs.
         for name in {operand.storage for call in calls.values() for operand in call.operands}:
             if old := self.placements.get(name):

@@ -20,11 +20,15 @@ def lifetimes(program: Program) -> dict[str, Span]:
     for operand, at in uses:
         if operand.storage in working:
             spans[operand.storage] = (spans.get(operand.storage, (at, at))[0], at)
-    for start, end in _loops(program):
-        for name, (first, last) in spans.items():
-            # What a loop takes from outside, its next turn needs again.
-            if first < start < last < end:
-                spans[name] = (first, end)
+    brackets: list[tuple[int, str]] = []
+    for end, step in enumerate(program.steps):
+        if isinstance(step, Control) and step.nesting > 0:
+            brackets.append((end, step.kind))
+        elif step.nesting and (opening := brackets.pop())[1] == "loop":
+            for name, (first, last) in spans.items():
+                # What a loop takes from outside, its next turn needs again.
+                if first < opening[0] < last < end:
+                    spans[name] = (first, end)
     return spans
 
 
@@ -55,20 +59,8 @@ def uses_of(program: Program) -> Uses:
     names = [buffer.name for buffer in program.buffers] + [c.name for c in program.constants]
     uses = Uses({name: [] for name in names}, {name: [] for name in names})
     for at, step in enumerate(program.steps):
-        for operand in step.operands if isinstance(step, Control) else step.inputs:
+        for operand in step.inputs:
             uses.reads[operand.storage].append((at, operand))
-        for operand in () if isinstance(step, Control) else step.outputs:
+        for operand in step.outputs:
             uses.writes[operand.storage].append((at, operand))
     return uses
-
-
-def _loops(program: Program) -> list[Span]:
-    loops, open_brackets = [], []
-    for at, step in enumerate(program.steps):
-        if isinstance(step, Control) and step.kind in ("loop", "if"):
-            open_brackets.append((step.kind, at))
-        elif isinstance(step, Control) and step.kind == "end":
-            kind, start = open_brackets.pop()
-            if kind == "loop":
-                loops.append((start, at))
-    return loops

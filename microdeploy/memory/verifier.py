@@ -9,7 +9,7 @@ with the planner, and trusts only what the kernels state about themselves.
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,11 +29,7 @@ class PlanError(MicrodeployError):
 
 
 def verify(program: Program, plan: Plan, *, keeps_inputs: bool = False) -> None:
-    depth = deepest = 0
-    for step in program.steps:
-        if isinstance(step, Control):
-            depth += (step.kind in ("loop", "if")) - (step.kind == "end")
-            deepest = max(deepest, depth)
+    deepest = max(accumulate((step.nesting for step in program.steps), initial=0))
     for choices in range(2 ** min(deepest, _DEEPEST_CHOICE)):
         reference, replay = _Reference(program), _Replay(plan)
         # The second run shows that state carries over, and that nothing else needs to.

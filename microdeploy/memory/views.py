@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from microdeploy.memory.lifetimes import lifetimes, uses_of, whole_tensor_loads
-from microdeploy.program import COPY, Call, Control, Operand, Program, Step
+from microdeploy.program import COPY, Call, Operand, Program
 
 VIEW_REASON = "a view of the same bytes"
 
@@ -93,9 +93,8 @@ class _Views:
 
     def result(self) -> Program:
         program = self.program
-        steps = [
-            self._step(step) for at, step in enumerate(program.steps) if at not in self.dropped
-        ]
+        kept = (step for at, step in enumerate(program.steps) if at not in self.dropped)
+        steps = [step.with_operands(self.resolved) for step in kept]
         traced = {op for step in steps if isinstance(step, Call) for op in step.source_ops}
         gone = dict.fromkeys(op for call in program.calls for op in call.source_ops)
         eliminated = [
@@ -110,9 +109,3 @@ class _Views:
             steps=tuple(steps),
             eliminated_ops=tuple(sorted(eliminated, key=lambda x: (x[0].subgraph, x[0].index))),
         )
-
-    def _step(self, step: Step) -> Step:
-        if isinstance(step, Control):
-            return replace(step, condition=step.condition and self.resolved(step.condition))
-        inputs, outputs = (tuple(map(self.resolved, side)) for side in (step.inputs, step.outputs))
-        return replace(step, inputs=inputs, outputs=outputs)
