@@ -18,6 +18,8 @@ _NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)",
 _INTEGER = re.compile(r"[+-]?\d{1,20}")
 _MISSING = re.compile(r"n/?a|null|none|\?|#[A-Z/0]+[!?]?", re.I)
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.I)
+# The minus sign, and the full-width forms that East Asian keyboards type.
+_AS_ASCII = {0x2212: "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
 _SAVE_PLAIN = "Save the numbers with a decimal point, and without separators of thousands."
 
 
@@ -38,7 +40,7 @@ class _Row:
 
 def read_table(path: Path) -> np.ndarray:
     """Rows by columns: integers if all are written as such, and else floats."""
-    text = read_text(path).replace("\N{MINUS SIGN}", "-")
+    text = read_text(path).translate(_AS_ASCII)
     # No-break spaces only ever separate thousands.
     text = re.sub(r"(?<=\d)[\xa0\u202f](?=\d{3}(?!\d))", "", text)
     delimiter = _delimiter(text)
@@ -99,7 +101,8 @@ def _without_margins(path: Path, rows: list[_Row]) -> list[_Row]:
     if first is None:
         first = next((at for at, row in enumerate(rows) if row.numbers > row.words), len(rows))
     if first == len(rows):
-        raise InputError(f"{path} has no row of numbers.")
+        hint = "Remove any column of text, such as file names." * (len(rows) > 1)
+        raise InputError(f"{path} has no row of numbers.", hint)
     width = len(rows[first].cells)
     # A row that is mostly numbers is a sample with a mistake, which must not pass for a header.
     first = next(at for at, row in enumerate(rows) if at == first or _is_sample(row, width))

@@ -147,6 +147,7 @@ def test_a_misspelt_model_gets_a_suggestion():
         "0,1,2\n1.5,-2.0,1234.25\n0.0,0.125,6.0\n",
         ";;;\n;x;y;z\n;1.5;-2;1234.25\n;0;0.125;6\n",
         "x;y;z\n-;-;-\n1,5;-2;1\xa0234,25\n0;0,125;6\n",
+        "\uff11\uff0e\uff15\n\u22122\n1234.25\n0\n0.125\n6\n",
         "value\n1.5\n-2\n1234.25\n0\n0.125\n6\n",
     ],
 )
@@ -159,6 +160,7 @@ def test_csv_files(text):
     [
         ("", "no row of numbers"),
         ("x,y,z\n", "no row of numbers"),
+        ("a.wav,1\nb.wav,0\n", "column of text"),
         ("1,2,x\n4,5,6\n", "line 1, column 3: 'x' is not a number"),
         ("NA,NA,NA\n4,5,6\n", "line 1, column 1: 'NA' is not a number"),
         ("1,2,3\n4,,6\n", "line 2, column 2: the cell is empty"),
