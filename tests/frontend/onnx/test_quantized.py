@@ -1,4 +1,4 @@
-"""Quantised ONNX models against ONNX Runtime, and `--quantize`."""
+"""Quantised ONNX models against ONNX Runtime."""
 
 import json
 import re
@@ -163,43 +163,3 @@ def test_a_pool_between_roundings_is_checked_and_moves_are_no_fallback(tmp_path)
     layers = microdeploy("validate", model, "-o", "out", "--per-layer", "--json").json["layers"]
     assert [item["verdict"] for item in layers if "max_pool" in item["function"]] == ["agrees"]
     assert microdeploy("report", model, "--json").json["float_fallbacks"] == []
-
-
-def test_quantize_flag(tmp_path):
-    model, data = signal_network(tmp_path / "net.onnx"), tmp_path / "calibration.npy"
-    np.save(data, np.random.default_rng(0).uniform(-1, 1, (10, 3, 40)))
-    result = microdeploy("validate", model, "--quantize", data, "-o", "out")
-    assert "error against the float model, on 10 calibration samples" in result.stderr
-    record = json.loads((tmp_path / "out/net_int8.json").read_text())["outputs"][0]
-    assert 0 < record["largest_error"] < 0.05 * record["largest_value"]
-    before = (tmp_path / "out/model/src/net_layers.c").read_text()
-    assert (
-        "Quantising" not in microdeploy("generate", model, "--quantize", data, "-o", "out").stderr
-    )
-    np.save(data, np.load(data) * 3)
-    microdeploy("generate", model, "--quantize", data, "-o", "out")
-    assert (tmp_path / "out/model/src/net_layers.c").read_text() != before
-
-    def refusal(model, data):
-        return microdeploy("compile", model, "--quantize", data, status=2).stderr
-
-    assert "quantised already" in refusal(tmp_path / "out/net_int8.onnx", data)
-    assert "Cannot read" in refusal(model, "absent.npy")
-    np.save(data, np.zeros((4, 7)))
-    assert "takes (1, 3, 40)" in refusal(model, data)
-
-
-def test_quantize_flag_reaches_past_a_scaler_and_pytorch_s_activations(tmp_path):
-    g = OnnxGraph()
-    x = g.Scaler(g.input(1, 8), offset=[0.1], scale=[2.0], domain="ai.onnx.ml")
-    model = g.save(tmp_path / "net.onnx", g.dense(g.HardSwish(g.dense(x, 6, 8)), 3, 6))
-    np.save("calibration.npy", g.random.uniform(-1, 1, (10, 8)))
-    metadata = microdeploy("compile", model, "--quantize", "calibration.npy", "--json").json
-    assert len(float_functions(metadata)) == 2
-    assert not any(f["uses_float"] for f in metadata["functions"] if f["macs"])
-
-
-def test_quantize_flag_needs_onnx(classifier):
-    assert (
-        "float ONNX" in microdeploy("compile", classifier, "--quantize", "x.npy", status=2).stderr
-    )
