@@ -39,10 +39,10 @@ class Sketch:
         self.inputs.append(self.tensor(shape))
         return self.inputs[-1]
 
-    def call(self, kernel, inputs, output):
+    def call(self, kernel, inputs, output, rivals=()):
         at = len(self.steps)
         source = (SourceOp(at, "OP", f"op{at}"),)
-        self.steps.append(Call(f"call{at}", (kernel,), tuple(inputs), (output,), source))
+        self.steps.append(Call(f"call{at}", (kernel, *rivals), tuple(inputs), (output,), source))
         return output
 
     def opaque(self, shape, *inputs, into=None, **facts):
@@ -51,7 +51,8 @@ class Sketch:
         facts.setdefault("cycles", 100 * output.bytes)
         return self.call(Candidate("opaque", str, **facts), inputs, output)
 
-    def conv(self, x, channels, height=3, stride=1):
+    def conv(self, x, channels, height=3, stride=1, residual=None, rivals=()):
+        """Each of `rivals` is a function from the usual kernel to another."""
         rows, columns = (-(-extent // stride) for extent in x.shape[1:3])
         output = self.tensor((1, rows, columns, channels))
         padding = max((rows - 1) * stride + height - x.shape[1], 0) // 2
@@ -61,17 +62,17 @@ class Sketch:
             - window.input_rows(y, 1, x.shape[1]).start * x.shape[2] * x.shape[3]
             for y in range(rows)
         )
-        cycles = 100 * output.bytes
+        cycles, inputs = 100 * output.bytes, [x, residual] if residual else [x]
         kernel = Candidate(
             "conv",
             str,
             cycles=cycles,
             call_cycles=200,
             scratch_bytes=24,
-            windows=(window,),
-            leads=(lead,),
+            windows=(window, RowWindow())[: len(inputs)],
+            leads=(lead, 0)[: len(inputs)],
         )
-        return self.call(kernel, [x], output)
+        return self.call(kernel, inputs, output, [rival(kernel) for rival in rivals])
 
     def add(self, a, b):
         kernel = Candidate(

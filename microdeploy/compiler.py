@@ -30,16 +30,12 @@ def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, 
     """For each workload, the estimated cycles of each distinct kernel, the default first."""
     model = load_model(path, options)
     program = build_program(model, run_passes(model.module, options), options)
-    # The choice of kernels is the planner's, so the default is the one in the plan.
-    defaults = {
-        call.name: call.kernel
-        for call in plan_memory(program, replace(options, kernel_choices=())).program.calls
-    }
+    defaults = plan_memory(program, replace(options, kernel_choices=())).program.calls
+    chosen = {call.kernel for call in defaults}
     variants: dict[str, dict[str, int]] = {}
     for call in program.calls:
         cycles = variants.setdefault(call.workload, {})
-        default = defaults.get(call.name)
-        for kernel in sorted(call.candidates, key=lambda kernel: kernel is not default):
+        for kernel in sorted(call.candidates, key=lambda kernel: kernel not in chosen):
             cycles.setdefault(kernel.name, kernel.cycles)
     return variants
 

@@ -74,6 +74,8 @@ class UsualPlan(Entry):
 
     ram_bytes: Count
     estimated_extra_cycles: Count
+    estimated_cycles: Count = Field(default=0, description="In all.")
+    estimated_flash_bytes: Count = 0
 
 
 class Buffer(Entry):
@@ -107,6 +109,9 @@ class Memory(Entry):
     constants_section: str | None = None
     without_budget: UsualPlan | None = None
     constants_bytes: Count = Field(description="All read-only data, each array once.")
+    estimated_flash_bytes: Count = Field(
+        default=0, description="Constants and code, as the planner estimated them."
+    )
     state_bytes: Count = Field(description="What carries from one run to the next.")
     whole_tensor_peak_bytes: Count = Field(
         description="The most bytes of whole tensors alive at once: an interpreter's floor."

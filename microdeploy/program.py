@@ -277,6 +277,22 @@ class Program:
     def calls(self) -> tuple[Call, ...]:
         return tuple(step for step in self.steps if isinstance(step, Call))
 
+    @property
+    def initial_values(self) -> list[Constant]:
+        """Of the states that `memset` cannot write."""
+        values = (buffer.initial for buffer in self.buffers)
+        return [value for value in values if value and len(set(value.data.tobytes())) > 1]
+
+    def with_kernels(self, kernels: Mapping[str, Candidate]) -> "Program":
+        """Each call that `kernels` names has that kernel alone."""
+        steps = (
+            replace(step, candidates=(kernels[step.name],))
+            if isinstance(step, Call) and step.name in kernels
+            else step
+            for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))
+
     def runs(self) -> dict[str, int]:
         """How often each call runs in one inference. A loop of unknown length counts once."""
         runs: dict[str, int] = {}

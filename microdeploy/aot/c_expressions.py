@@ -1,6 +1,7 @@
 """Prints TIR expressions as C. TVM's own printer drops digits and reuses stale temporaries."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from operator import ge, gt, le, lt
 from typing import Any
@@ -44,6 +45,7 @@ _MATH_NAMES = """
 # TIR rounds ties to even.
 _MATH = {name: name for name in _MATH_NAMES.split()} | {"round": "nearbyint"}
 _SIMPLE_MATH = {"ceil", "copysign", "fabs", "floor", "nearbyint", "sqrt", "trunc"}
+_BYTES_PER_NODE, _BYTES_PER_HELPER, _BYTES_PER_SERIES = 4, 32, 1000
 
 
 def dtype(expression: Any) -> str:
@@ -80,6 +82,8 @@ class ExpressionPrinter:
         self.analyzer = tvm.sym.Analyzer()
         self.uses_float = False
         self.helpers: set[str] = set()
+        # Estimated: of what has been printed, and of the routines that it calls, by name.
+        self.code_bytes: Counter[str | None] = Counter()
         # For estimates: how often the code being printed runs, and the totals so far.
         self.trips = 1
         self.float_operations = self.series_calls = self.helper_calls = 0
@@ -95,11 +99,13 @@ class ExpressionPrinter:
 
     def helper(self, name: str, *arguments: str) -> str:
         self.helpers.add(name)
+        self.code_bytes[None] += _BYTES_PER_HELPER
         return f"md_{name}({', '.join(arguments)})"
 
     def _print(self, node: Any) -> tuple[str, str]:
         """The text, and its outermost operator if that may need brackets."""
         kind = type(node)
+        self.code_bytes[None] += _BYTES_PER_NODE
         if isinstance(node, tvm.ir.TensorLoad):
             return self.element(node.source, node.indices[0]), ""
         if isinstance(node, tirx.IntImm | tirx.FloatImm):
@@ -177,6 +183,7 @@ class ExpressionPrinter:
 
     def _math(self, name: str, node: Any) -> str:
         self.series_calls += self.trips * (name not in _SIMPLE_MATH)
+        self.code_bytes[name] = _BYTES_PER_SERIES // (4 if name in _SIMPLE_MATH else 1)
         return name if dtype(node) == "float64" else f"{name}f"
 
     def _call(self, node: Any) -> tuple[str, str]:

@@ -57,6 +57,7 @@ def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
         scratch_bytes=printer.scratch_bytes,
         macs=printer.macs,
         cycles=_cycles(printer, cpu),
+        code_bytes={key or body: size for key, size in printer.expressions.code_bytes.items()},
         windows=tuple(
             rows.window if name in rows.inputs else None for name in names[:input_count] if rows
         ),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from microdeploy.emit.chain_table import ChainTable, Value
 from microdeploy.emit.helpers import Helpers
-from microdeploy.emit.symbols import Symbols, is_uniform
+from microdeploy.emit.symbols import Symbols
 from microdeploy.memory.plan import (
     OWN_POOLS,
     Chain,
@@ -36,7 +36,7 @@ def init_lines(plan: Plan, symbols: Symbols) -> list[str]:
         if buffer.initial is None or not buffer.bytes:
             continue
         target = address(plan, buffer.name)
-        if is_uniform(buffer.initial):
+        if buffer.initial not in plan.program.initial_values:
             lines.append(f"memset({target}, {buffer.initial.data.tobytes()[0]}, {buffer.bytes});")
         else:
             lines.append(

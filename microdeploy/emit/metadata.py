@@ -49,9 +49,14 @@ def _port(port: Port, operand: Operand) -> metadata.Port:
 
 def _memory(plan: Plan, symbols: Symbols, options: CompileOptions) -> metadata.Memory:
     usual = None
-    if squeeze := plan.squeeze:
+    if plan.usual:
+        runs = plan.usual.program.runs()
+        own = sum(runs[call.name] * call.kernel.cycles for call in plan.usual.program.calls)
         usual = metadata.UsualPlan(
-            ram_bytes=squeeze.usual_ram_bytes, estimated_extra_cycles=squeeze.usual_extra_cycles
+            ram_bytes=plan.usual.ram_bytes,
+            estimated_extra_cycles=plan.usual.extra_cycles,
+            estimated_cycles=own + plan.usual.extra_cycles,
+            estimated_flash_bytes=plan.usual.flash_bytes,
         )
     return metadata.Memory(
         ram_bytes=plan.ram_bytes,
@@ -62,6 +67,7 @@ def _memory(plan: Plan, symbols: Symbols, options: CompileOptions) -> metadata.M
         constants_section=options.constants_section,
         without_budget=usual,
         constants_bytes=sum(align_up(array.data.nbytes, 4) for array in symbols.arrays.values()),
+        estimated_flash_bytes=plan.flash_bytes,
         state_bytes=sum(buffer.bytes for buffer in plan.program.buffers if buffer.initial),
         whole_tensor_peak_bytes=plan.whole_tensor_peak_bytes,
         peak_function=plan.peak_call,

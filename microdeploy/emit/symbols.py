@@ -50,9 +50,8 @@ class Symbols:
         row_counts = _row_counts(plan)
         for call in program.calls:
             self._add_call(call, frozenset(row_counts[call.name]))
-        for buffer in program.buffers:
-            if buffer.initial is not None and not is_uniform(buffer.initial):
-                self._add_array(buffer.initial.name, buffer.initial)
+        for constant in program.initial_values:
+            self._add_array(constant.name, constant)
 
     def array(self, constant: Constant) -> Array:
         return self.arrays[_key(constant)]
@@ -118,11 +117,6 @@ class _Scope:
 
     def render(self, template: str, /, **values: object) -> str:
         return render(template, md=self.symbols.helpers, **values)
-
-
-def is_uniform(constant: Constant) -> bool:
-    """Whether every byte is the same, so that `memset` can write it."""
-    return len(set(constant.data.tobytes())) <= 1
 
 
 def _key(constant: Constant) -> tuple[str, bytes]:

@@ -1,10 +1,13 @@
 """Chosen segments to addresses, and from there to the plan."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
+from microdeploy.memory.choices import Choice, Offers
+from microdeploy.memory.costs import CALL_BYTES, ENTRY_BYTES, kernel_flash
 from microdeploy.memory.packing import Block, Packing, pack
 from microdeploy.memory.plan import Action, Chain, Move, Placement, Rows, scratch_name
 from microdeploy.memory.pools import share_out
@@ -27,6 +30,60 @@ class Arrangement:
     def cycles(self) -> int:
         moves = sum(packing.cycles for packing in self.packings.values())
         return moves + sum(segment.cycles for segment in self.segments)
+
+    @property
+    def peak(self) -> int:
+        return max((segment.peak for segment in self.segments), default=0)
+
+    @property
+    def peak_call(self) -> str:
+        peaks = {call.name: segment.peak for segment, call in self._calls()}
+        return max(peaks, key=peaks.__getitem__, default="")
+
+    @cached_property
+    def flash_but_kernels(self) -> int:
+        program = self.source.program
+        data = [*program.constants, *program.initial_values]
+        moves = sum(len(packing.moves) for packing in self.packings.values())
+        code = ENTRY_BYTES + CALL_BYTES * (len(program.steps) + moves)
+        code += sum(segment.chain.flash for segment in self.segments if segment.chain)
+        return code + sum(constant.data.nbytes for constant in data)
+
+    @property
+    def flash(self) -> int:
+        kernels = [(s.chain and call.kernel.streamed) or call.kernel for s, call in self._calls()]
+        return self.flash_but_kernels + kernel_flash(kernels)
+
+    def in_pools(self, pools: Sequence[Pool], allowance: float) -> "Arrangement | None":
+        return arrange(self.source, self.segments, pools, allowance)
+
+    def with_kernels(self, choice: Choice) -> "Arrangement":
+        """It is not yet in any pool."""
+        source = self.source.with_kernels(choice)
+        return Arrangement(source, list(map(source.again, self.segments)), {})
+
+    def alternatives(self, offers: Offers, peak: int) -> Offers:
+        """The kernels that can take each call's place, with the cycles that they cost there."""
+        source, found = self.source, {}
+        for segment, call in self._calls():
+            own, cycles = call.kernel, offers[call.name]
+            found[call.name] = dict(cycles) if len(cycles) == 1 else {}
+            # Each is tried beside the hungriest of the calls before it, so that any mix fits.
+            for kernel in sorted(cycles, key=lambda k: k.scratch_bytes) if len(cycles) > 1 else ():
+                if segment.chain and (kernel.windows, not kernel.streamed) != (
+                    own.windows,
+                    not own.streamed,
+                ):
+                    continue
+                trial = source.with_kernels({call.name: kernel})
+                if (result := trial.again(segment)).peak <= peak or kernel is own:
+                    source, found[call.name][kernel] = trial, cycles[kernel] + result.cycles
+        return found
+
+    def _calls(self) -> Iterator[tuple[Segment, Call]]:
+        for segment in self.segments:
+            steps = self.source.program.steps[segment.first : segment.last + 1]
+            yield from ((segment, step) for step in steps if isinstance(step, Call))
 
 
 def arrange(

@@ -8,7 +8,7 @@ needed slide to its start. No row is computed twice.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
+from microdeploy.memory.costs import CALL_BYTES, DISPATCH_CYCLES, TURN_BYTES, move_cycles
 from microdeploy.memory.plan import (
     Move,
     Rows,
@@ -29,6 +29,8 @@ class ChainLayout:
     # By (input buffer, output buffer), as `Candidate.leads` but from the buffers' starts.
     leads: dict[tuple[str, str], int]
     cycles: int
+    # Estimated, for its table and its cases.
+    flash: int
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,16 @@ class RowSchedule:
             members[name] = (offset, size)
             placed.append((offset, offset + align_up(size, alignment), turns))
         size = max((end for _, end, _ in placed), default=0)
-        return ChainLayout(members, size, self._leads(dying), self._cycles())
+        slides = [(self.turns[at].layer, kept) for at, (_, kept) in self._slides().items() if kept]
+        cycles = sum(self.calls[turn.layer].kernel.call_cycles for turn in self.turns)
+        cycles += len(self.turns) * DISPATCH_CYCLES
+        cycles -= sum(call.kernel.call_cycles for call in self.calls)
+        for layer, kept in slides:
+            row = row_bytes(self.calls[layer].outputs[0])
+            cycles += move_cycles(kept * row, by_words=row % 4 == 0)
+        flash = TURN_BYTES * (len(self.turns) + len(slides))
+        flash += CALL_BYTES * (1 + len(self.calls) + len(dict(slides)))
+        return ChainLayout(members, size, self._leads(dying), cycles, flash)
 
     def _tenants(self) -> list[tuple[str, int, int]]:
         """Each window and scratch with its bytes, and a bit for each turn in which it is in use."""
@@ -192,13 +203,3 @@ class RowSchedule:
                     pair = (name, output.storage)
                     leads[pair] = max(leads.get(pair, 0), end - needed.get(name, end))
         return leads
-
-    def _cycles(self) -> int:
-        cycles = sum(self.calls[turn.layer].kernel.call_cycles for turn in self.turns)
-        cycles += len(self.turns) * DISPATCH_CYCLES
-        cycles -= sum(call.kernel.call_cycles for call in self.calls)
-        for at, (_, kept) in self._slides().items():
-            if kept:
-                size = row_bytes(self.calls[self.turns[at].layer].outputs[0])
-                cycles += move_cycles(kept * size, by_words=size % 4 == 0)
-        return cycles

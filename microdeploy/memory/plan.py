@@ -62,14 +62,6 @@ Action = Call | Control | Move | Chain
 
 
 @dataclass(frozen=True)
-class Squeeze:
-    """What it took to fit a budget that the plan of the chosen policy would have exceeded."""
-
-    usual_ram_bytes: int
-    usual_extra_cycles: int
-
-
-@dataclass(frozen=True)
 class Plan:
     # Its steps are in order of first call, and a buffer that has been moved goes by a new name.
     program: Program
@@ -83,9 +75,12 @@ class Plan:
     # The call during which the most bytes are in use.
     peak_call: str
     whole_tensor_peak_bytes: int
+    # Estimated: code and constants.
+    flash_bytes: int
     # Estimated, on top of the kernels' own: for moves, and for calls split into rows.
     extra_cycles: int = 0
-    squeeze: Squeeze | None = None
+    # The plan of the goal, if a budget ruled that out.
+    usual: "Plan | None" = None
 
 
 def scratch_name(call: Call) -> str:

@@ -1,58 +1,63 @@
-"""The policy: how much time a saving may cost, and what to do about a budget."""
+"""The policy: what each goal trades for what, and what to do about budgets."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from microdeploy.errors import CheckError
 from microdeploy.memory.arrangement import Arrangement, Transcript, arrange
+from microdeploy.memory.choices import Choice, cheapest, leanest, offers_of
+from microdeploy.memory.costs import kernel_flash
 from microdeploy.memory.lifetimes import whole_tensor_loads
 from microdeploy.memory.order import reordered
-from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan, Squeeze, align_up
+from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan, align_up
 from microdeploy.memory.search import Search
-from microdeploy.memory.segments import Segment, Segments
+from microdeploy.memory.segments import Segments
 from microdeploy.memory.verifier import verify
 from microdeploy.memory.views import with_views
 from microdeploy.options import CompileOptions, Pool
-from microdeploy.program import Call, Candidate, Program
+from microdeploy.program import Candidate, Program
 
-# The share of the model's time that savings may add. Chains and moves also add code.
-_ALLOWANCES = {"speed": 0.03, "ram": 0.25, "flash": 0.0}
-# For speed, a plan that is 1% slower than another must be this many percent smaller.
-_EXCHANGE_RATE = 4
+
+@dataclass(frozen=True)
+class _Goal:
+    # The share of the model's time that savings of RAM may add, and the parts of it to try.
+    allowance: float
+    parts: tuple[float, ...]
+    # A plan that is 1% slower than another must take this many percent less RAM.
+    ram_rate: float = 0
+    # How many times as long a kernel may take for having less scratch.
+    slowdown: float = 1
+    # The percent of time that 1% of the code is worth.
+    code_worth: float = 0
+
+
+_GOALS = {
+    "speed": _Goal(0.03, (0, 0.2, 0.5, 1), ram_rate=4),
+    "ram": _Goal(0.25, (0, 1), slowdown=1.5),
+    # Chains and moves add code.
+    "flash": _Goal(0, (0,), code_worth=2),
+}
 # A saving below this does not pay for the stack that the code to make it takes.
 _NEGLIGIBLE_BYTES = 32
 _NEGLIGIBLE_TIME = 0.002
 _BUDGET_STEPS = 6
+_UNLIMITED = 2**40
 
 
 def plan_memory(program: Program, options: CompileOptions) -> Plan:
-    plan = _Planner(_chosen(program, options), options).plan()
+    """If no plan is within the budgets, the least: in RAM first, and then in flash."""
+    plan = _Planner(program, options).plan()
     verify(program, plan, keeps_inputs=options.separate_io)
     return plan
 
 
-def _chosen(program: Program, options: CompileOptions) -> Program:
-    def price(kernel: Candidate) -> tuple[int, int]:
-        flash = kernel.constant_bytes + sum(kernel.code_bytes.values())
-        prices = {"speed": 0, "ram": kernel.scratch_bytes, "flash": flash}
-        return prices[options.optimize], kernel.cycles
-
-    def choose(call: Call) -> Call:
-        wanted = dict(options.kernel_choices).get(call.workload)
-        tuned = [kernel for kernel in call.candidates if kernel.name == wanted]
-        offers = tuned or [kernel for kernel in call.candidates if not kernel.needs_measuring]
-        return replace(call, candidates=(min(offers, key=price),))
-
-    steps = (choose(step) if isinstance(step, Call) else step for step in program.steps)
-    return replace(program, steps=tuple(steps))
-
-
 class _Planner:
     def __init__(self, program: Program, options: CompileOptions) -> None:
-        self.program, self.options = program, options
+        self.program, self.options, self.goal = program, options, _GOALS[options.optimize]
         ports = [operand for _, operand in (*program.inputs, *program.outputs)]
         operands = [*ports, *(operand for step in program.steps for operand in step.operands)]
         self.alignment = max([4, *(np.dtype(operand.dtype).itemsize for operand in operands)])
@@ -64,12 +69,142 @@ class _Planner:
         if options.pools:
             widest = max(pointer_bytes, self.alignment if members else 1)
             self.instance_bytes = align_up(self.instance_bytes, widest)
+        self.pools = self._pools_within_board()
+        self.offers = offers_of(program, dict(options.kernel_choices))
+        fastest = cheapest(self.offers, 0).values()
+        code = kernel_flash(fastest) - sum(kernel.constant_bytes for kernel in fastest)
+        # In cycles, of a byte of flash.
+        self.price = self.goal.code_worth * sum(kernel.cycles for kernel in fastest) / max(code, 1)
+        self.preferred = cheapest(self.offers, self.price)
+        program = program.with_kernels(self.preferred)
         # Views and a new order lower the peak of whole tensors, but can stand in a chain's way.
         variants = [*filter(None, [with_views(program, apart)]), program]
         variants += filter(None, [reordered(variant) for variant in variants])
-        self.searches = [Search(Segments(item, self.alignment, apart)) for item in variants]
-        self.cycles = min(map(_own_cycles, variants))
-        self.pools = self._pools_within_board()
+        self.sources = [Segments(variant, self.alignment, apart) for variant in variants]
+        self.cycles = min(map(self._own_cycles, variants))
+        self._known: dict[tuple[Candidate, ...], list[Search]] = {}
+
+    def plan(self) -> Plan:
+        options, usual = self.options, self._usual()
+        budgets = [options.max_ram, None if options.pools else options.board_ram, _UNLIMITED]
+        room = min(size for size in budgets if size is not None) - self.instance_bytes
+        flash = _UNLIMITED if options.max_flash is None else options.max_flash
+        flash -= options.flash_correction or 0
+        allowance = self.goal.allowance * self.cycles
+        fitted = usual.in_pools(self.pools, allowance) if self.pools else usual
+        if not (fitted and fitted.bytes <= room and fitted.flash <= flash):
+            fitted = self._squeezed(usual, room, flash)
+        elif fitted.cycles <= max(allowance, usual.cycles):
+            return self._written_out(fitted)
+        return replace(self._written_out(fitted), usual=self._written_out(usual))
+
+    def _usual(self) -> Arrangement:
+        """The plan of the goal, when nothing limits it."""
+        goal = self.goal
+
+        def price(item: Arrangement) -> tuple[bool, float, int]:
+            added = self._added_cycles(item)
+            size = item.bytes + (_NEGLIGIBLE_BYTES if added else 0)
+            return added > allowance, size * (1 + goal.ram_rate * added / self.cycles), added
+
+        allowance = goal.allowance * self.cycles
+        found = [x for part in goal.parts for x in self._smallest(self.preferred, allowance * part)]
+        if goal.slowdown > 1 and (lean := leanest(self.offers, goal.slowdown)) != self.preferred:
+            least = min(self._smallest(lean, allowance), key=price)
+            found += self._refitted(least, [Pool(ARENA, least.bytes)], least.bytes, _UNLIMITED)
+        return min(found, key=price)
+
+    def _smallest(self, choice: Choice, allowance: float) -> Iterator[Arrangement]:
+        for source, search in zip(self.sources, self._searches(choice), strict=True):
+            left = allowance - (self._own_cycles(source.program) - self.cycles)
+            # Chains that spend all of the allowance leave nothing for moves.
+            for share in (1.0, 0.75) if left >= 0 else ():
+                segments = search.smallest(left * share)
+                item = arrange(search.segments, segments, [Pool(ARENA)], left)
+                assert item is not None, "a pool without a size holds anything"
+                yield item
+                if item.bytes <= item.peak or not any(segment.cycles for segment in segments):
+                    break
+
+    def _squeezed(self, usual: Arrangement, room: int, flash: int) -> Arrangement:
+        """The fastest within both limits, or else the least.
+
+        What is in `floors` depends neither on `flash` nor on how far `room` is below the least. So
+        a figure that was given as the least works when it is passed back.
+        """
+        least, lean = usual, leanest(self.offers)
+        if self.pools or room < usual.bytes:
+            least = min([usual, *self._smallest(lean, math.inf)], key=lambda x: (x.bytes, x.cycles))
+        room = max(room, least.bytes)
+        pools = self.pools or [Pool(ARENA, room)]
+        room = min(room, sum(_UNLIMITED if pool.size is None else pool.size for pool in pools))
+        starts = [self.preferred, leanest(self.offers, _GOALS["ram"].slowdown), lean]
+        starts += [cheapest(self.offers, self.price, 0)] * (self.options.max_flash is not None)
+        distinct = {tuple(start.values()): start for start in starts}.values()
+        found = [self._fastest(start, pools, room, least.bytes) for start in distinct]
+        last = least.in_pools(pools, math.inf) if self.pools else least
+        floors = [item for item in (*found, last) if item and item.bytes <= room]
+        if not floors and not last:
+            sizes = ", ".join(f"{pool.name} has {pool.size:,}" for pool in pools)
+            raise CheckError(
+                f"{self.options.name} does not fit its pools: it needs at least {least.bytes:,} "
+                f"bytes of working memory, and {sizes}.\n"
+                f"The peak is at the layer {least.peak_call}.",
+                "A tensor cannot span two pools. Make a pool larger, or add one.",
+            )
+        fitting: list[Arrangement] = []
+        for item in tuple(floors):
+            smallest, fastest = self._refitted(item, pools, room, 0, flash)
+            floors.append(smallest)
+            fitting += (x for x in (item, smallest, fastest) if x.flash <= flash)
+        if fitting:
+            return min(fitting, key=lambda item: (self._added_cycles(item), item.bytes))
+        return min(floors, key=lambda item: item.flash, default=last or least)
+
+    def _fastest(
+        self, choice: Choice, pools: list[Pool], room: int, least: int
+    ) -> Arrangement | None:
+        # Bytes under the budget are of use too, if they cost next to no time and flash is free.
+        spare = self.cycles * _NEGLIGIBLE_TIME * (self.options.max_flash is None)
+        # A plan that fits the sum of the pools may still not fit the pools.
+        for step in range(_BUDGET_STEPS if least <= room else 0):
+            target = int(room + (least - room) * (step / _BUDGET_STEPS) ** 2)
+            found = (
+                arrange(search.segments, segments, pools, allowance)
+                for search in self._searches(choice)
+                if (segments := search.fastest(target)) is not None
+                for allowance in (sum(segment.cycles for segment in segments) + spare, math.inf)
+            )
+            if fitting := [item for item in found if item and item.bytes <= room]:
+                return min(fitting, key=self._added_cycles)
+        return None
+
+    def _refitted(
+        self, item: Arrangement, pools: list[Pool], room: int, *limits: int
+    ) -> Iterator[Arrangement]:
+        """For each limit on flash: the same chains, with the best kernels that fit in them."""
+        alternatives = cache(lambda peak: item.alternatives(self.offers, peak))
+        for limit in limits:
+            # Packing may need more than the peak; and new moves, flash that kernels then give up.
+            best = item
+            for peak in (room, room, item.peak):
+                choice = cheapest(alternatives(peak), self.price, limit - best.flash_but_kernels)
+                found = item.with_kernels(choice).in_pools(pools, item.cycles)
+                best = found if found and found.bytes <= room else best
+                if best is found and (not limit or best.flash <= limit):
+                    break
+            yield best
+
+    def _searches(self, choice: Choice) -> list[Search]:
+        if (key := tuple(choice.values())) not in self._known:
+            self._known[key] = [Search(source.with_kernels(choice)) for source in self.sources]
+        return self._known[key]
+
+    def _own_cycles(self, program: Program) -> int:
+        return 1 + sum(self.offers[call.name][call.kernel] for call in program.calls)
+
+    def _added_cycles(self, item: Arrangement) -> int:
+        return item.cycles + self._own_cycles(item.source.program) - self.cycles
 
     def _pools_within_board(self) -> list[Pool]:
         """Pools without a section are ordinary variables, so they share the board's RAM."""
@@ -83,86 +218,6 @@ class _Planner:
             # `NAME_POOL` declares whole words of eight bytes.
             pools.append(replace(pool, size=size and size - size % 8))
         return pools
-
-    def plan(self) -> Plan:
-        options = self.options
-        allowance = _ALLOWANCES[options.optimize] * self.cycles
-        usual = self._usual(allowance)
-        budgets = [options.max_ram, None if options.pools else options.board_ram]
-        budget = min((size for size in budgets if size is not None), default=math.inf)
-        room = budget - self.instance_bytes
-        fitted: Arrangement | None = usual
-        if options.pools:
-            fitted = arrange(usual.source, usual.segments, self.pools, allowance)
-        if fitted and fitted.bytes <= room:
-            plan = self._written_out(fitted)
-            if fitted.cycles <= max(allowance, usual.cycles):
-                return plan
-        else:
-            plan = self._written_out(self._squeezed(room))
-        return replace(plan, squeeze=Squeeze(usual.bytes + self.instance_bytes, usual.cycles))
-
-    def _usual(self, allowance: float) -> Arrangement:
-        """The plan of the chosen policy, when nothing limits it."""
-        if self.options.optimize == "speed":
-            rate, shares = _EXCHANGE_RATE, [0.0, 0.2, 0.5, 1.0]
-        else:
-            rate, shares = 0, [0.0, 1.0]
-
-        def price(item: Arrangement) -> tuple[float, int]:
-            added = self._added_cycles(item)
-            size = item.bytes + (_NEGLIGIBLE_BYTES if added else 0)
-            return size * (1 + rate * added / self.cycles), added
-
-        allowances = dict.fromkeys(allowance * share for share in shares)
-        return min((item for limit in allowances for item in self._smallest(limit)), key=price)
-
-    def _smallest(self, allowance: float) -> list[Arrangement]:
-        found = []
-        for search in self.searches:
-            left = allowance - (_own_cycles(search.segments.program) - self.cycles)
-            # Chains that spend all of the allowance leave nothing for moves.
-            for share in (1.0, 0.75) if left >= 0 else ():
-                segments = search.smallest(left * share)
-                item = arrange(search.segments, segments, [Pool(ARENA)], left)
-                assert item is not None, "a pool without a size holds anything"
-                found.append(item)
-                if item.bytes <= _peak(segments) or not any(s.cycles for s in segments):
-                    break
-        return found
-
-    def _squeezed(self, room: float) -> Arrangement:
-        """The fastest that fits, or failing that the smallest there is."""
-        least = min(self._smallest(math.inf), key=lambda item: (item.bytes, item.cycles))
-        pools = self.pools or [Pool(ARENA, int(room))]
-        room = min(room, sum(math.inf if pool.size is None else pool.size for pool in pools))
-        # A plan that fits the sum of the pools may still not fit the pools.
-        for step in range(_BUDGET_STEPS if least.bytes <= room else 0):
-            target = int(room + (least.bytes - room) * (step / _BUDGET_STEPS) ** 2)
-            if fitting := [item for item in self._fastest(target, pools) if item.bytes <= room]:
-                return min(fitting, key=self._added_cycles)
-        if not self.pools:
-            return least
-        if item := arrange(least.source, least.segments, pools, math.inf):
-            return item
-        sizes = ", ".join(f"{pool.name} has {pool.size:,}" for pool in pools)
-        raise CheckError(
-            f"{self.options.name} does not fit its pools: it needs at least {least.bytes:,} bytes "
-            f"of working memory, and {sizes}.\nThe peak is at the layer {_peak_call(least)}.",
-            "A tensor cannot span two pools. Make a pool larger, or add one.",
-        )
-
-    def _fastest(self, target: int, pools: list[Pool]) -> Iterator[Arrangement]:
-        for search in self.searches:
-            if (segments := search.fastest(target)) is not None:
-                # Bytes under the budget are of use too, if they cost next to nothing.
-                cheap = sum(segment.cycles for segment in segments) + self.cycles * _NEGLIGIBLE_TIME
-                for allowance in (cheap, math.inf):
-                    if item := arrange(search.segments, segments, pools, allowance):
-                        yield item
-
-    def _added_cycles(self, item: Arrangement) -> int:
-        return item.cycles + _own_cycles(item.source.program) - self.cycles
 
     def _place_for_good(self, apart: frozenset[str]) -> tuple[dict[str, Placement], dict[str, int]]:
         """State and separate inputs and outputs belong to the instance, and are never reused."""
@@ -189,25 +244,8 @@ class _Planner:
             pool_bytes=pool_bytes | self.own_bytes,
             ram_bytes=sum(pool_bytes.values()) + self.instance_bytes,
             alignment=self.alignment,
-            peak_call=_peak_call(arrangement),
+            peak_call=arrangement.peak_call,
             whole_tensor_peak_bytes=int(whole_tensor_loads(self.program).max()),
+            flash_bytes=arrangement.flash,
             extra_cycles=arrangement.cycles,
         )
-
-
-def _own_cycles(program: Program) -> int:
-    return 1 + sum(call.kernel.cycles for call in program.calls)
-
-
-def _peak(segments: list[Segment]) -> int:
-    return max((segment.peak for segment in segments), default=0)
-
-
-def _peak_call(arrangement: Arrangement) -> str:
-    steps = arrangement.source.program.steps
-    peaks = {
-        step.name: segment.peak
-        for segment in arrangement.segments
-        if isinstance(step := steps[segment.first], Call)
-    }
-    return max(peaks, key=peaks.__getitem__, default="")

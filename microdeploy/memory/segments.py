@@ -1,6 +1,7 @@
 """The ways to run a stretch of steps, each with the RAM that it needs and the time that it adds."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from microdeploy.memory.chains import ChainLayout, RowSchedule
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
 from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
 from microdeploy.memory.plan import align_up, row_bytes, row_reads, row_total
-from microdeploy.program import Call, Program, RowWindow, Step
+from microdeploy.program import Call, Candidate, Program, RowWindow, Step
 
 # The most rows that a chain's layers compute in one call.
 BATCHES = np.array([1, 2, 3, 4, 6, 8])
@@ -55,6 +56,23 @@ class Segments:
     def port_bytes(self) -> int:
         """What the inputs need before the run, or the outputs after it."""
         return int(max(self._alive[0], self._alive[-1]))
+
+    def with_kernels(self, kernels: dict[str, Candidate]) -> "Segments":
+        other = copy(self)
+        other.program = self.program.with_kernels(kernels)
+        other._row_calls = [
+            known if step is old else self._as_row_call(step)
+            for step, old, known in zip(
+                other.program.steps, self.program.steps, self._row_calls, strict=True
+            )
+        ]
+        return other
+
+    def again(self, segment: Segment) -> Segment:
+        """One that was made with other kernels, as it is with these."""
+        if segment.chain:
+            return self.chain(segment.first, segment.last, segment.batch)[0]
+        return self.whole(segment.first)
 
     def whole(self, at: int) -> Segment:
         step, alive = self.program.steps[at], int(self._alive[at + 1])

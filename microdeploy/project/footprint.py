@@ -14,6 +14,10 @@ from microdeploy.project.boards import Board
 _FIRMWARE_STATIC_BYTES = 256
 
 
+class FlashOverflowError(CheckError):
+    needed: int
+
+
 @dataclass(frozen=True)
 class Footprint:
     flash_bytes: int
@@ -70,9 +74,11 @@ def check_flash(board: Board, metadata: Metadata, needed: int) -> None:
     # Only the linker knows where a section of the user's own goes.
     if board.flash and needed > board.flash.size and not metadata.memory.constants_section:
         largest = max(metadata.functions, key=lambda entry: entry.constants_bytes)
-        raise CheckError(
+        error = FlashOverflowError(
             f"{metadata.name} does not fit {board.name}: it needs at least {needed:,} bytes of "
             f"flash, and {board.flash.size:,} are available.\nThe layer with the most weights is "
             f"{largest.name}, with {largest.constants_bytes:,} bytes.",
             "Use fewer weights, or take a board with more flash.",
         )
+        error.needed = needed
+        raise error

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,13 +33,35 @@ def quantized(settings: Settings) -> Settings:
 
 
 def as_compiled(settings: Settings) -> Settings:
-    """Quantised, and with what the board's RAM and a tuning log add to the options."""
+    """Quantised, and with what the board's RAM, a tuning log and a build add to the options."""
     options = with_board_budget(settings)
     if log := settings.choices.tuning_log:
         best = best_kernels(read_log(log), options.cpu.name)
         kernels = sorted((workload, item.kernel) for workload, item in best.items())
         options = replace(options, kernel_choices=tuple(kernels))
-    return replace(quantized(settings), options=options)
+    settings = replace(quantized(settings), options=options)
+    if options.max_flash is not None and options.flash_correction is None:
+        folder, key = _correction_record(settings)
+        if folder.is_current(key):
+            with suppress(ValueError):
+                return with_correction(settings, int((folder.path / "bytes").read_bytes()))
+    return settings
+
+
+def with_correction(settings: Settings, correction: int | None) -> Settings:
+    return replace(settings, options=replace(settings.options, flash_correction=correction))
+
+
+def save_correction(settings: Settings, correction: int) -> None:
+    """So that every later command on this project compiles the library that was found to fit."""
+    folder, key = _correction_record(with_correction(as_compiled(settings), None))
+    folder.write({"bytes": str(correction)}, key)
+
+
+def _correction_record(settings: Settings) -> tuple[OutputFolder, str]:
+    board, choices = settings.board and settings.board.name, settings.choices
+    key = f"{_fingerprint(settings)} {board} {settings.platform} {choices.app} {choices.toolchain}"
+    return OutputFolder(settings.out / ".flash_correction"), key
 
 
 def compile_library(settings: Settings, path: Path) -> Library:
@@ -50,7 +72,7 @@ def compile_library(settings: Settings, path: Path) -> Library:
 @contextmanager
 def held_library(settings: Settings, path: Path) -> Iterator[Library]:
     """Up to date, and out of any other build's reach for the length of a `with` block."""
-    settings = as_compiled(settings)
+    is_trial, settings = settings.options.flash_correction is not None, as_compiled(settings)
     folder, fingerprint = OutputFolder(path), _fingerprint(settings)
     # Before the lock, which would make a folder even for a model that is refused.
     files = None if folder.is_current(fingerprint) else _compile(settings)
@@ -59,7 +81,10 @@ def held_library(settings: Settings, path: Path) -> Iterator[Library]:
             files = files or _compile(settings)
             # A model that was replaced meanwhile must not pass for the one that was there before.
             folder.write(files, fingerprint if _fingerprint(settings) == fingerprint else "")
-        yield _checked(settings, folder)
+        library = _checked(settings, folder)
+        if not is_trial:
+            _announce(settings, folder, library.metadata)
+        yield library
 
 
 def write_ir(settings: Settings, path: Path) -> None:
@@ -107,15 +132,21 @@ def _compile(settings: Settings) -> dict[str, str]:
 
 
 def _checked(settings: Settings, folder: OutputFolder) -> Library:
-    options, path = settings.options, folder.path
-    for name in folder.edited_files():
-        _log.warning("%s was edited. Delete it to have it generated again.", path / name)
+    path = folder.path
     try:
         metadata = Metadata.from_json((path / "metadata.json").read_bytes())
     except ValueError as error:
         hint = "Delete it, or move it away, to have it generated again."
         raise InputError(f"{path / 'metadata.json'} is damaged.", hint) from error
     check_limits(metadata, settings)
+    sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
+    return Library(path, metadata, tuple(sorted(sources)))
+
+
+def _announce(settings: Settings, folder: OutputFolder, metadata: Metadata) -> None:
+    options = settings.options
+    for name in folder.edited_files():
+        _log.warning("%s was edited. Delete it to have it generated again.", folder.path / name)
     warn_if_squeezed(metadata, settings)
     if log := settings.choices.tuning_log:
         announce_choices(metadata, dict(options.kernel_choices), log)
@@ -123,8 +154,6 @@ def _checked(settings: Settings, folder: OutputFolder) -> Library:
     for plugin in options.plugins:
         if plugin.name not in used:
             _log.warning("The plug-in %s took nothing in %s.", plugin.name, options.name)
-    sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
-    return Library(path, metadata, tuple(sorted(sources)))
 
 
 def _fingerprint(settings: Settings) -> str:

@@ -148,12 +148,12 @@ def test_a_chain_computes_every_row_once():
 def test_a_tighter_budget_is_never_faster():
     program = residual_network(3, 1)
     usual, least = plan(program, optimize="flash"), plan(program, max_ram=0)
-    assert plan(program, optimize="flash", max_ram=usual.ram_bytes).squeeze is None
+    assert plan(program, optimize="flash", max_ram=usual.ram_bytes).usual is None
     cycles = []
     for budget in np.linspace(usual.ram_bytes - 1, least.ram_bytes, 7).astype(int).tolist():
         planned = plan(program, optimize="flash", max_ram=budget)
         assert planned.ram_bytes <= budget
-        assert planned.squeeze.usual_ram_bytes == usual.ram_bytes
+        assert planned.usual.ram_bytes == usual.ram_bytes
         cycles.append(planned.extra_cycles)
     assert np.diff(cycles).min() >= -0.002 * own_cycles(program)
     assert cycles[0] < cycles[-1] / 2
@@ -213,7 +213,7 @@ def test_pools_are_a_budget():
     least = plan(program, max_ram=0).ram_bytes
     pools = (Pool("fast", 800), Pool("slow", least))
     planned = plan(program, optimize="flash", pools=pools)
-    assert planned.squeeze
+    assert planned.usual
     assert all(0 < planned.pool_bytes[pool.name] <= pool.size for pool in pools)
     with pytest.raises(CheckError, match=f"at least {least:,} bytes.* fast has 800"):
         plan(program, pools=pools[:1])

@@ -1,0 +1,93 @@
+"""Chooses one kernel for each call, from those that it offers."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Mapping
+from itertools import permutations
+
+from microdeploy.memory.costs import kernel_flash
+from microdeploy.program import Candidate, Program
+
+# By the name of a call: its kernel; and those that it may have, each with the cycles it counts for.
+Choice = dict[str, Candidate]
+Offers = dict[str, dict[Candidate, int]]
+# Estimates of different families disagree, so only one this far below displaces the default.
+_CLEARLY_FASTER = 0.8
+
+
+def offers_of(program: Program, tuned: Mapping[str, str]) -> Offers:
+    """`tuned` names a kernel for some workloads, which then have no other."""
+    offers: Offers = {}
+    for call in program.calls:
+        kernels = [kernel for kernel in call.candidates if kernel.name == tuned.get(call.workload)]
+        kernels = kernels or [kernel for kernel in call.candidates if not kernel.needs_measuring]
+        usual = kernels[0].cycles
+        offers[call.name] = {
+            kernel: kernel.cycles
+            if kernel.cycles < _CLEARLY_FASTER * usual
+            else max(kernel.cycles, usual + rank)
+            for rank, kernel in enumerate(kernels)
+        }
+    return offers
+
+
+def leanest(offers: Offers, slowdown: float = math.inf) -> Choice:
+    """The least scratch, among kernels that take at most `slowdown` times as long as the best."""
+
+    def best(cycles: dict[Candidate, int]) -> Candidate:
+        limit = slowdown * max(min(cycles.values()), 1)
+        return min(
+            cycles, key=lambda k: (cycles[k] > limit, not k.windows, k.scratch_bytes, cycles[k])
+        )
+
+    return {name: best(cycles) for name, cycles in offers.items()}
+
+
+def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
+    """The best if a byte of flash is worth `price` cycles.
+
+    If that takes more than `limit` bytes: the fastest that does not, or else the smallest.
+    """
+    size = _shares(offers)
+
+    def at(price: float) -> Choice:
+        return {
+            name: min(cycles, key=lambda kernel: cycles[kernel] + price * size(kernel))
+            for name, cycles in offers.items()
+        }
+
+    if kernel_flash((choice := at(price)).values()) <= limit:
+        return choice
+    # Just past each price at which some call changes its mind.
+    turns = {
+        1.0001 * (cycles[small] - cycles[large]) / saving
+        for cycles in offers.values()
+        for large, small in permutations(cycles, 2)
+        if (saving := size(large) - size(small)) > 0
+    }
+    prices = [price, *sorted(turn for turn in turns if turn > price)]
+    first = bisect_left(prices[:-1], True, key=lambda p: kernel_flash(at(p).values()) <= limit)
+    choice = at(prices[first])
+    # The last change may have saved enough to undo smaller ones.
+    gains = [
+        (cycles[choice[name]] - cycles[kernel], name, kernel)
+        for name, cycles in offers.items()
+        for kernel in cycles
+    ]
+    for _, name, kernel in sorted(gains, key=lambda gain: -gain[0]):
+        is_faster = offers[name][kernel] < offers[name][choice[name]]
+        if is_faster and kernel_flash((choice | {name: kernel}).values()) <= limit:
+            choice[name] = kernel
+    return choice
+
+
+def _shares(offers: Offers) -> Callable[[Candidate], float]:
+    """A kernel's flash, with code divided among all the calls that could share it."""
+    sharers: Counter[object] = Counter()
+    for kernels in offers.values():
+        sharers.update({key for kernel in kernels for key in kernel.code_bytes} - {None})
+    return lambda kernel: (
+        kernel.constant_bytes
+        + sum(size / max(sharers[key], 1) for key, size in kernel.code_bytes.items())
+    )

@@ -1,0 +1,169 @@
+"""Which kernels the planner chooses, under each goal and under budgets for RAM and flash."""
+
+import json
+import re
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kit import memory_cases
+from kit.checks import compiled, microdeploy, require_board
+from kit.programs import Sketch, plan
+from microdeploy.project.footprint import measure
+
+
+def variant(name, slowdown, scratch, code, **facts):
+    def rival(usual):
+        cycles, sizes = int(usual.cycles * slowdown), {None: code, name: 300}
+        return replace(
+            usual, name=name, cycles=cycles, scratch_bytes=scratch, code_bytes=sizes, **facts
+        )
+
+    return rival
+
+
+RIVALS = (
+    variant("fast", 1, 900, 2000),
+    variant("lean", 1.1, 100, 2000),
+    variant("rolled", 1.15, 900, 400),
+    variant("bare", 4, 0, 350),
+    variant("untried", 0.5, 0, 0, needs_measuring=True),
+)
+
+
+def network(channels=(24, 24, 8, 8, 4, 4)):
+    net = Sketch()
+    x = net.input((1, 16, 8, 4))
+    for count in channels:
+        x = net.conv(x, count, rivals=RIVALS)
+    net.steps = [replace(s, candidates=s.candidates[1:], workload=s.name) for s in net.steps]
+    return net.program(x)
+
+
+def kernels(planned):
+    return [call.kernel.name for call in planned.program.calls]
+
+
+def cycles(planned):
+    return planned.extra_cycles + sum(call.kernel.cycles for call in planned.program.calls)
+
+
+def test_each_goal_takes_its_kernels():
+    speed, ram, flash = (plan(network(), optimize=goal) for goal in ("speed", "ram", "flash"))
+    assert set(kernels(speed)) == {"fast"} and set(kernels(flash)) == {"rolled"}
+    assert set(kernels(ram)) <= {"fast", "lean"}
+    assert ram.ram_bytes < speed.ram_bytes and flash.flash_bytes < speed.flash_bytes
+
+
+def test_only_the_layers_at_the_peak_give_up_scratch():
+    net = Sketch()
+    for shape in ((1, 1, 400, 4), (1, 1, 20, 4)):
+        source = net.steps[-1].outputs[0] if net.steps else net.input(shape)
+        net.conv(replace(source, shape=shape), 4, rivals=RIVALS)
+    net.steps = [replace(step, candidates=step.candidates[1:]) for step in net.steps]
+    program = net.program(net.steps[-1].outputs[0])
+    assert kernels(plan(program, optimize="ram")) == ["lean", "fast"]
+    assert kernels(plan(program, max_ram=3300)) == ["lean", "fast"]
+    assert kernels(plan(program, max_ram=3200)) == ["bare", "fast"]
+
+
+@pytest.mark.parametrize(("share", "chosen"), [(0.9, "conv"), (0.6, "other")])
+def test_the_first_offer_stays_unless_another_is_clearly_faster(share, chosen):
+    net = Sketch()
+    x = net.conv(net.input((1, 4, 4, 4)), 4, rivals=[variant("other", share, 0, 0)])
+    assert kernels(plan(net.program(x))) == [chosen]
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": "flash"}, {"max_ram": 0, "max_flash": 0}])
+def test_a_tuning_log_comes_first(options):
+    choices = (("call0", "untried"), ("call1", "fast"), ("call2", "gone"))
+    chosen = kernels(plan(network(), kernel_choices=choices, **options))
+    assert chosen[:2] == ["untried", "fast"] and "untried" not in chosen[2:]
+
+
+def test_a_flash_budget_gives_nearly_the_fastest_of_all_choices():
+    program = network((24, 12, 8, 4))
+    everything = []
+    for choice in product(*(call.candidates[:4] for call in program.calls)):
+        names = (call.name for call in program.calls)
+        planned = plan(program.with_kernels(dict(zip(names, choice, strict=True))), max_flash=0)
+        everything.append((planned.flash_bytes, cycles(planned)))
+    assert plan(program, max_flash=0).flash_bytes == min(everything)[0]
+    for budget in np.linspace(min(everything)[0], plan(program).flash_bytes - 1, 12).astype(int):
+        planned = plan(program, max_flash=int(budget))
+        assert planned.flash_bytes <= budget
+        assert cycles(planned) <= 1.03 * min(time for size, time in everything if size <= budget)
+
+
+@pytest.mark.parametrize("goal", ["speed", "ram", "flash"])
+def test_both_budgets_hold_and_the_least_works_when_passed_back(goal):
+    program = network()
+    least, usual = plan(program, optimize=goal, max_ram=0), plan(program, optimize="flash")
+    floors = []
+    for ram in np.linspace(least.ram_bytes, usual.ram_bytes, 4).astype(int).tolist():
+        floors.append(plan(program, optimize=goal, max_ram=ram, max_flash=0).flash_bytes)
+        for flash in (floors[-1], floors[-1] + 2000, floors[-1] + 6000):
+            planned = plan(program, optimize=goal, max_ram=ram, max_flash=flash)
+            assert planned.ram_bytes <= ram and planned.flash_bytes <= flash
+    assert floors[0] > floors[-1]
+
+
+@pytest.mark.parametrize("goal", ["speed", "ram", "flash"])
+def test_a_fused_residual_takes_no_more_ram_than_an_add(goal):
+    def resnet(is_fused):
+        net = Sketch()
+        x = net.conv(net.input((1, 32, 32, 3)), 16)
+        for channels, stride in ((16, 1), (32, 2), (64, 2)):
+            y = net.conv(x, channels, stride=stride)
+            skip = x if stride == 1 else net.conv(x, channels, 1, stride)
+            x = net.conv(y, channels, residual=skip if is_fused else None)
+            x = x if is_fused else net.add(x, skip)
+        return plan(net.program(net.global_pool(x)), optimize=goal)
+
+    assert resnet(is_fused=True).ram_bytes <= resnet(is_fused=False).ram_bytes
+
+
+def least_in(refusal):
+    return int(re.search(r"at least ([\d,]+) bytes", refusal.stderr)[1].replace(",", ""))
+
+
+def test_compile_meets_the_least_flash_that_it_names(tmp_path):
+    arguments = (memory_cases.residual(tmp_path / "net.tflite"), "--cpu", "cortex-m4")
+    least = least_in(microdeploy("compile", *arguments, "--max-flash", 1, status=1))
+    memory = compiled(*arguments, "--max-flash", least)["memory"]
+    assert memory["estimated_flash_bytes"] == least
+    assert least < memory["without_budget"]["estimated_flash_bytes"]
+    microdeploy("compile", *arguments, "--max-flash", least - 1, status=1)
+
+
+def test_built_firmware_meets_the_budget(tmp_path):
+    require_board("mps2_an386")
+    arguments = (memory_cases.residual(tmp_path / "net.tflite"), "--board", "mps2_an386", "-o", "o")
+
+    def built(*options, command="build"):
+        microdeploy(command, *arguments, *options)
+        model_hash = json.loads(Path("o/model/metadata.json").read_text())["model_hash"]
+        return measure(Path("o/build/firmware.elf")).flash_bytes, model_hash
+
+    usual = built()
+    assert built("--max-flash", usual[0]) == usual
+    least = least_in(microdeploy("build", *arguments, "--max-flash", 1, status=1))
+    assert built("--max-flash", least)[0] <= least < usual[0]
+    between = built("--max-flash", usual[0] - 1)
+    assert least < between[0] < usual[0]
+    # Later commands use the library that was found to fit.
+    assert built("--max-flash", usual[0] - 1, command="generate") == between
+
+
+def test_a_budget_brings_firmware_within_a_board_that_it_would_overflow(tmp_path):
+    require_board("mps2_an386")
+    model = memory_cases.residual(tmp_path / "net.tflite")
+    microdeploy("build", model, "--board", "mps2_an386", "-o", "usual")
+    size = measure(Path("usual/build/firmware.elf")).flash_bytes - 200
+    Path("small.toml").write_text(
+        f'extends = "mps2_an386"\nmemory.flash = {{ origin = 0, size = {size} }}\n'
+    )
+    microdeploy("validate", model, "--board", "small.toml", "--max-flash", size, "--samples", 1)
