@@ -8,11 +8,13 @@ from microdeploy.aot.dump import graph_dump, loops_dump
 from microdeploy.aot.executor import build_program
 from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
+from microdeploy.emit.wrapping import wrapped
 from microdeploy.frontend import load_model
 from microdeploy.memory.planner import plan_memory
 from microdeploy.model_files.limits import check_memory_bytes
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline, run_passes
+from microdeploy.resources import render
 
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
@@ -50,16 +52,10 @@ def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:
         files[f"{number:02}_{name}.txt"] = graph_dump(module, model)
     origins: dict[str, Any] = {}
     plan = plan_memory(build_program(model, module, options, origins), options)
-    layers = emit_library(plan, options)[f"src/{options.name}_layers.c"]
     symbols = Symbols(plan, options)
     for call in plan.program.calls:
-        files[f"functions/{call.name}.c"] = _definition(
-            symbols.function_of[call.name].symbol, layers
+        text = render(
+            "library/function.c.j2", function=symbols.function_of[call.name], options=options
         )
+        files[f"functions/{call.name}.c"] = wrapped(text)
         files[f"functions/{call.name}.txt"] = loops_dump(call, origins.get(call.name))
-
-
-def _definition(symbol: str, source: str) -> str:
-    """With the comment above it, as the library has them."""
-    head = source.index(f"\nvoid {symbol}(")
-    return source[source.rindex("\n/* ", 0, head) + 1 : source.index("\n}\n", head) + 3]

@@ -198,7 +198,7 @@ class _StatementPrinter:
         else:
             size = np.dtype(str(buffer.dtype)).itemsize
             first = -(-self.scratch_bytes // size)
-            self.line(f"{kind} *const {name} = ({kind} *)scratch + {first};")
+            self.line(f"{kind} *const {name} = ({kind} *)scratch{f' + {first}' * bool(first)};")
             self.scratch_bytes = first * size + byte_count(buffer)
 
     def alias(self, node: Any) -> None:

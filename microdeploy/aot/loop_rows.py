@@ -10,6 +10,7 @@ import tvm_ffi
 from tvm import tirx
 
 from microdeploy.aot.schedule import nodes_in
+from microdeploy.literals import times
 from microdeploy.program import RowWindow
 
 
@@ -35,16 +36,16 @@ class RowLoop:
         if not self.inputs:
             return []
         stride, padding = self.window.stride, self.window.padding
-        first = "first_row" if stride == 1 else f"first_row * {stride}"
+        first = times("first_row", stride)
         first = f"md_max_i32({first} - {padding}, 0)" if padding else first
         return [f"const int32_t first_input_row = {first};"]
 
     def index(self, name: str, text: str) -> str:
         """The index of a whole tensor, as seen from the pointer that a row kernel gets."""
         if name == "output":
-            return f"({text}) - first_row * {self.output.row_elements}"
+            return f"({text}) - {times('first_row', self.output.row_elements)}"
         if name in self.inputs:
-            return f"({text}) - first_input_row * {self.inputs[name].row_elements}"
+            return f"({text}) - {times('first_input_row', self.inputs[name].row_elements)}"
         return text
 
     def lead(self, name: str) -> int | None:

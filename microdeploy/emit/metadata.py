@@ -5,15 +5,16 @@ from dataclasses import asdict
 
 from microdeploy import metadata
 from microdeploy.emit.microtvm import microtvm_names
-from microdeploy.emit.symbols import Symbols
+from microdeploy.emit.symbols import Parameter, Symbols
 from microdeploy.memory.plan import Chain, Move, Plan, Rows, align_up, scratch_name
-from microdeploy.metadata import Argument, ArgumentRole, Metadata, Place
+from microdeploy.metadata import Argument, Metadata, Place
 from microdeploy.options import CompileOptions
-from microdeploy.program import Call, Constant, Operand, Port
+from microdeploy.program import Call, Operand, Port
 from microdeploy.version import __version__
 
 
-def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: int) -> Metadata:
+def describe(plan: Plan, symbols: Symbols, options: CompileOptions) -> Metadata:
+    """All but the hash, which is of the files that are written from this."""
     program, module = plan.program, options.microtvm_module
     runs = program.runs()
     return Metadata(
@@ -22,7 +23,7 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions, model_hash: 
         name=options.name,
         cpu=options.cpu.name,
         optimize=options.optimize,
-        model_hash=f"{model_hash:08x}",
+        model_hash="0" * 8,
         inputs=[_port(*pair) for pair in program.inputs],
         outputs=[_port(*pair) for pair in program.outputs],
         microtvm=metadata.MicroTvm(module=module, **microtvm_names(program)) if module else None,
@@ -114,7 +115,7 @@ def _buffers(plan: Plan) -> list[metadata.Buffer]:
 
 def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> metadata.Function:
     kernel, plugin = call.kernel, call.kernel.plugin
-    arguments = _arguments(call, plan, symbols)
+    arguments = [_argument(item, plan, symbols) for item in symbols.parameters[call.name]]
     return metadata.Function(
         name=call.name,
         symbol=symbols.function_of[call.name].symbol,
@@ -135,14 +136,13 @@ def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> metadata.F
     )
 
 
-def _arguments(call: Call, plan: Plan, symbols: Symbols) -> list[Argument]:
-    def in_flash(constant: Constant, shape: tuple[int, ...], dtype: object) -> Argument:
-        place = Place(symbol=symbols.array(constant).symbol, bytes=constant.data.nbytes)
-        return Argument(role="constant", shape=list(shape), dtype=str(dtype), place=place)
-
-    def tensor(role: ArgumentRole, operand: Operand) -> Argument:
-        if constant := symbols.operand_constant(operand.storage):
-            return in_flash(constant, operand.shape, operand.dtype)
+def _argument(parameter: Parameter, plan: Plan, symbols: Symbols) -> Argument:
+    role, operand = parameter.role, parameter.operand
+    if operand is None:
+        return Argument(role=role, shape=[], dtype="int32", place=Place())
+    if role == "constant":
+        place = Place(symbol=operand.storage, bytes=symbols.arrays[operand.storage].data.nbytes)
+    else:
         placement = plan.placements[operand.storage]
         place = Place(
             buffer=operand.storage,
@@ -151,16 +151,4 @@ def _arguments(call: Call, plan: Plan, symbols: Symbols) -> list[Argument]:
             # Inside a chain, only a few rows of a tensor exist at a time.
             bytes=min(operand.bytes, placement.bytes),
         )
-        return Argument(role=role, shape=list(operand.shape), dtype=operand.dtype, place=place)
-
-    kernel = call.kernel
-    arguments = [tensor("input", operand) for operand in call.inputs]
-    arguments += [tensor("output", operand) for operand in call.outputs]
-    arguments += [
-        in_flash(item, item.data.shape, item.data.dtype)
-        for item in symbols.constants_of[call.name].values()
-    ]
-    if size := kernel.scratch_bytes:
-        arguments.append(tensor("scratch", Operand(scratch_name(call), (size,), "uint8")))
-    rows: tuple[ArgumentRole, ...] = ("first_row", "row_count") if kernel.windows else ()
-    return arguments + [Argument(role=r, shape=[], dtype="int32", place=Place()) for r in rows]
+    return Argument(role=role, shape=list(operand.shape), dtype=operand.dtype, place=place)

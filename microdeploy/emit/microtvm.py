@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from microdeploy.memory.plan import Plan
 from microdeploy.names import is_keyword, unique
+from microdeploy.options import CompileOptions
 from microdeploy.program import Program
-from microdeploy.resources import render
 
 
 def microtvm_names(program: Program) -> dict[str, list[str]]:
@@ -19,13 +20,14 @@ def microtvm_names(program: Program) -> dict[str, list[str]]:
     return {"inputs": _distinct(inputs), "outputs": _distinct(outputs)}
 
 
-def microtvm_files(module: str, program: Program, common: dict[str, Any]) -> dict[str, str]:
-    names, prefix = microtvm_names(program), f"tvmgen_{module.lower()}"
+def microtvm_interface(module: str, plan: Plan, options: CompileOptions) -> dict[str, Any]:
+    """What its templates need besides the library's own values."""
+    program, names = plan.program, microtvm_names(plan.program)
     structs: dict[str, list[dict[str, Any]]] = {}
     # The first tensor with a name has its macro, and none may take one of the workspace's.
-    sizes = {"WORKSPACE": common["plan"].ram_bytes}
-    for pool in common["pools"]:
-        sizes[f"{pool.name.upper()}_WORKSPACE_POOL"] = common["plan"].pool_bytes[pool.name]
+    sizes = {"WORKSPACE": plan.ram_bytes}
+    for pool in options.pools:
+        sizes[f"{pool.name.upper()}_WORKSPACE_POOL"] = plan.pool_bytes[pool.name]
     for role, ports in (("inputs", program.inputs), ("outputs", program.outputs)):
         members = _distinct(map(_member, names[role]))
         taken, structs[role] = set(members), []
@@ -36,12 +38,8 @@ def microtvm_files(module: str, program: Program, common: dict[str, Any]) -> dic
             structs[role].append({"names": spellings, "bytes": port.bytes})
             for spelling in spellings:
                 sizes.setdefault(spelling.upper(), port.bytes)
-    values = {**common, **structs, "prefix": prefix, "sizes": sizes}
-    values["pool_members"] = [_member(pool.name) for pool in common["pools"]]
-    return {
-        f"include/{prefix}.h": render("library/microtvm.h.j2", **values),
-        f"src/{common['name']}_microtvm.c": render("library/microtvm.c.j2", **values),
-    }
+    pools = [_member(pool.name) for pool in options.pools]
+    return {**structs, "prefix": f"tvmgen_{module.lower()}", "sizes": sizes, "pool_members": pools}
 
 
 def _sanitized(name: str) -> str:

@@ -2,15 +2,14 @@
 
 import io
 import json
-import re
 import struct
 import tarfile
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
-from microdeploy.emit.plugin_sources import QUOTED_INCLUDE
-from microdeploy.metadata import Argument, Metadata, MicroTvm, Port, labels
+from microdeploy.metadata import Metadata, MicroTvm, Port
+from microdeploy.resources import render
 
 _VERSION = 7
 # DLPack's number for the CPU.
@@ -40,7 +39,7 @@ def archive_bytes(library: dict[str, str], time: int) -> bytes:
     texts[f"codegen/host/{header}"] = library[header]
     for number, text in enumerate(_sources(library, metadata.name)):
         texts[f"codegen/host/src/{module}_lib{number}.c"] = text
-    texts[f"src/{module}.txt"] = _graph_text(metadata)
+    texts[f"src/{module}.txt"] = render("library/graph.txt.j2", metadata=metadata)
     texts[f"src/{module}.microdeploy.json"] = library["metadata.json"]
     files = {path: text.encode() for path, text in texts.items()}
     return _tar(files | {f"parameters/{module}.params": _NO_PARAMETERS}, time)
@@ -88,7 +87,7 @@ def _sources(library: dict[str, str], name: str) -> list[str]:
     """
     texts = {PurePosixPath(path).name: library[path] for path in sorted(library)}
     if assembly := texts.get(f"{name}_kernels.S"):
-        texts[f"{name}_kernels.S"] = _as_c(assembly)
+        texts[f"{name}_kernels.S"] = render("library/assembly_in_c.c.j2", assembly=assembly)
     groups = [
         [f"{name}_microtvm.c", f"{name}.c", f"{name}_constants.c"],
         [f"{name}_layers.c", f"{name}_kernels.S"],
@@ -100,35 +99,19 @@ def _sources(library: dict[str, str], name: str) -> list[str]:
 def _joined(files: list[str], texts: dict[str, str]) -> str:
     included: set[str] = set()
 
-    def inline(match: re.Match[str]) -> str:
-        if match[1] not in texts:
-            return match[0]
-        if match[1] in included:
-            return ""
-        included.add(match[1])
-        return QUOTED_INCLUDE.sub(inline, texts[match[1]])
+    def pasted(line: str) -> str:
+        if not "".join(line.split()).startswith('#include"'):
+            return line
+        _, header, rest = line.split('"', 2)
+        if header in included or header not in texts:
+            return rest if header in included else line
+        included.add(header)
+        return whole(header) + rest
 
-    return "\n".join([_PREAMBLE, *(QUOTED_INCLUDE.sub(inline, texts[file]) for file in files)])
+    def whole(file: str) -> str:
+        return "\n".join(map(pasted, texts[file].split("\n")))
 
-
-def _as_c(assembly: str) -> str:
-    """The C compiler states the build attributes itself, and must find its section as it was."""
-    lines = re.sub(r"/\*.*?\*/", "", QUOTED_INCLUDE.sub("", assembly), flags=re.DOTALL).split("\n")
-    kept = [line.rstrip() for line in lines if line.strip() and ".eabi_attribute" not in line]
-    statements = ["    .pushsection .text", *kept, "    .popsection"]
-    quoted = "\n".join(f"    {json.dumps(line + chr(10))}" for line in statements)
-    return f"/* The inner loops. */\n__asm__(\n{quoted});\n"
-
-
-def _graph_text(metadata: Metadata) -> str:
-    def tensors(found: list[Argument]) -> str:
-        return ", ".join(f"%{a.place.buffer}: {a.dtype}{a.shape}" for a in found)
-
-    lines = [f"# The functions of {metadata.name}, each with its operators in the model file."]
-    for item in metadata.functions:
-        call = f"{tensors(item.outputs)} = {item.symbol}({tensors(item.inputs)})"
-        lines.append(f"{call}  # {labels(item.source_ops)}" if item.source_ops else call)
-    return "\n".join(lines) + "\n"
+    return "\n".join([_PREAMBLE, *map(whole, files)])
 
 
 def _tar(files: dict[str, bytes], time: int) -> bytes:

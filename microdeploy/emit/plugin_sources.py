@@ -13,7 +13,7 @@ from microdeploy.names import identifier, unique
 from microdeploy.program import Call, PluginCode
 from microdeploy.resources import render
 
-QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
+_QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _add(
     )
     sources.headers.append(names_header)
     for file, text in code.files:
-        text = QUOTED_INCLUDE.sub(include, text).rstrip("\n") + "\n"
+        text = _QUOTED_INCLUDE.sub(include, text).rstrip("\n") + "\n"
         if file.endswith(".h"):
             sources.headers.append(renamed[file])
         else:

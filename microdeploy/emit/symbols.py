@@ -1,16 +1,16 @@
 """Renders the chosen kernels and names what they ask for, so that equal things are written once."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from microdeploy.emit.helpers import Helpers
 from microdeploy.emit.plugin_sources import adopt_helpers
-from microdeploy.memory.plan import Chain, Plan, Rows, row_total
+from microdeploy.memory.plan import Chain, Plan, Rows, row_total, scratch_name
+from microdeploy.metadata import ArgumentRole
 from microdeploy.names import unique
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Call, Constant, Routine, parameter_names
+from microdeploy.program import C_TYPES, Call, Constant, Operand, Routine, parameter_names
 from microdeploy.resources import render
 
 _API_WORDS = ("t", "init", "init_pools", "run", "input", "output")
@@ -27,37 +27,45 @@ class Function:
     calls: list[Call] = field(default_factory=list)
 
 
-@dataclass(frozen=True, eq=False)
-class Array:
-    symbol: str
-    data: np.ndarray
-    layout: str
+@dataclass(frozen=True)
+class Parameter:
+    role: ArgumentRole
+    name: str
+    # What it points to, unless it is a plain integer. A constant's storage is its array's symbol.
+    operand: Operand | None = None
+
+    def __str__(self) -> str:
+        if self.operand is None:
+            return f"int32_t {self.name}"
+        kind = "void" if self.role == "scratch" else C_TYPES[self.operand.dtype]
+        return f"{'const ' * (self.role in ('input', 'constant'))}{kind} *{self.name}"
 
 
 class Symbols:
     def __init__(self, plan: Plan, options: CompileOptions) -> None:
         self._name, program = options.name, plan.program
-        self._taken = {f"{self._name}_{word}" for word in _API_WORDS}
+        self._taken = {f"{self._name}_{word}" for word in _API_WORDS} | plan.placements.keys()
         self._operand_constants = {constant.name: constant for constant in program.constants}
         self.helpers = Helpers(options.cpu)
         # Each by its content.
         self.functions: dict[tuple[str, str], Function] = {}
         self.routines: dict[tuple[str, str, str], Function] = {}
-        self.arrays: dict[tuple[str, bytes], Array] = {}
-        # By the name of a call: its function, and its constants by the name of their parameter.
+        self._array_symbols: dict[tuple[str, bytes], str] = {}
+        # By symbol, which is also its name.
+        self.arrays: dict[str, Constant] = {}
+        # By the name of a call.
         self.function_of: dict[str, Function] = {}
-        self.constants_of: dict[str, dict[str, Constant]] = {}
+        self.parameters: dict[str, list[Parameter]] = {}
         row_counts = _row_counts(plan)
         for call in program.calls:
             self._add_call(call, frozenset(row_counts[call.name]))
-        for constant in program.initial_values:
-            self._add_array(constant.name, constant)
+        self.initial_values = {item: self.array(item.name, item) for item in program.initial_values}
 
-    def array(self, constant: Constant) -> Array:
-        return self.arrays[_key(constant)]
-
-    def operand_constant(self, storage: str) -> Constant | None:
-        return self._operand_constants.get(storage)
+    def array(self, stem: str, constant: Constant) -> str:
+        if (key := (str(constant.data.dtype), constant.data.tobytes())) not in self._array_symbols:
+            symbol = self._array_symbols[key] = self._symbol(stem)
+            self.arrays[symbol] = replace(constant, name=symbol)
+        return self._array_symbols[key]
 
     def add_routine(self, routine: Routine, call: Call) -> str:
         key = (routine.result, routine.parameters, routine.text)
@@ -77,21 +85,22 @@ class Symbols:
         body = call.kernel.render(scope).strip("\n")
         if call.kernel.plugin:
             adopt_helpers(body, self.helpers)
-        key = (_parameters(call, scope.constants), body)
+        self.parameters[call.name] = [*self._tensors(call), *scope.constants.values(), *_tail(call)]
+        key = (", ".join(map(str, self.parameters[call.name])), body)
         if key not in self.functions:
             self.functions[key] = Function(self._symbol(call.name), *key)
         self.functions[key].calls.append(call)
         self.function_of[call.name] = self.functions[key]
-        self.constants_of[call.name] = scope.constants
-        for index, operand in enumerate(call.inputs):
-            if constant := self.operand_constant(operand.storage):
-                self._add_array(f"{call.name}_input{index}", constant)
-        for name, constant in scope.constants.items():
-            self._add_array(f"{call.name}_{name}", constant)
 
-    def _add_array(self, stem: str, constant: Constant) -> None:
-        if (key := _key(constant)) not in self.arrays:
-            self.arrays[key] = Array(self._symbol(stem), constant.data.ravel(), constant.layout)
+    def _tensors(self, call: Call) -> Iterator[Parameter]:
+        for name, operand in zip(
+            parameter_names("input", len(call.inputs)), call.inputs, strict=True
+        ):
+            if constant := self._operand_constants.get(operand.storage):
+                operand = replace(operand, storage=self.array(f"{call.name}_{name}", constant))
+            yield Parameter("constant" if constant else "input", name, operand)
+        names = parameter_names("output", len(call.outputs))
+        yield from (Parameter("output", *pair) for pair in zip(names, call.outputs, strict=True))
 
 
 @dataclass
@@ -99,7 +108,8 @@ class _Scope:
     symbols: Symbols
     call: Call
     row_counts: frozenset[int]
-    constants: dict[str, Constant] = field(default_factory=dict)
+    # By the symbol of its array, and the name that was asked for.
+    constants: dict[tuple[str, str], Parameter] = field(default_factory=dict)
 
     def helper(self, name: str) -> str:
         return self.symbols.helpers[name]
@@ -108,19 +118,15 @@ class _Scope:
         return self.symbols.add_routine(routine, self.call)
 
     def constant(self, constant: Constant) -> str:
-        for name, known in self.constants.items():
-            if known.name == constant.name and _key(known) == _key(constant):
-                return name
-        name = unique(constant.name, set(self.constants))
-        self.constants[name] = constant
-        return name
+        symbol = self.symbols.array(f"{self.call.name}_{constant.name}", constant)
+        name = unique(constant.name, {item.name for item in self.constants.values()})
+        new = Parameter(
+            "constant", name, Operand(symbol, constant.data.shape, str(constant.data.dtype))
+        )
+        return self.constants.setdefault((symbol, constant.name), new).name
 
     def render(self, template: str, /, **values: object) -> str:
         return render(template, md=self.symbols.helpers, **values)
-
-
-def _key(constant: Constant) -> tuple[str, bytes]:
-    return str(constant.data.dtype), constant.data.tobytes()
 
 
 def _row_counts(plan: Plan) -> dict[str, set[int]]:
@@ -134,14 +140,8 @@ def _row_counts(plan: Plan) -> dict[str, set[int]]:
     return counts
 
 
-def _parameters(call: Call, constants: dict[str, Constant]) -> str:
-    inputs = zip(call.inputs, parameter_names("input", len(call.inputs)), strict=True)
-    outputs = zip(call.outputs, parameter_names("output", len(call.outputs)), strict=True)
-    parameters = (
-        *(f"const {C_TYPES[operand.dtype]} *{name}" for operand, name in inputs),
-        *(f"{C_TYPES[operand.dtype]} *{name}" for operand, name in outputs),
-        *(f"const {C_TYPES[str(item.data.dtype)]} *{name}" for name, item in constants.items()),
-        *(["void *scratch"] if call.kernel.scratch_bytes else []),
-        *(["int32_t first_row", "int32_t row_count"] if call.kernel.windows else []),
-    )
-    return ", ".join(parameters)
+def _tail(call: Call) -> Iterator[Parameter]:
+    if size := call.kernel.scratch_bytes:
+        yield Parameter("scratch", "scratch", Operand(scratch_name(call), (size,), "uint8"))
+    if call.kernel.windows:
+        yield from (Parameter("first_row", "first_row"), Parameter("row_count", "row_count"))

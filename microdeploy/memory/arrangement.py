@@ -193,7 +193,8 @@ class Transcript:
         self.placements[new_name] = replace(old, offset=offset, first=at)
         self._names[name] = new_name
         self._buffers.append(Buffer(new_name, old.bytes))
-        self.schedule.append(Move(old_name, 0, new_name, self._source.sizes[name]))
+        reason = "No gap is large enough for what the next layer writes, so make one."
+        self.schedule.append(Move(old_name, 0, new_name, self._source.sizes[name], reason))
 
     def _renamed(self, operand: Operand) -> Operand:
         return replace(operand, storage=self._names.get(operand.storage, operand.storage))

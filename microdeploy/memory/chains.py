@@ -20,6 +20,8 @@ from microdeploy.memory.plan import (
 )
 from microdeploy.program import Call, RowWindow
 
+_SLIDE = "Slide the rows that are still needed down, to make room for new ones."
+
 
 @dataclass(frozen=True)
 class ChainLayout:
@@ -114,7 +116,7 @@ class RowSchedule:
                 distance, kept = (rows * row_bytes(output) for rows in slides[at])
                 bases[output.storage] = turn.kept_from
                 if kept:
-                    actions.append(Move(output.storage, distance, output.storage, kept))
+                    actions.append(Move(output.storage, distance, output.storage, kept, _SLIDE))
             offsets = []
             for operand, window in row_reads(call):
                 if window is None:

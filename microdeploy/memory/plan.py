@@ -37,6 +37,7 @@ class Move:
     source_offset: int
     target: str
     bytes: int
+    reason: str
 
 
 @dataclass(frozen=True)

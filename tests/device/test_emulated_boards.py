@@ -69,8 +69,8 @@ def test_an_altered_weight_fails_validation(tmp_path):
     microdeploy(*arguments)
 
     constants = Path("out/model/src/m_constants.c")
-    words = re.findall(r"\d+u", constants.read_text())
-    edit(constants, rf"\b{words[8]}", f"{int(words[8][:-1]) ^ 0x40}u")
+    words = re.findall(r"0x[\da-f]{8}|\d+u", constants.read_text())
+    edit(constants, rf"\b{words[8]}", f"{int(words[8].rstrip('u'), 0) ^ 0x40}u")
     result = microdeploy(*arguments, status=1)
     assert "FAIL" in result.stdout and "the board has" in result.stdout
 

@@ -106,7 +106,7 @@ def test_chains_survive_the_optimiser_and_the_sanitisers(tmp_path):
     assert len(set(expected)) > 8
     assert run_c(_DIGEST, ["tight"], "-O3", "-flto", "-fstrict-aliasing") == expected
     assert run_c(_DIGEST, ["tight"], *SANITIZED.split()) == expected
-    signatures = re.findall(r"^void net_.*", Path("tight/src/net_layers.c").read_text(), re.M)
+    signatures = re.findall(r"^void net_[^{]*", Path("tight/src/net_layers.c").read_text(), re.M)
     assert signatures and not any("restrict" in line for line in signatures)
 
 

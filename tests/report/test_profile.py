@@ -42,7 +42,7 @@ def test_a_known_loop_is_counted_in_its_own_function(tmp_path, board, loop, has_
     before = microdeploy("profile", *options, "--json").json
     layers = Path("out/model/src/net_layers.c")
     planted = f'{{ int n = {TURNS}; __asm__ volatile("{LOOPS[loop]}" : "+r"(n) : : "cc"); }}'
-    source = re.sub(r"void net_dense_0\(.*\n\{", lambda m: m[0] + planted, layers.read_text())
+    source = re.sub(r"void net_dense_0\([^{]*\{", lambda m: m[0] + planted, layers.read_text())
     layers.write_text(source)
     after = microdeploy("profile", *options, "--json").json
     assert after["unit"] == "instructions" and after["functions"][0]["name"] == "dense_0"

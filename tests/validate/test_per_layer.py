@@ -19,7 +19,7 @@ def plant(symbol, statement):
     """Have a function of the library in `out` end with `statement`."""
     layers = next(Path("out/model/src").glob("*_layers.c"))
     source = layers.read_text()
-    parameters = re.search(rf"void {symbol}\((.*)\)", source)[1]
+    parameters = re.search(rf"void {symbol}\(([^)]*)\)", source)[1]
     names = ", ".join(re.findall(r"(\w+)(?:,|$)", parameters))
     wrapper = f"void {symbol}({parameters}) {{ sound({names}); {statement} }}\n"
     layers.write_text(source.replace(f"void {symbol}(", "static void sound(") + wrapper)

@@ -151,8 +151,7 @@ def test_the_tolerance_catches_a_wrong_layer(tmp_path):
     constants = tmp_path / "out/model/src/net_quantized_constants.c"
     text = constants.read_text()
     first = re.search(r"_weights = \{+([^}]*)\}", text)
-    negated = re.sub(r"-?\d+", lambda number: str(-max(int(number[0]), -127)), first[1])
-    constants.write_text(text.replace(first[1], negated))
+    constants.write_text(text.replace(first[1], "0"))
     microdeploy("validate", model, "-o", "out", status=1)
 
 
