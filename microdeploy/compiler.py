@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from microdeploy.aot.dump import graph_dump, loops_dump
-from microdeploy.aot.executor import build_program
+from microdeploy.aot.executor import Executor
 from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
 from microdeploy.emit.wrapping import wrapped
@@ -19,7 +18,7 @@ from microdeploy.resources import render
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     model = load_model(path, options)
-    program = build_program(model, run_passes(model.module, options), options)
+    program = Executor(model, run_passes(model.module, options), options).program()
     plan = plan_memory(program, options)
     sizes = [item.data.nbytes for item in program.constants]
     sizes += [call.kernel.constant_bytes for call in plan.program.calls]
@@ -31,7 +30,7 @@ def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
 def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, int]]:
     """For each workload, the estimated cycles of each distinct kernel, the default first."""
     model = load_model(path, options)
-    program = build_program(model, run_passes(model.module, options), options)
+    program = Executor(model, run_passes(model.module, options), options).program()
     defaults = plan_memory(program, replace(options, kernel_choices=())).program.calls
     chosen = {call.kernel for call in defaults}
     variants: dict[str, dict[str, int]] = {}
@@ -50,12 +49,12 @@ def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:
     for number, (name, apply) in enumerate(pipeline(options), 1):
         module = apply(module)
         files[f"{number:02}_{name}.txt"] = graph_dump(module, model)
-    origins: dict[str, Any] = {}
-    plan = plan_memory(build_program(model, module, options, origins), options)
+    executor = Executor(model, module, options)
+    plan = plan_memory(executor.program(), options)
     symbols = Symbols(plan, options)
     for call in plan.program.calls:
         text = render(
             "library/function.c.j2", function=symbols.function_of[call.name], options=options
         )
         files[f"functions/{call.name}.c"] = wrapped(text)
-        files[f"functions/{call.name}.txt"] = loops_dump(call, origins.get(call.name))
+        files[f"functions/{call.name}.txt"] = loops_dump(call, executor.origins.get(call.name))

@@ -90,6 +90,10 @@ class Operand:
     def bytes(self) -> int:
         return size_in_bytes(self.shape, self.dtype)
 
+    @property
+    def row_bytes(self) -> int:
+        return size_in_bytes(self.shape[2:], self.dtype)
+
 
 @dataclass(frozen=True)
 class Routine:
@@ -230,6 +234,16 @@ class Call:
     def operands(self) -> tuple[Operand, ...]:
         return (*self.inputs, *self.outputs)
 
+    @property
+    def row_reads(self) -> list[tuple[Operand, RowWindow | None]]:
+        """Each input of a row kernel with its window, or None if any row may read all of it."""
+        return list(zip(self.inputs, self.kernel.windows, strict=True))
+
+    @property
+    def row_total(self) -> int:
+        """How many rows `first_row` and `row_count` range over."""
+        return (self.inputs if self.kernel.accumulates else self.outputs)[0].shape[1]
+
     def with_operands(self, change: Callable[[Operand], Operand]) -> "Call":
         inputs, outputs = (tuple(map(change, side)) for side in (self.inputs, self.outputs))
         return replace(self, inputs=inputs, outputs=outputs)
@@ -276,6 +290,10 @@ class Program:
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(step for step in self.steps if isinstance(step, Call))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {buffer.name: buffer.bytes for buffer in self.buffers}
 
     @property
     def initial_values(self) -> list[Constant]:

@@ -1,6 +1,5 @@
 """Prints TIR expressions as C. TVM's own printer drops digits and reuses stale temporaries."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from operator import ge, gt, le, lt
@@ -45,6 +44,9 @@ _MATH_NAMES = """
 # TIR rounds ties to even.
 _MATH = {name: name for name in _MATH_NAMES.split()} | {"round": "nearbyint"}
 _SIMPLE_MATH = {"ceil", "copysign", "fabs", "floor", "nearbyint", "sqrt", "trunc"}
+_CYCLES_PER_HELPER = 10
+# A function such as `expf`: its branches and tables, and its operations on floats.
+_CYCLES_PER_SERIES, _OPERATIONS_PER_SERIES = 90, 25
 _BYTES_PER_NODE, _BYTES_PER_HELPER, _BYTES_PER_SERIES = 4, 32, 1000
 
 
@@ -76,17 +78,16 @@ def _settled_by_type(node: Any) -> bool | None:
 
 
 class ExpressionPrinter:
-    def __init__(self, element: Callable[[Any, Any], str]) -> None:
-        self.element = element
+    def __init__(self, element: Callable[[Any, Any], str], float_cycles: float) -> None:
+        self.element, self.float_cycles = element, float_cycles
         self.names: dict[Any, str] = {}
         self.analyzer = tvm.sym.Analyzer()
         self.uses_float = False
         self.helpers: set[str] = set()
         # Estimated: of what has been printed, and of the routines that it calls, by name.
         self.code_bytes: Counter[str | None] = Counter()
-        # For estimates: how often the code being printed runs, and the totals so far.
-        self.trips = 1
-        self.float_operations = self.series_calls = self.helper_calls = 0
+        # How often the code being printed runs, and the estimate so far.
+        self.trips, self.cycles = 1, 0.0
 
     def text(self, node: Any) -> str:
         """Without outer brackets."""
@@ -138,7 +139,7 @@ class ExpressionPrinter:
     def _count_float(self, node: Any) -> None:
         if dtype(node).startswith("float"):
             self.uses_float = True
-            self.float_operations += self.trips
+            self.cycles += self.trips * self.float_cycles
 
     def _infix(self, node: Any, operator: str) -> tuple[str, str]:
         if (outcome := _settled_by_type(node)) is not None:
@@ -182,14 +183,15 @@ class ExpressionPrinter:
         return self._narrowed(chosen, text, "?")
 
     def _math(self, name: str, node: Any) -> str:
-        self.series_calls += self.trips * (name not in _SIMPLE_MATH)
+        series = _CYCLES_PER_SERIES + _OPERATIONS_PER_SERIES * self.float_cycles
+        self.cycles += self.trips * series * (name not in _SIMPLE_MATH)
         self.code_bytes[name] = _BYTES_PER_SERIES // (4 if name in _SIMPLE_MATH else 1)
         return name if dtype(node) == "float64" else f"{name}f"
 
     def _call(self, node: Any) -> tuple[str, str]:
         name = node.op.name.rpartition(".")[2]
         if node.op.name == HELPER_OP:
-            self.helper_calls += self.trips
+            self.cycles += self.trips * _CYCLES_PER_HELPER
             return self.helper(node.args[0].value, *map(self.text, node.args[1:])), ""
         if name == "if_then_else":
             return self._choice(*node.args)
@@ -199,9 +201,8 @@ class ExpressionPrinter:
         one = c_literal(1, dtype(node))
         if name in _MATH:
             call = f"{self._math(_MATH[name], node)}({arguments})"
-            return (
-                call if dtype(node).startswith("float") else f"({c_type(dtype(node))}){call}"
-            ), ""
+            is_float = dtype(node).startswith("float")
+            return call if is_float else f"({c_type(dtype(node))}){call}", ""
         if name == "isnan":
             self.uses_float = True
             return f"({c_type('bool')})(isnan({arguments}) != 0)", ""
@@ -210,11 +211,3 @@ class ExpressionPrinter:
         if name == "sigmoid":
             return f"{one} / ({one} + {self._math('exp', node)}(-({arguments})))", "/"
         raise InputError(f"The TIR function '{node.op.name}' cannot be compiled to C.")
-
-
-def element_count(buffer: Any) -> int:
-    return math.prod(int(extent) for extent in buffer.shape)
-
-
-def byte_count(buffer: Any) -> int:
-    return element_count(buffer) * np.dtype(str(buffer.dtype)).itemsize

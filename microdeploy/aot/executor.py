@@ -33,27 +33,19 @@ memcpy(&output[{start}], input2, {size});
 """
 
 
-def build_program(
-    model: Model,
-    module: tvm.IRModule,
-    options: CompileOptions,
-    origins: dict[str, Any] | None = None,
-) -> Program:
-    """`module` has been through the passes. `origins` gets each call's layer or TIR function."""
-    return _Executor(model, module, options, {} if origins is None else origins).run()
+class Executor(Builder):
+    """`module` has been through the passes."""
 
-
-class _Executor(Builder):
-    def __init__(
-        self, model: Model, module: tvm.IRModule, options: CompileOptions, origins: dict[str, Any]
-    ) -> None:
+    def __init__(self, model: Model, module: tvm.IRModule, options: CompileOptions) -> None:
         super().__init__()
-        self.model, self.module, self.options, self.origins = model, module, options, origins
+        self.model, self.module, self.options = model, module, options
         self.reasons = dict(model.elimination_reasons)
+        # By the name of each call, the layer or the TIR function that became it.
+        self.origins: dict[str, Any] = {}
         # Loop variables whose one reader may write to them.
         self.overwritable: set[Value] = set()
 
-    def run(self) -> Program:
+    def program(self) -> Program:
         model = self.model
         inputs = [self.tensor("input", port.shape, port.dtype) for port in model.inputs]
         states = [self.tensor("state", s.shape, str(s.dtype), s) for s in model.states]
@@ -139,9 +131,8 @@ class _Executor(Builder):
         kernel = loop_kernel(function, len(inputs), self.options.cpu)
         kernel = replace(kernel, macs=int(function.attrs.get(MACS, 0)) or kernel.macs)
         label = "_".join(list(dict.fromkeys(map(str, function.attrs[LABELS])))[:3])
-        outputs = self.call(
-            label, [kernel], inputs, results, tuple(map(int, function.attrs[SOURCES])), function
-        )
+        sources = tuple(map(int, function.attrs[SOURCES]))
+        outputs = self.call(label, [kernel], inputs, results, sources, function)
         return outputs if is_tuple else outputs[0]
 
     def call(

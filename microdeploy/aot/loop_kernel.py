@@ -1,5 +1,6 @@
 """Turns a fused TIR function into a kernel of plain C loops."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,13 +9,7 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from microdeploy.aot.c_expressions import (
-    ExpressionPrinter,
-    byte_count,
-    c_type,
-    dtype,
-    element_count,
-)
+from microdeploy.aot.c_expressions import ExpressionPrinter, c_type, dtype
 from microdeploy.aot.loop_rows import RowLoop, find_row_loop
 from microdeploy.aot.schedule import lower_to_loops, nodes_in
 from microdeploy.cpus import Cpu
@@ -27,9 +22,6 @@ from microdeploy.program import Candidate, Scope, parameter_names
 _LARGEST_STACK_ARRAY = 32
 # A rough average for compiled loops, where each load comes with its address and arithmetic.
 _CYCLES_PER_ACCESS = 4
-_CYCLES_PER_HELPER = 10
-# A function such as `expf`: its branches and tables, and its operations on floats.
-_CYCLES_PER_SERIES, _OPERATIONS_PER_SERIES = 90, 25
 
 
 def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
@@ -37,7 +29,7 @@ def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
     output_count = len(lowered.params) - input_count
     names = [*parameter_names("input", input_count), *parameter_names("output", output_count)]
     rows = find_row_loop(lowered, names) if input_count else None
-    printer = _StatementPrinter(dict(zip(lowered.params, names, strict=True)), rows)
+    printer = _StatementPrinter(dict(zip(lowered.params, names, strict=True)), rows, cpu)
     printer.statement(lowered.body)
     unused = [f"(void){name};" for name in names if name not in printer.accesses]
     in_place = [output_count == 1 and printer.is_elementwise(name) for name in names[:input_count]]
@@ -56,7 +48,7 @@ def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
         render,
         scratch_bytes=printer.scratch_bytes,
         macs=printer.macs,
-        cycles=_cycles(printer, cpu),
+        cycles=round(printer.expressions.cycles),
         code_bytes={key or body: size for key, size in printer.expressions.code_bytes.items()},
         windows=tuple(
             rows.window if name in rows.inputs else None for name in names[:input_count] if rows
@@ -69,17 +61,6 @@ def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
     )
 
 
-def _cycles(printer: "_StatementPrinter", cpu: Cpu) -> int:
-    counts = printer.expressions
-    operations = counts.float_operations + counts.series_calls * _OPERATIONS_PER_SERIES
-    return round(
-        printer.access_count * _CYCLES_PER_ACCESS
-        + counts.helper_calls * _CYCLES_PER_HELPER
-        + counts.series_calls * _CYCLES_PER_SERIES
-        + operations * core_of(cpu).float_multiply_add(cpu) / 2
-    )
-
-
 def _accumulates_product(store: Any) -> bool:
     value = store.value
     is_update = isinstance(value, tirx.Add) and isinstance(value.a, tvm.ir.TensorLoad)
@@ -87,9 +68,9 @@ def _accumulates_product(store: Any) -> bool:
 
 
 class _StatementPrinter:
-    def __init__(self, parameters: dict[Any, str], rows: RowLoop | None) -> None:
+    def __init__(self, parameters: dict[Any, str], rows: RowLoop | None, cpu: Cpu) -> None:
         self.rows = rows
-        self.expressions = ExpressionPrinter(self.element)
+        self.expressions = ExpressionPrinter(self.element, core_of(cpu).float_multiply_add(cpu) / 2)
         self.expressions.names.update(parameters)
         # A buffer of `te.extern` has a variable for its offset, which is always 0 here.
         self.offsets = {b.elem_offset for b in parameters if isinstance(b.elem_offset, tirx.Var)}
@@ -99,7 +80,6 @@ class _StatementPrinter:
         self.lines: list[str] = []
         self.depth = 0
         self.scratch_bytes = 0
-        self.access_count = 0
         self.macs = 0
         self.current: Any = None
         # For each buffer: the statement, index and element size of every access.
@@ -120,7 +100,7 @@ class _StatementPrinter:
         text = self.expressions.text(index)
         size = np.dtype(str(buffer.dtype)).itemsize
         self.accesses.setdefault(name, []).append((self.current, text, size))
-        self.access_count += self.expressions.trips
+        self.expressions.cycles += self.expressions.trips * _CYCLES_PER_ACCESS
         return f"{name}[{self.rows.index(name, text) if self.rows else text}]"
 
     def line(self, text: str) -> None:
@@ -190,16 +170,16 @@ class _StatementPrinter:
 
     def allocate(self, buffer: Any) -> None:
         name, kind = self.declare(buffer), c_type(str(buffer.dtype))
-        if element_count(buffer) == 1:
+        count, size = math.prod(map(int, buffer.shape)), np.dtype(str(buffer.dtype)).itemsize
+        if count == 1:
             self.scalars.add(name)
             self.line(f"{kind} {name};")
-        elif byte_count(buffer) <= _LARGEST_STACK_ARRAY:
-            self.line(f"{kind} {name}[{element_count(buffer)}];")
+        elif count * size <= _LARGEST_STACK_ARRAY:
+            self.line(f"{kind} {name}[{count}];")
         else:
-            size = np.dtype(str(buffer.dtype)).itemsize
             first = -(-self.scratch_bytes // size)
             self.line(f"{kind} *const {name} = ({kind} *)scratch{f' + {first}' * bool(first)};")
-            self.scratch_bytes = first * size + byte_count(buffer)
+            self.scratch_bytes = (first + count) * size
 
     def alias(self, node: Any) -> None:
         """A flat buffer over a parameter or an allocation goes by the same name."""

@@ -51,9 +51,7 @@ def nodes_in(node: Any, kind: Any) -> list[Any]:
 
 def _computes_in_int64(function: Any) -> bool:
     """Whether data is widened for any other purpose than to index a tensor."""
-    accesses = nodes_in(function.body, tvm.ir.TensorLoad) + nodes_in(
-        function.body, tirx.BufferStore
-    )
+    accesses = nodes_in(function.body, (tvm.ir.TensorLoad, tirx.BufferStore))
     indices = [index for access in accesses for index in access.indices]
     in_indices = {cast for index in indices for cast in nodes_in(index, tirx.Cast)}
     return any(

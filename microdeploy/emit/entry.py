@@ -6,7 +6,7 @@ from textwrap import indent
 from microdeploy.emit.chain_table import ChainTable, Value
 from microdeploy.emit.helpers import Helpers
 from microdeploy.emit.symbols import Symbols
-from microdeploy.memory.plan import Chain, Move, Plan, Rows, row_bytes, row_total
+from microdeploy.memory.plan import Chain, Move, Plan, Rows
 from microdeploy.names import identifier, unique
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, Call, Control, Operand
@@ -54,13 +54,13 @@ class Entry:
         if isinstance(action, Move):
             return self._move(action, *values or (_ZERO, Value(action.bytes)))
         if isinstance(action, Call):
-            rows = [_ZERO, Value(row_total(action))] if action.kernel.windows else []
+            rows = [_ZERO, Value(action.row_total)] if action.kernel.windows else []
             return self._call(action, rows, [], [f"0, {out.bytes}" for out in action.outputs])
         call, (first, count, *offsets), output = action.call, values, action.call.outputs[0]
         if not call.kernel.accumulates:
-            written = f"{first * row_bytes(output)}, {count * row_bytes(output)}"
+            written = f"{first * output.row_bytes}, {count * output.row_bytes}"
         elif first.column:
-            written = f"0, ({first} + {count} == {row_total(call)} ? {output.bytes} : 0)"
+            written = f"0, ({first} + {count} == {call.row_total} ? {output.bytes} : 0)"
         else:
             written = f"0, {output.bytes}"
         return self._call(call, [first, count], offsets, [written])

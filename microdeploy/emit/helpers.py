@@ -6,6 +6,7 @@ from microdeploy.program import C_TYPES
 from microdeploy.resources import TEMPLATES, render
 
 _TYPES = {suffix: C_TYPES[dtype] for dtype, suffix in HELPER_SUFFIXES.items()}
+_FILES = {path.stem for path in (TEMPLATES / "helpers").iterdir()}
 
 
 class Helpers:
@@ -20,13 +21,9 @@ class Helpers:
         """`md_max_i32` comes from `max_i32.c`, or else from `max.c` with its type filled in."""
         if name not in self.definitions:
             family, _, suffix = name.rpartition("_")
-            stem = name if _exists(name) or suffix not in _TYPES else family
-            if not _exists(stem):
+            stem = name if name in _FILES or suffix not in _TYPES else family
+            if stem not in _FILES:
                 raise KeyError(f"there is no helper {name}")
             types = {"type": _TYPES.get(suffix), "suffix": suffix}
             self.definitions[name] = render(f"helpers/{stem}.c", md=self, cpu=self._cpu, **types)
         return f"md_{name}"
-
-
-def _exists(stem: str) -> bool:
-    return (TEMPLATES / "helpers" / f"{stem}.c").is_file()

@@ -33,7 +33,7 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
         "metadata": metadata,
         "symbols": symbols,
         "entry": Entry(plan, symbols, options),
-        "plugin_headers": plugins.headers,
+        "plugin_headers": [file for file in plugins if file.endswith(".h")],
         "members": {pool: size for pool, size in plan.pool_bytes.items() if pool in OWN_POOLS},
         "inputs": _ports(plan.program.inputs),
         "outputs": _ports(plan.program.outputs),
@@ -52,7 +52,7 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
         files[f"src/{name}_constants.c"] = source("constants.c")
     if symbols.routines:
         files[f"src/{name}_kernels.S"] = render("library/kernels.S.j2", **values)
-    files |= plugins.files
+    files |= {f"src/{file}": text for file, text in plugins.items()}
     unhashed = "".join([*files.values(), source("api.h", model_hash=metadata.model_hash)])
     model_hash = hashlib.sha256(unhashed.encode()).hexdigest()[:8]
     if options.microtvm_module:

@@ -16,24 +16,14 @@ _VERSION = 7
 _DEVICE = 1
 # TVM's magic number, a reserved word, no names and no arrays: the weights are in the C.
 _NO_PARAMETERS = struct.pack("<4Q", 0xF7E58D4F05049CB7, 0, 0, 0)
-_PREAMBLE = """\
-/* Headers and assembly are pasted into this file, where Clang would warn of them. */
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Wunused-function"
-#pragma clang diagnostic ignored "-Woverlength-strings"
-#endif
-"""
 
 
 def archive_bytes(library: dict[str, str], time: int) -> bytes:
     """`library` has the text of each file of one with the microTVM interface, by its path."""
     metadata = Metadata.from_json(library["metadata.json"])
     assert metadata.microtvm is not None
-    module = metadata.microtvm.module
-    document = {
-        "version": _VERSION,
-        "modules": {module: _module(metadata, metadata.microtvm, time)},
-    }
+    names, module = metadata.microtvm, metadata.microtvm.module
+    document = {"version": _VERSION, "modules": {module: _module(metadata, names, time)}}
     texts = {"metadata.json": json.dumps(document, indent=2, sort_keys=True) + "\n"}
     header = f"include/tvmgen_{module.lower()}.h"
     texts[f"codegen/host/{header}"] = library[header]
@@ -111,7 +101,7 @@ def _joined(files: list[str], texts: dict[str, str]) -> str:
     def whole(file: str) -> str:
         return "\n".join(map(pasted, texts[file].split("\n")))
 
-    return "\n".join([_PREAMBLE, *map(whole, files)])
+    return render("library/pasted.c.j2", texts=map(whole, files))
 
 
 def _tar(files: dict[str, bytes], time: int) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from microdeploy.emit.helpers import Helpers
 from microdeploy.emit.plugin_sources import adopt_helpers
-from microdeploy.memory.plan import Chain, Plan, Rows, row_total, scratch_name
+from microdeploy.memory.plan import Chain, Plan, Rows, scratch_name
 from microdeploy.metadata import ArgumentRole
 from microdeploy.names import unique
 from microdeploy.options import CompileOptions
@@ -136,7 +136,7 @@ def _row_counts(plan: Plan) -> dict[str, set[int]]:
             if isinstance(turn, Rows):
                 counts[turn.call.name].add(turn.row_count)
             elif isinstance(turn, Call) and turn.kernel.windows:
-                counts[turn.name].add(row_total(turn))
+                counts[turn.name].add(turn.row_total)
     return counts
 
 

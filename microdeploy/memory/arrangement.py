@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -13,14 +13,15 @@ from microdeploy.memory.plan import Action, Chain, Move, Placement, Rows, scratc
 from microdeploy.memory.pools import share_out
 from microdeploy.memory.segments import Segment, Segments
 from microdeploy.options import Pool
-from microdeploy.program import Buffer, Call, Control, Operand, Program, Step
+from microdeploy.program import Buffer, Call, Control, Operand, Step
 
 
 @dataclass(frozen=True)
 class Arrangement:
     source: Segments
     segments: list[Segment]
-    packings: dict[str, Packing]
+    # Empty until it is in pools.
+    packings: dict[str, Packing] = field(default_factory=dict)
 
     @property
     def bytes(self) -> int:
@@ -46,21 +47,32 @@ class Arrangement:
         data = [*program.constants, *program.initial_values]
         moves = sum(len(packing.moves) for packing in self.packings.values())
         code = ENTRY_BYTES + CALL_BYTES * (len(program.steps) + moves)
-        code += sum(segment.chain.flash for segment in self.segments if segment.chain)
+        code += sum(segment.flash for segment in self.segments)
         return code + sum(constant.data.nbytes for constant in data)
 
     @property
     def flash(self) -> int:
-        kernels = [(s.chain and call.kernel.streamed) or call.kernel for s, call in self._calls()]
+        kernels = [(s.batch and call.kernel.streamed) or call.kernel for s, call in self._calls()]
         return self.flash_but_kernels + kernel_flash(kernels)
 
     def in_pools(self, pools: Sequence[Pool], allowance: float) -> "Arrangement | None":
-        return arrange(self.source, self.segments, pools, allowance)
+        """Moves that take more than is left of `allowance` cycles are made only to fit."""
+        if (
+            shares := share_out(_blocks(self.source, self.segments), self._traffic(), pools)
+        ) is None:
+            return None
+        allowance -= sum(segment.cycles for segment in self.segments)
+        packings = {}
+        for pool, blocks, floor in shares:
+            if not (packing := pack(blocks, floor, pool.size, allowance, self.source.alignment)):
+                return None
+            packings[pool.name] = packing
+            allowance -= packing.cycles
+        return replace(self, packings=packings)
 
     def with_kernels(self, choice: Choice) -> "Arrangement":
-        """It is not yet in any pool."""
         source = self.source.with_kernels(choice)
-        return Arrangement(source, list(map(source.again, self.segments)), {})
+        return Arrangement(source, list(map(source.again, self.segments)))
 
     def alternatives(self, offers: Offers, peak: int) -> Offers:
         """The kernels that can take each call's place, with the cycles that they cost there."""
@@ -70,38 +82,31 @@ class Arrangement:
             found[call.name] = dict(cycles) if len(cycles) == 1 else {}
             # Each is tried beside the hungriest of the calls before it, so that any mix fits.
             for kernel in sorted(cycles, key=lambda k: k.scratch_bytes) if len(cycles) > 1 else ():
-                if segment.chain and (kernel.windows, not kernel.streamed) != (
-                    own.windows,
-                    not own.streamed,
-                ):
+                is_alike = kernel.windows == own.windows and bool(kernel.streamed) == bool(
+                    own.streamed
+                )
+                if segment.batch and not is_alike:
                     continue
                 trial = source.with_kernels({call.name: kernel})
                 if (result := trial.again(segment)).peak <= peak or kernel is own:
                     source, found[call.name][kernel] = trial, cycles[kernel] + result.cycles
         return found
 
+    def _traffic(self) -> dict[str, int]:
+        """A kernel reads its inputs and scratch for as long as it runs, and writes outputs once."""
+        traffic: Counter[str] = Counter()
+        for segment, call in self._calls():
+            traffic[_workspace(segment)] += call.kernel.cycles
+            for operand in call.inputs:
+                traffic[operand.storage] += max(call.kernel.cycles, operand.bytes)
+            for operand in call.outputs:
+                traffic[operand.storage] += operand.bytes
+        return traffic
+
     def _calls(self) -> Iterator[tuple[Segment, Call]]:
         for segment in self.segments:
             steps = self.source.program.steps[segment.first : segment.last + 1]
             yield from ((segment, step) for step in steps if isinstance(step, Call))
-
-
-def arrange(
-    source: Segments, segments: list[Segment], pools: Sequence[Pool], allowance: float
-) -> Arrangement | None:
-    """Moves that take more than is left of `allowance` cycles are made only to fit the pools."""
-    shares = share_out(_blocks(source, segments), _traffic(source.program, segments), pools)
-    if shares is None:
-        return None
-    allowance -= sum(segment.cycles for segment in segments)
-    packings = {}
-    for share in shares:
-        packing = pack(share.blocks, share.floor, share.pool.size, allowance, source.alignment)
-        if packing is None:
-            return None
-        packings[share.pool.name] = packing
-        allowance -= packing.cycles
-    return Arrangement(source, segments, packings)
 
 
 def _workspace(segment: Segment) -> str:
@@ -116,7 +121,7 @@ def _blocks(source: Segments, segments: list[Segment]) -> list[Block]:
     moments.append(len(segments) + 1)
     brackets = [0, 0, *accumulate(isinstance(step, Control) for step in source.program.steps)]
     brackets.append(brackets[-1])
-    windows = {name for segment in segments if segment.chain for name in segment.chain.members}
+    windows = {name for segment in segments for name in segment.members}
     leads: dict[str, dict[str, int]] = {}
     for segment in segments:
         for (overlapped, written), lead in segment.leads.items():
@@ -136,49 +141,28 @@ def _blocks(source: Segments, segments: list[Segment]) -> list[Block]:
     ]
 
 
-def _traffic(program: Program, segments: list[Segment]) -> dict[str, int]:
-    """A kernel reads its inputs and its scratch for as long as it runs, and writes outputs once."""
-    traffic: Counter[str] = Counter()
-    for segment in segments:
-        for step in program.steps[segment.first : segment.last + 1]:
-            if isinstance(step, Call):
-                traffic[_workspace(segment)] += step.kernel.cycles
-                for operand in step.inputs:
-                    traffic[operand.storage] += max(step.kernel.cycles, operand.bytes)
-                for operand in step.outputs:
-                    traffic[operand.storage] += operand.bytes
-    return traffic
-
-
 class Transcript:
     """The arrangement written out: its schedule, its placements, and the program to match."""
 
     def __init__(self, arrangement: Arrangement) -> None:
         self._source = source = arrangement.source
         self._packings = arrangement.packings
-        self._sizes = {buffer.name: buffer.bytes for buffer in source.program.buffers}
         self._names: dict[str, str] = {}
         self._buffers = list(source.program.buffers)
         self._steps: list[Step] = []
         self.schedule: list[Action] = []
         self.placements = {
-            name: self._place(name, 0, self._sizes[name], *span)
+            name: self._place(name, 0, source.exact_sizes[name], *span)
             for name, span in source.spans.items()
         }
-        moves: dict[int, list[tuple[str, int]]] = {}
-        for packing in self._packings.values():
-            for moment, name, offset in packing.moves:
-                moves.setdefault(moment, []).append((name, offset))
+        moves = [move for packing in self._packings.values() for move in packing.moves]
         for moment, segment in enumerate(arrangement.segments, 1):
-            for name, offset in moves.get(moment, ()):
+            for name, offset in (move[1:] for move in moves if move[0] == moment):
                 self._move(name, offset, segment.first)
-            self._add_chain(segment) if segment.chain else self._add_step(segment)
-        self.program = replace(
-            source.program,
-            outputs=tuple((port, self._renamed(item)) for port, item in source.program.outputs),
-            buffers=tuple(self._buffers),
-            steps=tuple(self._steps),
-        )
+            self._add_chain(segment) if segment.batch else self._add_step(segment)
+        outputs = tuple((port, self._renamed(item)) for port, item in source.program.outputs)
+        buffers, steps = tuple(self._buffers), tuple(self._steps)
+        self.program = replace(source.program, outputs=outputs, buffers=buffers, steps=steps)
 
     def _place(self, block: str, offset: int, size: int, first: int, last: int) -> Placement:
         for pool, packing in self._packings.items():
@@ -208,9 +192,8 @@ class Transcript:
         self.schedule.append(step)
 
     def _add_chain(self, segment: Segment) -> None:
-        assert segment.chain is not None
         first, last = segment.first, segment.last
-        for name, member in segment.chain.members.items():
+        for name, member in segment.members.items():
             self.placements[name] = self._place(_workspace(segment), *member, first, last)
         schedule = self._source.schedule(first, last, segment.batch)
         calls = {call.name: call.with_operands(self._renamed) for call in schedule.calls}

@@ -9,30 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from microdeploy.memory.costs import CALL_BYTES, DISPATCH_CYCLES, TURN_BYTES, move_cycles
-from microdeploy.memory.plan import (
-    Move,
-    Rows,
-    align_up,
-    row_bytes,
-    row_reads,
-    row_total,
-    scratch_name,
-)
+from microdeploy.memory.plan import Move, Rows, align_up, scratch_name
 from microdeploy.program import Call, RowWindow
 
 _SLIDE = "Slide the rows that are still needed down, to make room for new ones."
-
-
-@dataclass(frozen=True)
-class ChainLayout:
-    # The offset and bytes, inside the chain's workspace, of each window and scratch.
-    members: dict[str, tuple[int, int]]
-    bytes: int
-    # By (input buffer, output buffer), as `Candidate.leads` but from the buffers' starts.
-    leads: dict[tuple[str, str], int]
-    cycles: int
-    # Estimated, for its table and its cases.
-    flash: int
 
 
 @dataclass(frozen=True)
@@ -49,13 +29,13 @@ class RowSchedule:
 
     def __init__(self, calls: Sequence[Call], windowed: Collection[str], batch: int) -> None:
         self.calls, self.batch = calls, batch
-        self.totals = [row_total(call) for call in calls]
+        self.totals = [call.row_total for call in calls]
         layer_of = {call.outputs[0].storage: layer for layer, call in enumerate(calls)}
         # The layers at the other ends of each layer's edges, with the reader's window.
         self.producers: list[list[tuple[int, RowWindow]]] = [[] for _ in calls]
         self.consumers: list[list[tuple[int, RowWindow]]] = [[] for _ in calls]
         for layer, call in enumerate(calls):
-            for operand, window in row_reads(call):
+            for operand, window in call.row_reads:
                 if window and (producer := layer_of.get(operand.storage)) is not None:
                     self.producers[layer].append((producer, window))
                     self.consumers[producer].append((layer, window))
@@ -113,25 +93,25 @@ class RowSchedule:
             call = self.calls[turn.layer]
             output = call.outputs[0]
             if at in slides:
-                distance, kept = (rows * row_bytes(output) for rows in slides[at])
+                distance, kept = (rows * output.row_bytes for rows in slides[at])
                 bases[output.storage] = turn.kept_from
                 if kept:
                     actions.append(Move(output.storage, distance, output.storage, kept, _SLIDE))
             offsets = []
-            for operand, window in row_reads(call):
+            for operand, window in call.row_reads:
                 if window is None:
                     offsets.append(0)
                     continue
                 rows = window.input_rows(turn.first_row, turn.row_count, operand.shape[1])
                 slot = rows.start - bases.get(operand.storage, 0) if rows else 0
-                offsets.append(slot * row_bytes(operand))
+                offsets.append(slot * operand.row_bytes)
             slot = turn.first_row - bases.get(output.storage, 0)
-            offsets.append(0 if call.kernel.accumulates else slot * row_bytes(output))
+            offsets.append(0 if call.kernel.accumulates else slot * output.row_bytes)
             actions.append(Rows(call, turn.first_row, turn.row_count, tuple(offsets)))
         return tuple(actions)
 
-    def layout(self, dying: Collection[str], alignment: int) -> ChainLayout:
-        """`dying` names the buffers from before the chain that nothing reads after it."""
+    def layout(self, alignment: int) -> tuple[dict[str, tuple[int, int]], int]:
+        """The offset and bytes of each window and scratch, and the bytes of them all."""
         members: dict[str, tuple[int, int]] = {}
         placed: list[tuple[int, int, int]] = []
         for name, size, turns in sorted(self._tenants(), key=lambda tenant: -tenant[1]):
@@ -141,17 +121,19 @@ class RowSchedule:
                     offset = max(offset, end)
             members[name] = (offset, size)
             placed.append((offset, offset + align_up(size, alignment), turns))
-        size = max((end for _, end, _ in placed), default=0)
+        return members, max((end for _, end, _ in placed), default=0)
+
+    def costs(self) -> tuple[int, int]:
+        """The cycles and the flash that it adds."""
         slides = [(self.turns[at].layer, kept) for at, (_, kept) in self._slides().items() if kept]
         cycles = sum(self.calls[turn.layer].kernel.call_cycles for turn in self.turns)
         cycles += len(self.turns) * DISPATCH_CYCLES
         cycles -= sum(call.kernel.call_cycles for call in self.calls)
         for layer, kept in slides:
-            row = row_bytes(self.calls[layer].outputs[0])
+            row = self.calls[layer].outputs[0].row_bytes
             cycles += move_cycles(kept * row, by_words=row % 4 == 0)
         flash = TURN_BYTES * (len(self.turns) + len(slides))
-        flash += CALL_BYTES * (1 + len(self.calls) + len(dict(slides)))
-        return ChainLayout(members, size, self._leads(dying), cycles, flash)
+        return cycles, flash + CALL_BYTES * (1 + len(self.calls) + len(dict(slides)))
 
     def _tenants(self) -> list[tuple[str, int, int]]:
         """Each window and scratch with its bytes, and a bit for each turn in which it is in use."""
@@ -171,36 +153,34 @@ class RowSchedule:
         for layer, rows in self.capacities.items():
             output = self.calls[layer].outputs[0]
             turns = in_use[layer] | (1 << last_use[layer] + 1) - (1 << since[layer])
-            tenants.append((output.storage, rows * row_bytes(output), turns))
+            tenants.append((output.storage, rows * output.row_bytes, turns))
         for call, turns in zip(self.calls, own_turns, strict=True):
             if size := call.kernel.scratch_bytes:
                 tenants.append((scratch_name(call), size, -1 if call.kernel.accumulates else turns))
         return tenants
 
-    def _leads(self, dying: Collection[str]) -> dict[tuple[str, str], int]:
-        """Going backwards, it is known which byte of each input is the first still to be read."""
+    def leads(self, dying: Collection[str]) -> dict[tuple[str, str], int]:
+        """As `Segment.leads`. `dying` names the buffers from before that nothing reads after."""
         reads = [
-            [
-                (o.storage, o.offset, window, row_bytes(o) if window else 0)
-                for o, window in row_reads(call)
-                if o.storage in dying
-            ]
-            for call in self.calls
+            [pair for pair in call.row_reads if pair[0].storage in dying] for call in self.calls
         ]
         needed: dict[str, int] = {}
         leads: dict[tuple[str, str], int] = {}
+        # Going backwards, it is known which byte of each input is the first still to be read.
         for turn in reversed(self.turns):
             call = self.calls[turn.layer]
-            for name, start, window, size in reads[turn.layer]:
-                start += window.top(turn.first_row) * size if window else 0
-                needed[name] = min(needed.get(name, start), start)
+            for operand, window in reads[turn.layer]:
+                start = operand.offset + (
+                    window.top(turn.first_row) * operand.row_bytes if window else 0
+                )
+                needed[operand.storage] = min(needed.get(operand.storage, start), start)
             if turn.layer not in self.capacities:
                 output = call.outputs[0]
                 stop = turn.first_row + turn.row_count
                 if call.kernel.accumulates:
                     end = output.bytes if stop == self.totals[turn.layer] else 0
                 else:
-                    end = stop * row_bytes(output)
+                    end = stop * output.row_bytes
                 for name in dying:
                     pair = (name, output.storage)
                     leads[pair] = max(leads.get(pair, 0), end - needed.get(name, end))

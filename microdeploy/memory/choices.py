@@ -35,13 +35,11 @@ def offers_of(program: Program, tuned: Mapping[str, str]) -> Offers:
 def leanest(offers: Offers, slowdown: float = math.inf) -> Choice:
     """The least scratch, among kernels that take at most `slowdown` times as long as the best."""
 
-    def best(cycles: dict[Candidate, int]) -> Candidate:
-        limit = slowdown * max(min(cycles.values()), 1)
-        return min(
-            cycles, key=lambda k: (cycles[k] > limit, not k.windows, k.scratch_bytes, cycles[k])
-        )
+    def rank(kernel: Candidate, cycles: dict[Candidate, int]) -> tuple[int, ...]:
+        is_slow = cycles[kernel] > slowdown * max(min(cycles.values()), 1)
+        return is_slow, not kernel.windows, kernel.scratch_bytes, cycles[kernel]
 
-    return {name: best(cycles) for name, cycles in offers.items()}
+    return {name: min(cycles, key=lambda k: rank(k, cycles)) for name, cycles in offers.items()}
 
 
 def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
@@ -70,15 +68,11 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
     first = bisect_left(prices[:-1], True, key=lambda p: kernel_flash(at(p).values()) <= limit)
     choice = at(prices[first])
     # The last change may have saved enough to undo smaller ones.
-    gains = [
-        (cycles[choice[name]] - cycles[kernel], name, kernel)
-        for name, cycles in offers.items()
-        for kernel in cycles
-    ]
-    for _, name, kernel in sorted(gains, key=lambda gain: -gain[0]):
-        is_faster = offers[name][kernel] < offers[name][choice[name]]
-        if is_faster and kernel_flash((choice | {name: kernel}).values()) <= limit:
-            choice[name] = kernel
+    for name in sorted(offers, key=lambda n: min(offers[n].values()) - offers[n][choice[n]]):
+        for kernel, cycles in offers[name].items():
+            is_faster = cycles < offers[name][choice[name]]
+            if is_faster and kernel_flash((choice | {name: kernel}).values()) <= limit:
+                choice[name] = kernel
     return choice
 
 

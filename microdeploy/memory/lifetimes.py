@@ -1,13 +1,15 @@
 """The steps between which each working buffer holds something that will be read."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
-from microdeploy.program import Control, Operand, Program
+from microdeploy.program import Control, Program
 
 Span = tuple[int, int]
+# For each storage, the steps that use it.
+Uses = dict[str, list[int]]
 
 
 def lifetimes(program: Program) -> dict[str, Span]:
@@ -42,25 +44,16 @@ def loads(blocks: Iterable[tuple[int, Span]], step_count: int) -> np.ndarray:
 
 
 def whole_tensor_loads(program: Program) -> np.ndarray:
-    sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
-    spans = lifetimes(program)
+    sizes, spans = program.sizes, lifetimes(program)
     return loads(((sizes[name], span) for name, span in spans.items()), len(program.steps))
 
 
-@dataclass(frozen=True)
-class Uses:
-    """For each storage, the steps that write it and those that read it, with their operands."""
-
-    writes: dict[str, list[tuple[int, Operand]]]
-    reads: dict[str, list[tuple[int, Operand]]]
-
-
-def uses_of(program: Program) -> Uses:
-    names = [buffer.name for buffer in program.buffers] + [c.name for c in program.constants]
-    uses = Uses({name: [] for name in names}, {name: [] for name in names})
+def uses_of(program: Program) -> tuple[Uses, Uses]:
+    """The reads, and the writes."""
+    reads: Uses = defaultdict(list)
+    writes: Uses = defaultdict(list)
     for at, step in enumerate(program.steps):
-        for operand in step.inputs:
-            uses.reads[operand.storage].append((at, operand))
-        for operand in step.outputs:
-            uses.writes[operand.storage].append((at, operand))
-    return uses
+        for uses, operands in ((reads, step.inputs), (writes, step.outputs)):
+            for operand in operands:
+                uses[operand.storage].append(at)
+    return reads, writes

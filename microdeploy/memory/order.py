@@ -16,8 +16,7 @@ _BRANCHING = 8
 
 def reordered(program: Program) -> Program | None:
     """None if no better order was found. No call crosses a bracket of control flow."""
-    sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
-    spans = lifetimes(program)
+    sizes, spans = program.sizes, lifetimes(program)
     steps: list[Step] = []
     for _, group in groupby(program.steps, key=lambda step: isinstance(step, Call)):
         run = list(group)

@@ -178,15 +178,8 @@ def _spread(layout: _Layout, born: list[Block], capacity: int) -> Iterator[_Layo
     splits = [max(range(len(ends)), key=lambda index: starts[index] - ends[index])]
     splits += [i for i, (_, old) in enumerate(alive) if any(old.name in b.leads for b in born)]
     for split in dict.fromkeys([*splits, 0, len(alive)]):
-        for low, high in dict.fromkeys(
-            [
-                (split, split + 1),
-                (split - 1, split),
-                (split, len(alive)),
-                (0, split),
-                (0, len(alive)),
-            ]
-        ):
+        near, far = [(split, split + 1), (split - 1, split)], [(split, len(alive)), (0, split)]
+        for low, high in dict.fromkeys([*near, *far, (0, len(alive))]):
             cycles, places, history = layout.cycles, list(alive), layout.history
             downwards = range(max(low, 0), split)
             for index in (*downwards, *reversed(range(split, min(high, len(alive))))):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from microdeploy.program import Call, Control, Operand, Program, RowWindow
+from microdeploy.program import Call, Control, Program
 
 # The members of `NAME_t`. The user's own pools lie outside it, and take the place of the arena.
 ARENA = "arena"
@@ -86,20 +86,6 @@ class Plan:
 
 def scratch_name(call: Call) -> str:
     return f"{call.name}.scratch"
-
-
-def row_bytes(operand: Operand) -> int:
-    return operand.bytes // operand.shape[1]
-
-
-def row_reads(call: Call) -> list[tuple[Operand, RowWindow | None]]:
-    """Each input of a row kernel with its window, or None if any row may read all of it."""
-    return list(zip(call.inputs, call.kernel.windows, strict=True))
-
-
-def row_total(call: Call) -> int:
-    """How many rows `first_row` and `row_count` range over."""
-    return (call.inputs if call.kernel.accumulates else call.outputs)[0].shape[1]
 
 
 def align_up(size: int, alignment: int) -> int:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from microdeploy.errors import CheckError
-from microdeploy.memory.arrangement import Arrangement, Transcript, arrange
+from microdeploy.memory.arrangement import Arrangement, Transcript
 from microdeploy.memory.choices import Choice, cheapest, leanest, offers_of
 from microdeploy.memory.costs import kernel_flash
 from microdeploy.memory.lifetimes import whole_tensor_loads
@@ -120,7 +120,7 @@ class _Planner:
             # Chains that spend all of the allowance leave nothing for moves.
             for share in (1.0, 0.75) if left >= 0 else ():
                 segments = search.smallest(left * share)
-                item = arrange(search.segments, segments, [Pool(ARENA)], left)
+                item = Arrangement(search.segments, segments).in_pools([Pool(ARENA)], left)
                 assert item is not None, "a pool without a size holds anything"
                 yield item
                 if item.bytes <= item.peak or not any(segment.cycles for segment in segments):
@@ -170,7 +170,7 @@ class _Planner:
         for step in range(_BUDGET_STEPS if least <= room else 0):
             target = int(room + (least - room) * (step / _BUDGET_STEPS) ** 2)
             found = (
-                arrange(search.segments, segments, pools, allowance)
+                Arrangement(search.segments, segments).in_pools(pools, allowance)
                 for search in self._searches(choice)
                 if (segments := search.fastest(target)) is not None
                 for allowance in (sum(segment.cycles for segment in segments) + spare, math.inf)

@@ -1,7 +1,6 @@
 """Shares the blocks out among the pools, the busiest to the fastest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,13 +8,8 @@ from microdeploy.memory.packing import Block
 from microdeploy.memory.segments import overlap_saving
 from microdeploy.options import Pool
 
-
-@dataclass(frozen=True)
-class Share:
-    pool: Pool
-    blocks: list[Block]
-    # The most bytes in use at once, with every overlap taken.
-    floor: int
+# A pool, its blocks, and the most bytes of them in use at once, with every overlap taken.
+Share = tuple[Pool, list[Block], int]
 
 
 def share_out(
@@ -51,6 +45,6 @@ def _fill(blocks: Sequence[Block], pools: Sequence[Pool]) -> list[Share] | None:
                 totals[span] += block.bytes
                 savings[span] = saved
                 taken[block] = None
-        shares.append(Share(pool, list(taken), int((totals - savings).max())))
+        shares.append((pool, list(taken), int((totals - savings).max())))
         blocks = [block for block in blocks if block not in taken]
     return None if blocks else shares

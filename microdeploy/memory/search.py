@@ -27,8 +27,7 @@ class Search:
         count = len(segments.program.steps)
         self._whole = [segments.whole(at) for at in range(count)]
         self._peaks = np.full((count, LONGEST_CHAIN, len(BATCHES)), math.inf)
-        self._cycles = self._peaks.copy()
-        self._is_known = np.zeros(self._peaks.shape, bool)
+        self._cycles, self._known_peaks = self._peaks.copy(), self._peaks.copy()
         self._known: dict[tuple[int, int, int], Segment] = {}
         for last in range(count):
             for first, peaks, cycles in segments.estimates(last):
@@ -68,7 +67,7 @@ class Search:
             if turns > _MOST_TURNS and round_number + 1 >= _FEWEST_ROUNDS:
                 break
         if unknown:
-            path = choose(np.where(self._is_known, self._peaks, math.inf))
+            path = choose(self._known_peaks)
         if path is None:
             return None
         return [self._known[choice] if choice else self._whole[at] for at, choice in path]
@@ -76,7 +75,7 @@ class Search:
     def _schedule(self, choice: tuple[int, int, int]) -> int:
         last, reach, batch = choice
         segment, turns = self.segments.chain(last - reach, last, int(BATCHES[batch]))
-        self._known[choice], self._is_known[choice] = segment, True
+        self._known[choice], self._known_peaks[choice] = segment, segment.peak
         self._peaks[choice], self._cycles[choice] = segment.peak, segment.cycles
         return turns
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from microdeploy.memory.chains import ChainLayout, RowSchedule
+from microdeploy.memory.chains import RowSchedule
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
 from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
-from microdeploy.memory.plan import align_up, row_bytes, row_reads, row_total
+from microdeploy.memory.plan import align_up
 from microdeploy.program import Call, Candidate, Program, RowWindow, Step
 
 # The most rows that a chain's layers compute in one call.
@@ -29,8 +29,11 @@ class Segment:
     # By (input buffer, output buffer): the output may start this many bytes below the input.
     leads: dict[tuple[str, str], int]
     cycles: int = 0
+    # The rest is a chain's: the rows in a call, the flash of its table and cases, and the offset
+    # and bytes, inside the workspace, of each window and scratch.
     batch: int = 0
-    chain: ChainLayout | None = None
+    flash: int = 0
+    members: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 def overlap_saving(input_bytes: int, output_bytes: int, lead: int) -> int:
@@ -44,8 +47,8 @@ class Segments:
         self.program, self.alignment = program, alignment
         self.spans = {name: span for name, span in lifetimes(program).items() if name not in apart}
         self.sizes = {buffer.name: align_up(buffer.bytes, alignment) for buffer in program.buffers}
-        self._uses = uses_of(program)
-        self._exact_sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
+        self._reads, self._writes = uses_of(program)
+        self.exact_sizes = program.sizes
         count = len(program.steps)
         spans = [(self.sizes[name], first, last) for name, (first, last) in self.spans.items()]
         self._alive = loads(((size, (first, last)) for size, first, last in spans), count)
@@ -59,18 +62,15 @@ class Segments:
 
     def with_kernels(self, kernels: dict[str, Candidate]) -> "Segments":
         other = copy(self)
-        other.program = self.program.with_kernels(kernels)
-        other._row_calls = [
-            known if step is old else self._as_row_call(step)
-            for step, old, known in zip(
-                other.program.steps, self.program.steps, self._row_calls, strict=True
-            )
-        ]
+        other.program, other._row_calls = self.program.with_kernels(kernels), [*self._row_calls]
+        for at, step in enumerate(other.program.steps):
+            if step is not self.program.steps[at]:
+                other._row_calls[at] = self._as_row_call(step)
         return other
 
     def again(self, segment: Segment) -> Segment:
         """One that was made with other kernels, as it is with these."""
-        if segment.chain:
+        if segment.batch:
             return self.chain(segment.first, segment.last, segment.batch)[0]
         return self.whole(segment.first)
 
@@ -87,14 +87,17 @@ class Segments:
         schedule = self.schedule(first, last, batch)
         read = dict.fromkeys(operand.storage for call in schedule.calls for operand in call.inputs)
         dying = [name for name in read if self._dies(name, last) and self.spans[name][0] < first]
-        layout = schedule.layout(dying, self.alignment)
+        members, size = schedule.layout(self.alignment)
         written = [call.outputs[0].storage for call in schedule.calls]
-        kept = [name for name in written if name in self.spans and name not in layout.members]
-        leads = self._aligned({pair: n for pair, n in layout.leads.items() if pair[1] in kept})
+        kept = [name for name in written if name in self.spans and name not in members]
+        leads = self._aligned(
+            {pair: n for pair, n in schedule.leads(dying).items() if pair[1] in kept}
+        )
         peak = int(self._inherited[first + 1]) + sum(self.sizes[name] for name in kept)
-        peak += layout.bytes - self._saving(leads)
-        cycles = layout.cycles + sum(map(self._streaming_cycles, range(first, last + 1)))
-        segment = Segment(first, last, peak, layout.bytes, leads, cycles, batch, layout)
+        peak += size - self._saving(leads)
+        cycles, flash = schedule.costs()
+        cycles += sum(map(self._streaming_cycles, range(first, last + 1)))
+        segment = Segment(first, last, peak, size, leads, cycles, batch, flash, members)
         return segment, len(schedule.turns)
 
     def schedule(self, first: int, last: int, batch: int) -> RowSchedule:
@@ -113,14 +116,14 @@ class Segments:
             if call is None or (readers := self._readers(call, last)) is None:
                 return
             kernel, output = call.kernel, call.outputs[0]
-            turns = -(-row_total(call) // BATCHES)
+            turns = -(-call.row_total // BATCHES)
             cycles = cycles + turns * DISPATCH_CYCLES + (turns - 1) * kernel.call_cycles
             cycles += self._streaming_cycles(first)
             brief = np.full_like(BATCHES, kernel.scratch_bytes)
             if kernel.accumulates:
                 lasting, brief = lasting + brief, brief * 0
             if self._is_windowed(call, last):
-                size = row_bytes(output)
+                size = output.row_bytes
                 rows, shared = _window_rows(readers, output.shape[1])
                 if shared:
                     lasting = lasting + rows * size
@@ -132,7 +135,7 @@ class Segments:
                 outputs.append(self.sizes[output.storage])
             passing = np.maximum(passing, brief)
             dying.pop(output.storage, None)
-            for operand, window in row_reads(call):
+            for operand, window in call.row_reads:
                 if window and self._dies(operand.storage, last):
                     dying[operand.storage] = self.sizes[operand.storage]
             if readers or first == last:
@@ -147,28 +150,21 @@ class Segments:
         if not call.kernel.windows:
             return None
         output = call.outputs[0]
-        split = [operand for operand, window in row_reads(call) if window]
+        split = [operand for operand, window in call.row_reads if window]
         split += [] if call.kernel.accumulates else [output]
-        if (
-            all(len(o.shape) > 1 and o.shape[0] == 1 and o.bytes for o in split)
-            and row_total(call) > 1
-            and len(self._uses.writes[output.storage]) == 1
-            and output.bytes == self._exact_sizes[output.storage]
-            and all(at > self._uses.writes[output.storage][0][0] for at, _ in self._reads(call))
-        ):
-            return call
-        return None
-
-    def _reads(self, call: Call) -> list:
-        return self._uses.reads[call.outputs[0].storage]
+        writes = self._writes[output.storage]
+        has_rows = all(len(o.shape) > 1 and o.shape[0] == 1 and o.bytes for o in split)
+        is_value = len(writes) == 1 and output.bytes == self.exact_sizes[output.storage]
+        is_new = all(at > writes[0] for at in self._reads[output.storage])
+        return call if has_rows and call.row_total > 1 and is_value and is_new else None
 
     def _readers(self, call: Call, last: int) -> list[tuple[Call, RowWindow]] | None:
         """Those up to `last` that read the call's output, or None if one cannot do so by rows."""
         output, readers = call.outputs[0], []
-        for at in {at for at, _ in self._reads(call) if at <= last}:
+        for at in {at for at in self._reads[output.storage] if at <= last}:
             if not (reader := self._row_calls[at]) or call.kernel.accumulates:
                 return None
-            for operand, window in row_reads(reader):
+            for operand, window in reader.row_reads:
                 if operand.storage != output.storage:
                     continue
                 same_rows = (operand.bytes, operand.shape[:2]) == (output.bytes, output.shape[:2])
@@ -190,11 +186,9 @@ class Segments:
         return 0
 
     def _whole_leads(self, call: Call, at: int) -> dict[tuple[str, str], int]:
-        if (
-            len(call.outputs) != 1
-            or self.spans.get((out := call.outputs[0]).storage, (-1,))[0] != at
-        ):
+        if len(call.outputs) != 1 or self.spans.get(call.outputs[0].storage, (-1,))[0] != at:
             return {}
+        out = call.outputs[0]
         leads: dict[tuple[str, str], int] = {}
         for index, operand in enumerate(call.inputs):
             if self._dies(operand.storage, at) and operand.storage != out.storage:
@@ -210,17 +204,15 @@ class Segments:
         return {pair: lead for pair, lead in aligned.items() if lead < self.sizes[pair[1]]}
 
     def _saving(self, leads: dict[tuple[str, str], int]) -> int:
-        sizes = self.sizes
-        return max(
-            (overlap_saving(sizes[a], sizes[b], n) for (a, b), n in leads.items()), default=0
-        )
+        savings = (overlap_saving(self.sizes[a], self.sizes[b], n) for (a, b), n in leads.items())
+        return max(savings, default=0)
 
 
 def _window_rows(readers: list[tuple[Call, RowWindow]], height: int) -> tuple[np.ndarray, int]:
     """For each batch, the rows that a window needs; and the rows that successive reads share."""
     rows, shared = BATCHES, 0
     for reader, window in readers:
-        count = np.minimum(BATCHES, row_total(reader))
+        count = np.minimum(BATCHES, reader.row_total)
         rows = np.maximum(rows, (count - 1) * window.stride + window.height)
         shared = max(shared, window.height - window.stride)
     return np.minimum(rows, height), min(shared, height - 1)

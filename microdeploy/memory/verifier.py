@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microdeploy.errors import MicrodeployError
-from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Plan, Rows, row_bytes, scratch_name
+from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Plan, Rows, scratch_name
 from microdeploy.program import COPY, Call, Control, Operand, Program
 
 # Paths through control flow differ in the choices made at this many levels of nesting.
@@ -198,11 +198,8 @@ class _Replay:
         self.constants = {item.name: item.data.nbytes for item in plan.program.constants}
         for name, size in self.constants.items():
             self.write(_Place(name, 0, size), _fresh(name, size))
-        for buffer in plan.program.buffers:
-            if buffer.initial is not None:
-                self.write(
-                    self.place(buffer.name, 0, buffer.bytes), _fresh(buffer.name, buffer.bytes)
-                )
+        for name, size in ((b.name, b.bytes) for b in plan.program.buffers if b.initial):
+            self.write(self.place(name, 0, size), _fresh(name, size))
 
     def place(self, storage: str, offset: int, size: int, alignment: int = 1) -> _Place:
         if storage in self.constants:
@@ -217,9 +214,8 @@ class _Replay:
 
     def tensor(self, operand: Operand, offset: int = 0, size: int | None = None) -> _Place:
         size = operand.bytes if size is None else size
-        return self.place(
-            operand.storage, operand.offset + offset, size, np.dtype(operand.dtype).itemsize
-        )
+        alignment = np.dtype(operand.dtype).itemsize
+        return self.place(operand.storage, operand.offset + offset, size, alignment)
 
     def write(self, place: _Place, labels: Sequence[_Run]) -> None:
         self.memories[place.pool].write(place.start, place.end - place.start, labels)
@@ -288,14 +284,14 @@ class _Replay:
         for index, (operand, labels) in enumerate(zip(call.inputs, effect.reads, strict=True)):
             start, end = 0, operand.bytes
             if window := call.kernel.windows[index]:
-                wanted, size = window.input_rows(first, count, operand.shape[1]), row_bytes(operand)
+                wanted, size = window.input_rows(first, count, operand.shape[1]), operand.row_bytes
                 start, end = wanted.start * size, wanted.stop * size
             reads.append(self.tensor(operand, rows.offsets[index], max(end - start, 0)))
             self.expect(reads[-1], _clip(labels, start, end), call.name)
         if call.kernel.accumulates:
             start, end = 0, output.bytes if first + count == call.inputs[0].shape[1] else 0
         else:
-            start, end = first * row_bytes(output), (first + count) * row_bytes(output)
+            start, end = first * output.row_bytes, (first + count) * output.row_bytes
         written = self.tensor(output, rows.offsets[-1], end - start)
         if end > output.bytes or any(written.meets(read) for read in reads):
             raise PlanError(f"{call.name} overwrites its input before it has read it")

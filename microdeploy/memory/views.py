@@ -23,8 +23,7 @@ def with_views(program: Program, apart: frozenset[str]) -> Program | None:
 class _Views:
     def __init__(self, program: Program, apart: frozenset[str]) -> None:
         self.program, self.apart = program, apart
-        self.sizes = {buffer.name: buffer.bytes for buffer in program.buffers}
-        self.spans, self.uses = lifetimes(program), uses_of(program)
+        self.sizes, self.spans, self.writes = program.sizes, lifetimes(program), uses_of(program)[1]
         self.loads = whole_tensor_loads(program)
         self.peak = self.loads.max()
         self.inputs = {operand.storage for _, operand in program.inputs}
@@ -64,7 +63,7 @@ class _Views:
         name = operand.storage
         if name not in self.spans or name in self.apart or operand.bytes != self.sizes[name]:
             return False
-        return len(self.uses.writes[name]) <= 1 - (name in self.inputs)
+        return len(self.writes[name]) <= 1 - (name in self.inputs)
 
     def _holds_still(self, source: Operand, at: int, view: str) -> bool:
         # An output is the user's to overwrite, which a state or a constant is not.
@@ -72,7 +71,7 @@ class _Views:
         if view in self.outputs and not is_working:
             return False
         last = self.spans[view][1]
-        return not any(at < step <= last for step, _ in self.uses.writes[source.storage])
+        return not any(at < step <= last for step in self.writes[source.storage])
 
     def _merge(self, host: str, guests: dict[str, int]) -> bool:
         """The host then lives as long as any of them, which must not raise the peak."""
@@ -97,10 +96,8 @@ class _Views:
         steps = [step.with_operands(self.resolved) for step in kept]
         traced = {op for step in steps if isinstance(step, Call) for op in step.source_ops}
         gone = dict.fromkeys(op for call in program.calls for op in call.source_ops)
-        eliminated = [
-            *program.eliminated_ops,
-            *((op, VIEW_REASON) for op in gone if op not in traced),
-        ]
+        eliminated = [(op, VIEW_REASON) for op in gone if op not in traced]
+        eliminated += program.eliminated_ops
         return replace(
             program,
             inputs=tuple((port, self.resolved(operand)) for port, operand in program.inputs),

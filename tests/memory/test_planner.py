@@ -10,7 +10,7 @@ import pytest
 from kit.programs import Sketch, plan, residual_network
 from microdeploy.errors import CheckError
 from microdeploy.memory.lifetimes import whole_tensor_loads
-from microdeploy.memory.plan import Chain, Move, Rows, row_total
+from microdeploy.memory.plan import Chain, Move, Rows
 from microdeploy.options import Pool
 
 
@@ -142,7 +142,7 @@ def test_a_chain_computes_every_row_once():
         for call in chain.calls:
             turns = [t for t in chain.actions if isinstance(t, Rows) and t.call is call]
             rows = [t.first_row + row for t in turns for row in range(t.row_count)]
-            assert rows == list(range(row_total(call)))
+            assert rows == list(range(call.row_total))
 
 
 def test_a_tighter_budget_is_never_faster():
