@@ -1,5 +1,6 @@
 """The whole compiler: a model file in, the files of a C library out."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,20 +12,33 @@ from microdeploy.emit.wrapping import wrapped
 from microdeploy.frontend import load_model
 from microdeploy.memory.planner import plan_memory
 from microdeploy.model_files.limits import check_memory_bytes
+from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline, run_passes
+from microdeploy.program import Program
 from microdeploy.resources import render
+
+_log = logging.getLogger(__name__)
 
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     model = load_model(path, options)
     program = Executor(model, run_passes(model.module, options), options).program()
     plan = plan_memory(program, options)
+    _warn_of_fallbacks(model, plan.program)
     sizes = [item.data.nbytes for item in program.constants]
     sizes += [call.kernel.constant_bytes for call in plan.program.calls]
     check_memory_bytes(f"{path}: its constants", sum(sizes))
     check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)
     return emit_library(plan, options)
+
+
+def _warn_of_fallbacks(model: Model, program: Program) -> None:
+    layers = (call for call in program.calls if call.kernel.macs and not call.kernel.uses_float)
+    folded = {op for call in layers for op in call.source_ops}
+    ops = [op for at in model.float_fallbacks if (op := model.source_ops[at]) not in folded]
+    if names := ", ".join(f"#{op.index} {op.type} '{op.name}'" for op in ops):
+        _log.warning("These have no integer form here, and fall back to float: %s.", names)
 
 
 def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, int]]:

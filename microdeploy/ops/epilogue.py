@@ -34,7 +34,8 @@ class ChannelTables:
         return lambda *index: self._tensors[place](*index)
 
     def by_channel(self, array: np.ndarray) -> Callable[..., Any]:
-        """Equal entries need no table."""
+        """Equal entries need no table. Doubles only keep digits for the folds."""
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
         if np.any(array != array[0]) or not np.isfinite(array[0]):
             return self.whole(array)
         return lambda _: tirx.const(array[0].item(), str(array.dtype))

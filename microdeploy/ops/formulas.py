@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from tvm import te, tirx
+from tvm import relax, te, tirx
 
 from microdeploy.model_files.limits import check_tensor
-from microdeploy.ops.elements import Element, limits_of
-from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
-from microdeploy.ops.lookup import emit_lookup, lookup_behind
+from microdeploy.ops.elements import Element
+from microdeploy.ops.graph import (
+    GraphBuilder,
+    Sources,
+    Value,
+    constant,
+    dtype_of,
+    shape_of,
+    sources_of,
+)
+from microdeploy.ops.layer import layer_of
+from microdeploy.ops.lookup import Lookup, byte_values, emit_lookup
 from microdeploy.program import Shape
 
 # A Relax value, or an array for one that is known at compile time.
@@ -54,10 +64,10 @@ def generate(
 
     def definition(*tensors: Any) -> Any:
         rest = iter(tensors)
-        readers = [_number_reader(x) if _is_uniform(x) else _reader(next(rest)) for x in inputs]
+        readers = [_number_reader(x) if is_uniform(x) else _reader(next(rest)) for x in inputs]
         return te.compute(shape, lambda *index: formula(index, *readers), name)
 
-    return graph.compute(name, definition, *(as_value(x) for x in inputs if not _is_uniform(x)))
+    return graph.compute(name, definition, *(as_value(x) for x in inputs if not is_uniform(x)))
 
 
 def elementwise(
@@ -80,10 +90,13 @@ def elementwise(
         ]
         return formula(*values, *readers[len(inputs) :])
 
-    tabulated = None if tables else _tabulated(graph, name, formula, inputs, shape)
-    return (
-        generate(graph, name, shape, element, *inputs, *tables) if tabulated is None else tabulated
-    )
+    origin = None if tables else _tabulated(graph, formula, inputs, shape)
+    if origin and str(origin.table.dtype) in _BYTE_TYPES:
+        return emit_lookup(graph.with_sources(origin.source_ops), name, origin.table, origin.source)
+    result = generate(graph, name, shape, element, *inputs, *tables)
+    if origin:
+        _origins(graph)[result] = replace(origin, source_ops=(*origin.source_ops, *graph.sources))
+    return result
 
 
 def broadcast_index(index: Index, shape: Shape) -> Index:
@@ -97,35 +110,51 @@ def replaced(index: Sequence[Any], axis: int, *items: Any) -> tuple[Any, ...]:
     return (*index[:axis], *items, *index[axis + 1 :])
 
 
-def byte_values(dtype: str) -> np.ndarray:
-    low, high = limits_of(dtype)
-    return np.arange(low, high + 1).astype(dtype)
+@dataclass(frozen=True)
+class _Origin:
+    """A value as `table` applied to the bytes of `source`."""
+
+    source: Value
+    table: np.ndarray
+    source_ops: Sources = ()
+
+
+def _origins(graph: GraphBuilder) -> dict[Value, _Origin]:
+    """Those of the wider values so far, such as the floats between two conversions."""
+    return vars(graph.blocks).setdefault("origins", {})
+
+
+def _origin_of(graph: GraphBuilder, value: Operand) -> _Origin | None:
+    if are_known(value):
+        return None
+    if dtype_of(value) not in _BYTE_TYPES:
+        return _origins(graph).get(value)
+    found = layer_of(graph.blocks.lookup_binding(value)) if isinstance(value, relax.Var) else None
+    if found and isinstance(found[0], Lookup):
+        return _Origin(found[1][0], found[0].table, sources_of(value))
+    return _Origin(value, byte_values(dtype_of(value)))
 
 
 def _tabulated(
-    graph: GraphBuilder, name: str, formula: Any, inputs: Sequence[Operand], shape: Shape
-) -> Value | None:
+    graph: GraphBuilder, formula: Any, inputs: Sequence[Operand], shape: Shape
+) -> _Origin | None:
     """The formula as one table, if all that varies in it comes from one tensor of bytes.
 
     That covers `x * logistic(x)` too, as one table over `x`.
     """
-    varying = [operand for operand in inputs if not _is_uniform(operand)]
-    if not varying or any(are_known(x) or dtype_of(x) not in _BYTE_TYPES for x in varying):
+    origins: list[Any] = [_origin_of(graph, x) for x in inputs if not is_uniform(x)]
+    if not origins or not all(origins):
         return None
-    origins = [lookup_behind(graph, operand) for operand in varying]
     source = origins[0].source
     if shape_of(source) != shape or not all(origin.source.same_as(source) for origin in origins):
         return None
-    columns = (byte_values(dtype_of(source)) if o.table is None else o.table for o in origins)
+    columns = (origin.table for origin in origins)
     with np.errstate(all="ignore"):
-        table = formula(*(x.flat[0] if _is_uniform(x) else next(columns) for x in inputs))
-    if str(table.dtype) not in _BYTE_TYPES:
-        return None
-    sources = (*graph.sources, *(op for origin in origins for op in origin.source_ops))
-    return emit_lookup(GraphBuilder(graph.blocks, sources), name, table, source)
+        table = formula(*(x.flat[0] if is_uniform(x) else next(columns) for x in inputs))
+    return _Origin(source, table, tuple(op for origin in origins for op in origin.source_ops))
 
 
-def _is_uniform(operand: Operand) -> bool:
+def is_uniform(operand: Operand) -> bool:
     """Such a constant becomes a literal. TVM's literals stop at int64."""
     if not are_known(operand) or operand.size == 0 or operand.dtype == np.uint64:
         return False

@@ -33,6 +33,8 @@ class Model:
     states: tuple[np.ndarray, ...] = ()
     # Why an operator left no code, by its position, where the frontend knows.
     elimination_reasons: dict[int, str] = field(default_factory=dict)
+    # Those that read quantised tensors and compute in float, unless a fold has another way.
+    float_fallbacks: Sources = ()
 
 
 def shape_of(value: Value) -> Shape:
@@ -82,6 +84,10 @@ class GraphBuilder:
     def __init__(self, blocks: relax.BlockBuilder, sources: Sources = ()) -> None:
         self.blocks = blocks
         self.sources = sources
+
+    def with_sources(self, sources: Iterable[int]) -> "GraphBuilder":
+        """A builder for the work of these source operators too."""
+        return GraphBuilder(self.blocks, (*self.sources, *sources))
 
     def emit(self, expression: Value) -> Value:
         """Bind a Relax expression, such as `relax.op.add(a, b)`."""

@@ -34,6 +34,11 @@ class Layer(Record, ABC):
     # Whether the AOT executor handles this layer itself, without a kernel or a definition.
     structural: ClassVar[bool] = False
 
+    @classmethod
+    def symbol(cls) -> str:
+        """The name that its calls have in Relax."""
+        return _PREFIX + cls.__name__
+
     @property
     @abstractmethod
     def label(self) -> str:
@@ -86,8 +91,7 @@ class Layer(Record, ABC):
             return {"$class": type(value).__name__, **own}
 
         text = json.dumps({"inputs": len(inputs), "layer": self}, default=encoded)
-        name = _PREFIX + type(self).__name__
-        call = relax.call_dps_packed(name, [*inputs, *arrays], self.result_type)
+        call = relax.call_dps_packed(self.symbol(), [*inputs, *arrays], self.result_type)
         return graph.emit(tvm.ir.Call(call.op, call.args, {"layer": text}, call.ty_args))
 
 
@@ -154,6 +158,11 @@ class SlidingLayer(Layer):
             return (padded - self.extent[axis]) // self.stride[axis] + 1
 
         return (self.input_shape[0], positions(0), positions(1), self.output_channels)
+
+    @property
+    def reads_input_everywhere(self) -> bool:
+        """Whether no window lies wholly in the border, which kernels do not expect."""
+        return all(width < self.extent[at % 2] for at, width in enumerate(self.padding))
 
     def emit(self, graph: GraphBuilder, *inputs: Value) -> Value:
         batch, *size, channels = self.input_shape

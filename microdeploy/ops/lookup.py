@@ -4,19 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax, te
+from tvm import te
 
 from microdeploy.ops.elements import clip, limits_of
-from microdeploy.ops.graph import (
-    GraphBuilder,
-    Sources,
-    Value,
-    constant,
-    dtype_of,
-    shape_of,
-    sources_of,
-)
-from microdeploy.ops.layer import Layer, layer_of
+from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
+from microdeploy.ops.layer import Layer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,12 +28,16 @@ class Lookup(Layer):
     @property
     def offset(self) -> int | None:
         """What the table adds to its input, if it does no more than that and clamp."""
-        low, high = limits_of(self.dtype)
-        inputs, table = np.arange(low, high + 1), self.table.astype(np.int64)
+        inputs, table = byte_values(self.dtype).astype(np.int64), self.table.astype(np.int64)
         top = int(np.argmax(table))
         offset = int(table[top] - inputs[top])
         is_linear = np.array_equal(np.clip(inputs + offset, table.min(), table.max()), table)
         return offset if is_linear else None
+
+    @property
+    def flips(self) -> bool:
+        """Whether it only moves uint8 to int8, or int8 to uint8."""
+        return np.array_equal(self.table, byte_values(self.output_dtype))
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         if self.offset is None:
@@ -63,24 +59,18 @@ class Lookup(Layer):
         return te.compute(data.shape, element, self.label)
 
 
-@dataclass(frozen=True)
-class Origin:
-    """A value as `table` applied to `source`. With no table it is the source itself."""
-
-    source: Value
-    table: np.ndarray | None = None
-    source_ops: Sources = ()
-
-
-def lookup_behind(graph: GraphBuilder, value: Value) -> Origin:
-    found = layer_of(graph.blocks.lookup_binding(value)) if isinstance(value, relax.Var) else None
-    if found is None or not isinstance(found[0], Lookup):
-        return Origin(value)
-    return Origin(found[1][0], found[0].table, sources_of(value))
+def byte_values(dtype: str) -> np.ndarray:
+    low, high = limits_of(dtype)
+    return np.arange(low, high + 1).astype(dtype)
 
 
 def emit_lookup(graph: GraphBuilder, name: str, table: np.ndarray, value: Value) -> Value:
     """A table that changes nothing leaves no code."""
     layer = Lookup(input_shape=shape_of(value), dtype=dtype_of(value), name=name, table=table)
-    low, high = limits_of(layer.dtype)
-    return value if np.array_equal(table, np.arange(low, high + 1)) else layer.emit(graph, value)
+    return value if np.array_equal(table, byte_values(layer.dtype)) else layer.emit(graph, value)
+
+
+def flipped(graph: GraphBuilder, value: Value) -> Value:
+    """uint8 as int8 or the reverse, moved by 128."""
+    dtype = "int8" if dtype_of(value) == "uint8" else "uint8"
+    return emit_lookup(graph, f"to_{dtype}", byte_values(dtype), value)

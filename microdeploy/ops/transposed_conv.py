@@ -6,25 +6,25 @@ channels, so there are at most four and none multiplies by an inserted zero.
 """
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from microdeploy.ops.elements import Element, both, where
-from microdeploy.ops.formulas import Index, Operand, generate, operand_shape
-from microdeploy.ops.graph import GraphBuilder, Value, shape_of
+import numpy as np
 
-# Gets weights, how many times they repeat the output channels, and (top, left, bottom, right).
-Convolve = Callable[[Operand, int, tuple[int, int, int, int]], Value]
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.elements import Element, both, equal, where
+from microdeploy.ops.formulas import Index, Operand, generate
+from microdeploy.ops.graph import GraphBuilder, Value, shape_of
+from microdeploy.program import Shape
 
 
 @dataclass(frozen=True)
-class Axis:
+class _Axis:
     input_size: int
     output_size: int
+    # With the gaps of any dilation.
     taps: int
     stride: int
-    # What is cut from the start of the full result.
     crop: int
 
 
@@ -32,7 +32,7 @@ class Axis:
 class _Group:
     """Phases of one axis that have equally many taps."""
 
-    axis: Axis
+    axis: _Axis
     phases: range
     taps: int
 
@@ -58,60 +58,78 @@ class _Group:
         return full // self.axis.stride - self.first_step, full % self.axis.stride - self.phases[0]
 
 
-def _groups(axis: Axis) -> list[_Group]:
+def _groups(axis: _Axis) -> list[_Group]:
     taps, longer = divmod(axis.taps, axis.stride)
     if not taps or not longer:
         return [_Group(axis, range(axis.stride), max(taps, 1))]
     return [_Group(axis, range(longer), taps + 1), _Group(axis, range(longer, axis.stride), taps)]
 
 
-def transposed_conv(
-    graph: GraphBuilder,
-    weights: Operand,
-    axes: tuple[Axis, Axis],
-    convolve: Convolve,
-    zero: int = 0,
-) -> Value:
-    """`weights` are laid out as those of `Conv`, and `zero` is their zero point."""
-    channels = operand_shape(weights)[0]
-    row_groups, column_groups = map(_groups, axes)
-    pairs = list(itertools.product(row_groups, column_groups))
-    parts = [
-        convolve(
-            _phase_weights(graph, weights, rows, columns, zero),
-            len(rows.phases) * len(columns.phases),
-            (rows.padding[0], columns.padding[0], rows.padding[1], columns.padding[1]),
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TransposedConv(Conv):
+    """Its stride spreads the input. It stays whole for the folds, and is defined after them."""
+
+    # The rows and columns of the output, and those cut from the start of the full result.
+    size: tuple[int, int]
+    crop: tuple[int, int]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.input_shape[0], *self.size, self.output_channels)
+
+    def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
+        axes = map(_Axis, self.input_shape[1:3], self.size, self.extent, self.stride, self.crop)
+        pairs = list(itertools.product(*map(_groups, axes)))
+        parts = [self._convolved(graph, rows, columns, *inputs) for rows, columns in pairs]
+        if self.stride == (1, 1) and shape_of(parts[0]) == self.output_shape:
+            return parts[0]
+
+        def element(index: Index, *readers: Any) -> Element:
+            n, y, x, c = index
+            result = None
+            # The last group takes what the earlier ones, with their lower phases, leave.
+            for (rows, columns), read in reversed(list(zip(pairs, readers, strict=True))):
+                (row, down), (column, across) = rows.place(y), columns.place(x)
+                member = down * len(columns.phases) + across
+                value = read(n, row, column, member * self.output_channels + c)
+                is_member = both(down < len(rows.phases), across < len(columns.phases))
+                result = value if result is None else where(is_member, value, result)
+            return result
+
+        return generate(graph, "interleave", self.output_shape, element, *parts)
+
+    def _convolved(
+        self, graph: GraphBuilder, rows: _Group, columns: _Group, data: Value, *computed: Value
+    ) -> Value:
+        count, stored = self.output_channels, self.weights
+        channels = np.arange(len(rows.phases) * len(columns.phases) * count) % count
+        zeros = np.broadcast_to(stored.zero_points, count).astype(stored.values.dtype)
+
+        def weight(index: Index, read: Any, zero: Any) -> Element:
+            member, channel = index[0] // count, index[0] % count
+            y = rows.tap(member // len(columns.phases), index[1])
+            x = columns.tap(member % len(columns.phases), index[2])
+            (height, width), (down, across) = self.extent, self.dilation
+            is_tap = both(y < height, x < width, equal(y % down + x % across, 0))
+            return where(is_tap, read(channel, y // down, x // across, index[3]), zero(channel))
+
+        def filters(whole: Operand) -> Operand:
+            shape = (len(channels), rows.taps, columns.taps, self.depth)
+            return generate(graph, "phase_weights", shape, weight, whole, zeros)
+
+        def bias(whole: Value) -> Value:
+            return generate(
+                graph, "bias", channels.shape, lambda i, read: read(i[0] % count), whole
+            )
+
+        conv = Conv(
+            input_shape=self.input_shape,
+            dtype=self.dtype,
+            padding=(rows.padding[0], columns.padding[0], rows.padding[1], columns.padding[1]),
+            weights=replace(stored.selected(channels), values=filters(stored.values)),
+            epilogue=tuple(step.selected(channels) for step in self.epilogue),
+            input_zero_point=self.input_zero_point,
+            hybrid=self.hybrid,
         )
-        for rows, columns in pairs
-    ]
-    shape = (shape_of(parts[0])[0], axes[0].output_size, axes[1].output_size, channels)
-    if axes[0].stride == axes[1].stride == 1 and shape_of(parts[0]) == shape:
-        return parts[0]
-
-    def element(index: Index, *readers: Any) -> Element:
-        n, y, x, c = index
-        result = None
-        # The last group takes what the earlier ones, with their lower phases, leave.
-        for (rows, columns), read in reversed(list(zip(pairs, readers, strict=True))):
-            (row, down), (column, across) = rows.place(y), columns.place(x)
-            value = read(n, row, column, (down * len(columns.phases) + across) * channels + c)
-            is_member = both(down < len(rows.phases), across < len(columns.phases))
-            result = value if result is None else where(is_member, value, result)
-        return result
-
-    return generate(graph, "interleave", shape, element, *parts)
-
-
-def _phase_weights(
-    graph: GraphBuilder, weights: Operand, rows: _Group, columns: _Group, zero: int
-) -> Operand:
-    channels, height, width, depth = operand_shape(weights)
-
-    def element(index: Index, read: Any) -> Element:
-        member, channel = index[0] // channels, index[0] % channels
-        y = rows.tap(member // len(columns.phases), index[1])
-        x = columns.tap(member % len(columns.phases), index[2])
-        return where(both(y < height, x < width), read(channel, y, x, index[3]), zero)
-
-    shape = (len(rows.phases) * len(columns.phases) * channels, rows.taps, columns.taps, depth)
-    return generate(graph, "phase_weights", shape, element, weights)
+        operands = [filters(computed[0]), bias(computed[1])] if computed else []
+        return conv.emit(graph, data, *operands)

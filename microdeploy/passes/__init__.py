@@ -8,6 +8,15 @@ from tvm.relax import transform
 
 from microdeploy.options import CompileOptions
 from microdeploy.passes.clamps import drop_idle_clamps
+from microdeploy.passes.folds.followers import fold_followers
+from microdeploy.passes.folds.operators import operators_to_layers
+from microdeploy.passes.folds.transposes import cancel_transposes
+from microdeploy.passes.folds.unsigned import (
+    narrow_unsigned_weights,
+    narrow_weights,
+    unsigned_to_signed,
+)
+from microdeploy.passes.folds.windows import fold_windows
 from microdeploy.passes.fusion import fuse
 from microdeploy.passes.layers import define_untuned_layers, reshapes_to_views
 from microdeploy.passes.plugin_patterns import offer_to_plugins
@@ -19,11 +28,19 @@ Pass = Callable[[tvm.IRModule], tvm.IRModule]
 
 def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
     return [
-        ("decompose", transform.DecomposeOpsForInference()),
         ("fold_constants", transform.FoldConstant()),
+        ("operators_to_layers", operators_to_layers),
+        ("fold_followers", fold_followers),
+        ("cancel_transposes", cancel_transposes),
+        ("fold_windows", fold_windows),
+        ("unsigned_to_signed", unsigned_to_signed),
+        ("narrow_unsigned_weights", narrow_unsigned_weights),
+        ("drop_folded", transform.DeadCodeElimination()),
+        ("decompose", transform.DecomposeOpsForInference()),
         ("reshapes_to_views", reshapes_to_views),
-        # Before any pass changes a layer, so that plug-ins see the model's own channels.
+        # Plug-ins see the layers after the classic folds, and with the model's own channels.
         ("offer_to_plugins", partial(offer_to_plugins, options=options)),
+        ("narrow_weights", narrow_weights),
         ("prune_channels", prune_channels),
         ("drop_idle_clamps", drop_idle_clamps),
         ("define_untuned_layers", partial(define_untuned_layers, options=options)),

@@ -1,6 +1,5 @@
 """Turns an ONNX graph into a model."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,7 +22,6 @@ from microdeploy.model_files.onnx_file import runtime_inputs
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
 from microdeploy.program import C_TYPES, Port, Shape, SourceOp
 
-_log = logging.getLogger(__name__)
 _OLDEST_OPSET = 11
 
 
@@ -107,15 +105,13 @@ def import_graph(graph: Graph) -> Model:
             ),
             "Replace them in the model, or cut them off and do their work in your firmware.",
         )
-    if scope.float_fallbacks:
-        names = ", ".join(_describe(graph.source_ops[at]) for at in sorted(scope.float_fallbacks))
-        _log.warning("These have no integer form here, and fall back to float: %s.", names)
     return Model(
         module=relax.transform.DeadCodeElimination()(blocks.get()),
         inputs=tuple(_with_scale(port, scope.readers[port.name], scope) for port in graph.inputs),
         outputs=tuple(_output_port(name, scope) for name in graph.outputs),
         source_ops=tuple(graph.source_ops),
         elimination_reasons=scope.reasons,
+        float_fallbacks=tuple(sorted(scope.float_fallbacks)),
     )
 
 

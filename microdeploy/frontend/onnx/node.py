@@ -16,15 +16,6 @@ from microdeploy.program import C_TYPES, Shape
 Item = Known | Tensor
 
 
-@dataclass(frozen=True)
-class Border:
-    inside: Value
-    # Before and after each axis, as it is stored.
-    widths: Sequence[Sequence[int]]
-    # The stored number that fills it.
-    fill: float
-
-
 @dataclass
 class Scope:
     """What the walk over a graph knows so far."""
@@ -35,13 +26,9 @@ class Scope:
     items: dict[str, Item] = field(default_factory=dict)
     # None stands for a reader outside the graph.
     readers: dict[str, list[Operation | None]] = field(default_factory=lambda: defaultdict(list))
-    # Those whose work an earlier operator has done.
-    absorbed: set[Operation] = field(default_factory=set)
     reasons: dict[int, str] = field(default_factory=dict)
     # Source operators that read quantised tensors and compute in float.
     float_fallbacks: set[int] = field(default_factory=set)
-    # What constant padding has made, by the padded value.
-    borders: dict[Value, Border] = field(default_factory=dict)
     # The walk's own entry, for the operators of a subgraph.
     convert: Callable[[Sequence[Operation]], None] = field(init=False)
 
@@ -52,7 +39,6 @@ class Node:
         self.type = operation.type
         self.graph = GraphBuilder(scope.blocks, (operation.source,))
         self.outputs = operation.outputs
-        self.followers: list[Operation] = []
 
     @property
     def opset(self) -> int:
@@ -120,14 +106,6 @@ class Node:
         rank = len(self.shape(0)) if rank is None else rank
         require(-rank <= axis < rank, f"the axis {axis} is outside its {rank} dimensions")
         return axis % rank
-
-    def absorb(self, followers: Sequence[Operation]) -> None:
-        """Do the work of a chain of later operators too, and give the last one's result."""
-        self.followers = list(followers)
-        self.outputs = followers[-1].outputs if followers else self.operation.outputs
-        # A batch normalisation only changes constants.
-        coded = [op.source for op in followers if op.type not in ("BatchNormalization", "Identity")]
-        self.graph.sources = (self.operation.source, *coded)
 
     def explain(self, reason: str) -> None:
         """Say why the operator leaves no code, should that be so."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
+from tvm import te, tirx
 
 from microdeploy.ops.formulas import Index, are_known, broadcast_index, generate
 from microdeploy.ops.graph import (
@@ -22,9 +22,9 @@ from microdeploy.ops.graph import (
     dtype_of,
     shape_of,
 )
+from microdeploy.ops.lookup import flipped
+from microdeploy.ops.moves import Order, channels_last, inverse, transposed_as
 from microdeploy.program import Shape
-
-Order = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,19 +104,6 @@ class Layout:
         by_stride = tuple(sorted(range(rank), key=stride, reverse=True))
         likely = dict.fromkeys([tuple(range(rank)), channels_last(rank), by_stride])
         return [order for order in likely if self.transposed(order).is_stored_order]
-
-    def fewest_steps(self) -> tuple[tuple[Shape, Order], ...]:
-        """A chain of transposes, such as a channel shuffle, is mostly one in a finer shape."""
-        starts, axes = self.positions.reshape(-1), []
-        while starts.size > 1:
-            stride = starts[1] - starts[0]
-            length = 1 + int(np.argmax(np.append(np.diff(starts) != stride, True)))
-            if starts.size % length or np.any(np.diff(starts.reshape(-1, length)) != stride):
-                return self.steps
-            axes.append((int(stride), length))
-            starts = starts[::length]
-        stored = sorted(axes, reverse=True)
-        return ((tuple(length for _, length in stored), tuple(map(stored.index, axes[::-1]))),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,12 +197,12 @@ class Tensor:
             return graph.reshape(self.value, self.shape)
         key = (self.shape, layout.steps)
         if key not in self.emitted:
-            steps = layout.fewest_steps()
+            steps = layout.steps
             if layout.orders():
                 steps = ((tuple(self.shape[axis] for axis in self.order), inverse(self.order)),)
             graph, value = GraphBuilder(graph.blocks, layout.sources or graph.sources), self.value
             for shape, order in steps:
-                value = _permuted(graph, value, shape, order)
+                value = transposed_as(graph, value, shape, order)
             self.emitted[key] = graph.reshape(value, self.shape)
         return self.emitted[key]
 
@@ -234,20 +221,10 @@ class Tensor:
         if dtype_of(self.value) != "uint8":
             return self
         if "signed" not in self.emitted:
-            self.emitted["signed"] = Tensor.of(
-                _decode(graph, self.value, Coding("int8", None, 128))
-            )
+            self.emitted["signed"] = Tensor.of(flipped(graph, self.value))
         coding = self.coding or Coding("uint8")
         coding = replace(coding, zero_point=coding.zero_point - 128)
         return replace(self.emitted["signed"], layout=self.layout, coding=coding)
-
-
-def channels_last(rank: int) -> Order:
-    return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
-
-
-def inverse(order: Sequence[int]) -> Order:
-    return tuple(int(axis) for axis in np.argsort(order))
 
 
 def elementwise(
@@ -266,18 +243,6 @@ def elementwise(
     return generate(graph, name, shape, element, *(values if are_known(*operands) else operands))
 
 
-def _permuted(graph: GraphBuilder, value: Value, shape: Shape, order: Order) -> Value:
-    """A reshape that only adds or drops ones is left out, as it would keep TVM from fusing."""
-    own = shape_of(value)
-    theirs, ours = ([axis for axis, n in enumerate(s) if n > 1] for s in (shape, own))
-    if [shape[axis] for axis in theirs] != [own[axis] for axis in ours]:
-        return graph.emit(relax.op.permute_dims(graph.reshape(value, shape), list(order)))
-    moved = (ours[theirs.index(axis)] for axis in order if axis in theirs)
-    return graph.emit(
-        relax.op.permute_dims(value, [next(moved) if n > 1 else a for a, n in enumerate(own)])
-    )
-
-
 def _decode(graph: GraphBuilder, value: Value, coding: Coding) -> Value:
     if coding.levels is not None:
         lowest = int(np.iinfo(dtype_of(value)).min)
@@ -291,9 +256,11 @@ def _decode(graph: GraphBuilder, value: Value, coding: Coding) -> Value:
     if (array := constant_data(value)) is not None:
         steps = (array.astype(np.int32) - coding.zero_point).astype(coding.dtype)
         return constant(steps if coding.scale is None else steps * np.float32(coding.scale))
+    if coding.scale is None:
+        return flipped(graph, value)
 
     def decode(element: Any) -> Any:
         steps = (element.astype("int32") - coding.zero_point).astype(coding.dtype)
-        return steps if coding.scale is None else steps * tirx.const(coding.scale, coding.dtype)
+        return steps * tirx.const(coding.scale, coding.dtype)
 
-    return elementwise(graph, "convert" if coding.scale is None else "dequantize", decode, value)
+    return elementwise(graph, "dequantize", decode, value)

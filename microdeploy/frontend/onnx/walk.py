@@ -15,6 +15,7 @@ from microdeploy.frontend.onnx.operation import (
     require,
 )
 from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_out
+from microdeploy.frontend.onnx.rounding import rounded_early
 from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.tvm_converters import TVM_TYPES, through_tvm
@@ -57,7 +58,7 @@ class Walk:
             self._lost.update(operation.outputs)
 
     def _prepared(self, operations: Sequence[Operation]) -> Iterator[Operation]:
-        """Those that are needed. Constants come first, so that a layer sees its followers' own."""
+        """Those that are needed. Constants come first, so that a layer sees how it is rounded."""
         readers, needed = self.scope.readers, []
         for operation in reversed([part for whole in operations for part in spelled_out(whole)]):
             if any(readers.get(name) for name in operation.outputs):
@@ -80,8 +81,6 @@ class Walk:
         return bool(operation.convert or has_converter or is_defined)
 
     def _convert(self, operation: Operation) -> None:
-        if operation in self.scope.absorbed:
-            return
         for name in filter(None, operation.inputs):
             require(name in self.scope.items, f"nothing writes its input '{name}'")
         require(not operation.type.startswith(_RANDOM), "random numbers are not supported")
@@ -115,10 +114,10 @@ class Walk:
         tensors = [item for item in items if isinstance(item, Tensor)]
         for tensor in tensors:
             require(tensor.dtype in C_TYPES, f"the type {tensor.dtype} is not supported")
-        self.scope.items.update(zip(names, items, strict=False))
-        self.scope.absorbed.update(node.followers)
-        for follower in node.followers:
-            self.scope.reasons.setdefault(follower.source, "folded into the layer before it")
+        results = [
+            rounded_early(node, item) if isinstance(item, Tensor) else item for item in items
+        ]
+        self.scope.items.update(zip(names, results, strict=False))
         reads_bytes = any(isinstance(item, Tensor) and item.is_8_bit for item in node.items)
         if reads_bytes and any(t.dtype == "float32" and not t.is_8_bit for t in tensors):
             self.scope.float_fallbacks.add(node.operation.source)

@@ -1,15 +1,13 @@
 """The geometry of a convolution's or a pool's window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.tensors import Tensor, channels_last
-from microdeploy.ops.graph import shape_of
-from microdeploy.ops.transposed_conv import Axis
-from microdeploy.program import Shape
+from microdeploy.frontend.onnx.tensors import Tensor
+from microdeploy.ops.moves import channels_last, nhwc_shape
 
 
 @dataclass(frozen=True)
@@ -59,42 +57,16 @@ def slides_of(node: Node, taps: Sequence[int]) -> list[Slide]:
     return slides
 
 
-def without_border(node: Node, image: Tensor, slides: list[Slide]) -> tuple[Tensor, list[Slide]]:
-    """Where an NHWC image was padded with zeros, the window can reach past its edge instead."""
-    border = node.scope.borders.get(image.value)
-    is_plain = image.coding is None or image.is_quantized
-    if not (border and is_plain and border.fill == image.zero_point):
-        return image, slides
-    stored = [
-        pair for pair in zip(shape_of(image.value), border.widths, strict=True) if pair[0] > 1
-    ]
-    same_axes = [n for n, _ in stored] == [n for n in image.shape if n > 1]
-    if not (same_axes and image.layout.is_stored_order):
-        return image, slides
-    widths = [stored.pop(0)[1] if n > 1 else (0, 0) for n in image.shape]
-    wider = [
-        replace(s, length=s.length - low - high, before=s.before + low, after=s.after + high)
-        for s, (low, high) in zip(slides, widths[3 - len(slides) : 3], strict=True)
-    ]
-    if (
-        any(widths[0])
-        or any(widths[3])
-        or any(max(s.before, s.overhang) >= s.extent for s in wider)
-    ):
-        return image, slides
-    shape = [n - sum(pair) for n, pair in zip(image.shape, widths, strict=True)]
-    return Tensor.of(border.inside, image.coding).reshaped(shape), wider
-
-
-def transposed_axes(node: Node) -> tuple[Axis, Axis]:
-    """The rows and columns of a ConvTranspose, whose taps count the gaps of any dilation."""
+def transposed_window(node: Node) -> dict[str, Any]:
+    """Fields of a `TransposedConv`."""
     lengths, mode = node.shape(0)[2:], node.attribute("auto_pad", "NOTSET")
-    rank, axes = len(lengths), [Axis(1, 1, 1, 1, 0)]
+    rank, axes = len(lengths), [(1, 1, 1, 0)]
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
     pads, extra = (
         node.attribute("pads", [0] * 2 * rank),
         node.attribute("output_padding", [0] * rank),
     )
+    require(min(*strides, *dilations) > 0, "its window is malformed")
     for at, length in enumerate(lengths):
         taps = (node.shape(1)[2 + at] - 1) * dilations[at] + 1
         full = (length - 1) * strides[at] + taps + extra[at]
@@ -104,8 +76,10 @@ def transposed_axes(node: Node) -> tuple[Axis, Axis]:
             total = max(full - size, 0)
             crop = total // 2 if mode == "SAME_UPPER" else total - total // 2
         require(size > 0 and crop >= 0, "its padding does not fit its input")
-        axes.append(Axis(length, size, taps, strides[at], crop))
-    return axes[-2], axes[-1]
+        axes.append((strides[at], dilations[at], size, crop))
+    return dict(
+        zip(("stride", "dilation", "size", "crop"), zip(*axes[-2:], strict=True), strict=True)
+    )
 
 
 def layer_window(slides: Sequence[Slide]) -> dict[str, Any]:
@@ -121,11 +95,6 @@ def layer_window(slides: Sequence[Slide]) -> dict[str, Any]:
 def as_nhwc(tensor: Tensor) -> Tensor:
     moved = tensor.transposed(channels_last(len(tensor.shape)))
     return moved.reshaped(nhwc_shape(moved.shape))
-
-
-def nhwc_shape(shape: Shape) -> Shape:
-    """Of channels-last data with one or two spatial axes."""
-    return shape if len(shape) == 4 else (shape[0], 1, *shape[1:])
 
 
 def from_nhwc(tensor: Tensor, rank: int) -> Tensor:

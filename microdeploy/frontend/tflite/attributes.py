@@ -150,13 +150,15 @@ def same_padding(size: int, extent: int, stride: int) -> int:
 def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
     """What goes before each axis after the batch, and then what goes after each."""
     require(min(*stride, *dilation, *taps) > 0, "a stride, dilation or window size is not positive")
-    # What a folded PAD or SPACE_TO_BATCH_ND adds before and after each axis.
-    border = node.option("border", [(0, 0)] * len(taps))
-    totals = [sum(sides) for sides in border]
+    totals, is_same = [], node.option("padding") == tflite.Padding.SAME
     for axis, size in enumerate(node.shape(0)[1:-1]):
         extent = (taps[axis] - 1) * dilation[axis] + 1
-        if node.option("padding") == tflite.Padding.SAME:
-            totals[axis] = same_padding(size, extent, stride[axis])
+        totals.append(same_padding(size, extent, stride[axis]) if is_same else 0)
         require(size + totals[axis] >= extent, "its window is larger than its unpadded input")
-    before = [sides[0] if any(sides) else n // 2 for sides, n in zip(border, totals, strict=True)]
-    return (*before, *(total - first for total, first in zip(totals, before, strict=True)))
+    return (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+
+
+def transposed_crop(node: Node, size: int, extent: int, stride: int) -> int:
+    """What a transposed convolution cuts from the start of an axis of its full result."""
+    is_same = node.option("padding") == tflite.Padding.SAME
+    return same_padding(size, extent, stride) // 2 if is_same else 0

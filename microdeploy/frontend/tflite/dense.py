@@ -7,7 +7,7 @@ import numpy as np
 from microdeploy.frontend.tflite.attributes import require_quantized
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, require
-from microdeploy.ops.conv import Conv, float_conv
+from microdeploy.ops.dense import emit_dense, emit_float_dense
 from microdeploy.ops.epilogue import integer_epilogue, scaled_epilogue
 from microdeploy.ops.graph import Value, dtype_of, shape_of
 from microdeploy.ops.weights import Weights
@@ -20,24 +20,32 @@ def channel_scales(weights: Tensor, channels: int) -> np.ndarray:
     return np.array(np.broadcast_to(weights.scales, channels))
 
 
+def is_hybrid(node: Node) -> bool:
+    """Whether it has floats for its data and result, and int8 for the weights at input 1."""
+    data = node.tensor(2 if node.operator.type == "TRANSPOSE_CONV" else 0)
+    has_bytes = node.is_constant(1) and node.array(1).dtype == np.int8
+    return (
+        data.dtype == node.output.dtype == "float32" and has_bytes and node.tensor(1).is_quantized
+    )
+
+
 def float_product(
     node: Node, rows: Value, positions: Sequence[int], bias: np.ndarray | None = None
 ) -> Value:
     """`rows` times the node's matrices at `positions`, side by side. Those may be int8."""
-    (count, depth), weights = shape_of(rows), _stacked(node, rows, positions)
+    weights = _stacked(node, rows, positions)
     bias = np.zeros(len(weights), np.float32) if bias is None else bias
     require(bias.dtype == np.float32, "float inputs need a float bias")
     if weights.dtype == np.float32:
-        return _emit(node, float_conv((1, count, 1, depth), weights, bias), rows)
+        return emit_float_dense(node.graph, rows, weights[:, 0, 0], bias)
     require(weights.dtype == np.int8, "its weights must be float32 or int8")
-    layer = Conv(
-        input_shape=(count, 1, 1, depth),
-        dtype="float32",
+    return emit_dense(
+        node.graph,
+        rows,
         weights=Weights(weights),
         epilogue=scaled_epilogue(_stacked_scales(node, positions), bias),
         hybrid="asymmetric" if node.option("asymmetric_quantize_inputs") else "symmetric",
     )
-    return _emit(node, layer, rows)
 
 
 def integer_product(
@@ -52,18 +60,17 @@ def integer_product(
 
     `result` holds the output's type, and the real factor from each sum to the output.
     """
-    (count, depth), weights = shape_of(rows), _stacked(node, rows, positions)
+    weights = _stacked(node, rows, positions)
     require(weights.dtype == np.int8, "its weights must be int8")
     wide = "int32" if dtype_of(rows) == "int8" else "int64"
     bias = np.zeros(len(weights), wide) if bias is None else bias.astype(wide)
-    layer = Conv(
-        input_shape=(1, count, 1, depth),
-        dtype=dtype_of(rows),
+    return emit_dense(
+        node.graph,
+        rows,
         weights=Weights(weights),
         epilogue=integer_epilogue(bias, result[1], 0, result[0]),
         input_zero_point=source.zero_point,
     )
-    return _emit(node, layer, rows)
 
 
 def product_scales(node: Node, source: Tensor, positions: Sequence[int]) -> np.ndarray:
@@ -77,12 +84,7 @@ def _stacked_scales(node: Node, positions: Sequence[int]) -> np.ndarray:
 
 
 def _stacked(node: Node, rows: Value, positions: Sequence[int]) -> np.ndarray:
-    matrices, depth = [node.array(position) for position in positions], shape_of(rows)[1]
+    matrices, depth = [node.array(position) for position in positions], shape_of(rows)[-1]
     require(all(m.shape[1:] == (depth,) for m in matrices), f"its weights need {depth} columns")
     require(len({m.dtype for m in matrices}) == 1, "its weights must have one type")
     return np.concatenate(matrices).reshape(-1, 1, 1, depth)
-
-
-def _emit(node: Node, layer: Conv, rows: Value) -> Value:
-    result = layer.emit(node.graph, node.graph.reshape(rows, layer.input_shape))
-    return node.graph.reshape(result, (shape_of(rows)[0], layer.output_shape[3]))

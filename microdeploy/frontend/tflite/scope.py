@@ -11,7 +11,6 @@ import numpy as np
 from tvm import relax
 
 from microdeploy.errors import InputError
-from microdeploy.frontend.tflite.folds import fold
 from microdeploy.frontend.tflite.plugin_operators import is_offered, supplied_results
 from microdeploy.frontend.tflite.reader import Operator, Subgraph, Tensor
 from microdeploy.frontend.tflite.refusals import DEPENDS_ON_DATA, Refusals, missing_converter
@@ -80,7 +79,6 @@ class Scope:
         self.subgraph, self.states = conversion.subgraphs[number], conversion.states
         # By tensor index: an `Operand`, or a `Resource`.
         self.values: dict[int, Any] = {}
-        self.producers: dict[int, Node] = {}
         # Tensors that follow from a refused operator whose result is anyone's guess.
         self.guessed: set[int] = set()
         # Whether this is the subgraph of a CALL_ONCE, which sets what the states start from.
@@ -188,7 +186,6 @@ class Scope:
                 proceed, results = results[0].proceed, [results[0].result]
             _require_declared_types(operator.outputs, results)
             for tensor, result in zip(operator.outputs, results, strict=True):
-                self.producers[tensor.index] = node
                 if tensor.is_variable:
                     self.states.write(graph, self.variable(tensor), result)
         except _REFUSING as error:
@@ -204,10 +201,7 @@ class Scope:
         return proceed
 
     def _convert(self, node: Node) -> list[Any]:
-        if supplied := supplied_results(node, self.conversion.options):
-            return supplied
-        folded = fold(node, self.producers)
-        results = convert(node) if folded is None else [folded]
+        results = supplied_results(node, self.conversion.options) or convert(node)
         require(len(results) == len(node.operator.outputs), "it has the wrong number of outputs")
         return results
 

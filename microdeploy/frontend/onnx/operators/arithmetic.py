@@ -7,20 +7,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tvm import te, tirx
+from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.alignment import aligned
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
+from microdeploy.frontend.onnx.rounding import (
+    rounding_graph,
+    rounding_of,
+)
 from microdeploy.frontend.onnx.specification import dtype_name, evaluate
-from microdeploy.frontend.onnx.tails import Tail, batch_norm_terms, find_tail, limits_of
-from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, channels_last, elementwise
+from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, elementwise
 from microdeploy.frontend.onnx.tvm_converters import through_tvm
-from microdeploy.frontend.onnx.weighted_sums import scaled_channels
 from microdeploy.ops.add import Add
-from microdeploy.ops.elements import divide, libm
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.elements import divide, libm, saturate
+from microdeploy.ops.epilogue import UNLIMITED, Bias, Clamp, Scale
 from microdeploy.ops.fixed_point import clamp, quantize_multiplier, quantize_multipliers, requantize
+from microdeploy.ops.floats import arithmetic, clamped
 from microdeploy.ops.graph import Value, constant, constant_data, dtype_of
+from microdeploy.ops.moves import Order, channels_last
+from microdeploy.ops.weights import Weights
 
 _THROUGH_TVM = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
@@ -28,6 +35,12 @@ _THROUGH_TVM = """
     LeakyRelu Less LessOrEqual Log Mish Mul Neg Not Or Reciprocal Round Selu Sigmoid Sign Sin Sinh
     Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Where Xor
 """
+_ARITHMETIC = {
+    "Add": relax.op.add,
+    "Sub": relax.op.subtract,
+    "Mul": relax.op.multiply,
+    "Div": relax.op.divide,
+}
 # Gets the node and one TE element of each input that is present.
 Formula = Callable[..., Any]
 _FORMULAS: dict[str, Formula] = {}
@@ -47,21 +60,22 @@ def each_element(node: Node) -> Tensor:
     tensors = [node.tensor(at) for at in range(node.count) if node.has(at)]
     if (result := _on_levels(node)) is not None:
         return result
-    if node.type in ("Add", "Sub", "Mul", "Div") and (node.is_known(0) or node.is_known(1)):
+    if node.type in _ARITHMETIC and (node.is_known(0) or node.is_known(1)):
         position = int(node.is_known(0))
-        data = tensors[position]
-        # With a single row, a constant for each element takes less flash than a layer's channels.
-        has_rows = data.shape and math.prod(data.shape) > data.shape[data.order[-1]]
-        if has_rows and (result := scaled_channels(node, position, data.order)):
-            return result
+        if _scales_channels(node, tensors[position], position):
+            tensors[position] = _as_layer(node, tensors[position], tensors[position].order)
     tensors, restore = aligned(tensors)
-    if node.type in ("Add", "Sub", "Mul") and all(tensor.is_quantized for tensor in tensors):
-        tail = find_tail(node, quantizes=True)
-        if (result := _on_integers(node, tensors, tail)) is not None:
-            return restore(result)
+    is_integer = node.type in ("Add", "Sub", "Mul") and all(t.is_quantized for t in tensors)
+    if is_integer and (result := _on_integers(node, tensors)) is not None:
+        return restore(result)
     if node.type == "PRelu" and (result := _integer_parametric_relu(node, *tensors)) is not None:
         return restore(result)
     values = [tensor.read(node.graph) for tensor in tensors]
+    if node.dtype(0) == "float32" and node.type in _ARITHMETIC:
+        operands = (v if (array := constant_data(v)) is None else array for v in values)
+        return restore(Tensor.of(arithmetic(node.graph, _ARITHMETIC[node.type], *operands)))
+    if node.dtype(0) == "float32" and node.type in ("Relu", "Clip") and node.is_known(1, 2):
+        return restore(Tensor.of(clamped(node.graph, values[0], *_limits(node))))
     if node.type in _FORMULAS:
         formula = functools.partial(_FORMULAS[node.type], node)
         return restore(Tensor.of(elementwise(node.graph, node.type.lower(), formula, *values)))
@@ -74,14 +88,49 @@ def batch_normalization(node: Node) -> Tensor | None:
     require(not is_training, "training mode is not supported: call .eval() before exporting")
     if not node.is_known(1, 2, 3, 4):
         return None
-    rank = len(node.shape(0))
-    if rank > 1 and (result := scaled_channels(node, 0, channels_last(rank))):
-        return result
-    shape = (-1, *[1] * (rank - 2))
-    terms = [Known(a.astype(node.dtype(0)).reshape(shape)) for a in batch_norm_terms(node)]
-    tensors, restore = aligned([node.tensor(0), *(term.as_tensor() for term in terms)])
-    values = [tensor.read(node.graph) for tensor in tensors]
-    return restore(Tensor.of(elementwise(node.graph, "scale", lambda x, a, b: x * a + b, *values)))
+    node.explain("folded into the layer before it")
+    graph, data = (
+        node.graph,
+        node.tensor(0).reshaped((*node.shape(0), 1)[: max(2, len(node.shape(0)))]),
+    )
+    if data.is_quantized and rounding_of(node, past_layers=True):
+        data = _as_layer(node, data, channels_last(len(data.shape)))
+    terms = [constant(node.array(at).astype(node.dtype(0))) for at in range(1, 5)]
+    value, epsilon = data.transposed(data.order).read(graph), node.attribute("epsilon", 1e-5)
+    results = graph.emit(relax.op.nn.batch_norm(value, *terms, data.order.index(1), epsilon))
+    result = Tensor.of(graph.emit(relax.TupleGetItem(results, 0)))
+    return result.restored(data.order).reshaped(node.shape(0))
+
+
+def _scales_channels(node: Node, data: Tensor, position: int) -> bool:
+    """Whether it is arithmetic between bytes, with a constant for each channel as it is stored."""
+    if not (data.is_quantized and data.shape) or (position and node.type in ("Sub", "Div")):
+        return False
+    channels, axis, other = data.shape[data.order[-1]], data.order[-1], node.shape(1 - position)
+    shape = tuple(channels if at == axis else 1 for at in range(len(data.shape)))
+    # With a single row, a constant for each element takes less flash than a layer's channels.
+    fits = math.prod(data.shape) > channels and np.broadcast_shapes(shape, other) == shape
+    return fits and bool(rounding_of(node, past_layers=True))
+
+
+def _as_layer(node: Node, data: Tensor, order: Order) -> Tensor:
+    """Dequantised by a depthwise layer, into which a gain, an offset and a rounding can fold."""
+    data = data.transposed(order)
+    image, count = data.reshaped((1, -1, *data.shape[-2:])), data.shape[-1]
+    layer = Conv(
+        input_shape=image.shape,
+        dtype=dtype_of(data.value),
+        # The largest weight leaves the offset the finest steps.
+        weights=Weights(np.full((count, 1, 1, 1), 127, np.int8)),
+        epilogue=(
+            Scale(np.full(count, data.scale / 127)),
+            Bias(np.zeros(count)),
+            Clamp(*UNLIMITED),
+        ),
+        input_zero_point=data.zero_point,
+    )
+    result = Tensor.of(layer.emit(node.graph, image.stored(node.graph)))
+    return result.reshaped(data.shape).restored(order)
 
 
 @converts("Cast", "CastLike")
@@ -125,8 +174,8 @@ def _on_levels(node: Node) -> Tensor | None:
     return replace(first, coding=coding)
 
 
-def _on_integers(node: Node, tensors: Sequence[Tensor], tail: Tail) -> Tensor | None:
-    target, graph = tail.target, node.graph
+def _on_integers(node: Node, tensors: Sequence[Tensor]) -> Tensor | None:
+    target, graph = rounding_of(node), rounding_graph(node)
     if target is None:
         return None
     scales = tensors[0].scale, tensors[1].scale
@@ -134,7 +183,6 @@ def _on_integers(node: Node, tensors: Sequence[Tensor], tail: Tail) -> Tensor | 
     # Beyond this, the integers below would overflow.
     if ratio >= 2**13:
         return None
-    node.absorb(tail.operations)
     first, second = (tensor.signed(graph) for tensor in tensors)
     values = first.stored(graph), second.stored(graph)
     if node.type != "Mul":
@@ -144,36 +192,36 @@ def _on_integers(node: Node, tensors: Sequence[Tensor], tail: Tail) -> Tensor | 
             dtype="int8",
             scales=(*scales, target.scale),
             zero_points=(first.zero_point, second.zero_point, target.zero_point),
-            clamp=tail.clamp,
+            clamp=(-128, 127),
             subtracts=node.type == "Sub",
         )
         return Tensor.of(layer.emit(graph, *values), target.coding)
 
     def multiply(a: Any, b: Any) -> Any:
         product = (a.astype("int32") - first.zero_point) * (b.astype("int32") - second.zero_point)
-        value = requantize(product, *quantize_multiplier(ratio)) + target.zero_point
-        return clamp(value, tail.clamp, "int8")
+        return saturate(
+            requantize(product, *quantize_multiplier(ratio)) + target.zero_point, "int8"
+        )
 
     return Tensor.of(elementwise(graph, "mul", multiply, *values), target.coding)
 
 
 def _integer_parametric_relu(node: Node, data: Tensor, slopes: Tensor) -> Tensor | None:
-    graph, tail = node.graph, find_tail(node, quantizes=data.is_quantized and node.is_known(1))
-    if (target := tail.target) is None:
+    graph, target = rounding_graph(node), rounding_of(node)
+    if not (target and data.is_quantized and node.is_known(1)):
         return None
     ratio = data.scale / target.scale
     ratios: Any = constant_data(slopes.read(graph))
     ratios = ratios.astype(np.float64) * ratio
     if not np.abs(ratios).max(initial=ratio) < 2**13:
         return None
-    node.absorb(tail.operations)
     data = data.signed(graph)
 
     def rectify(x: Any, sign: Any, multiplier: Any, shift: Any) -> Any:
         steps = x.astype("int32") - data.zero_point
         below = requantize(steps * sign.astype("int32"), multiplier, shift)
         value = tirx.if_then_else(steps < 0, below, requantize(steps, *quantize_multiplier(ratio)))
-        return clamp(value + target.zero_point, tail.clamp, "int8")
+        return saturate(value + target.zero_point, "int8")
 
     tables = np.sign(ratios).astype(np.int8), *quantize_multipliers(np.abs(ratios).reshape(-1))
     values = [constant(table.reshape(ratios.shape)) for table in tables]
@@ -186,10 +234,17 @@ def _like(element: Value, number: float) -> Any:
     return tirx.const(number, dtype_of(element))
 
 
+def _limits(node: Node) -> tuple[float, float]:
+    if node.type == "Relu":
+        return 0.0, math.inf
+    low, high = node.array(1, -math.inf).item(), node.array(2, math.inf).item()
+    return -math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high
+
+
 @_formula("Relu", "Clip")
 def _clip(node: Node, x: Any, *bounds: Any) -> Any:
     if node.is_known(1, 2):
-        return clamp(x, limits_of(node) or Tail.limits, dtype_of(x))
+        return clamp(x, _limits(node), dtype_of(x))
     x = te.max(bounds[0], x) if node.has(1) else x
     return te.min(bounds[-1], x) if node.has(2) else x
 

@@ -4,16 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx, topi
+from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.alignment import leader
-from microdeploy.frontend.onnx.node import Border, Node, converts
+from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.operators.quantization import quantized
-from microdeploy.frontend.onnx.tails import Target, find_tail
+from microdeploy.frontend.onnx.rounding import (
+    quantized,
+    rounding_graph,
+    rounding_of,
+)
 from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
 from microdeploy.ops.formulas import Index, generate, replaced
-from microdeploy.ops.graph import Value, constant, constant_data, dtype_of
+from microdeploy.ops.graph import Value, constant, dtype_of
+from microdeploy.ops.moves import padded
+from microdeploy.ops.quantize import quantize_array
 
 
 def selected(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
@@ -157,10 +162,10 @@ def _within_bounds(node: Node, lengths: Sequence[int]) -> Value:
 def concatenate(node: Node) -> Tensor:
     graph, axis = node.graph, node.axis(node.attribute("axis"))
     tensors = [node.tensor(at) for at in range(node.count) if 0 not in node.shape(at)]
-    tail, lead = find_tail(node, quantizes=True), leader(tensors)
-    if tail.target and tail.only_rounds and any(t.is_8_bit for t in tensors):
-        node.absorb(tail.operations)
-        tensors = [quantized(graph, tensor, tail.target).signed(graph) for tensor in tensors]
+    target, lead = rounding_of(node), leader(tensors)
+    if target and any(t.is_8_bit for t in tensors):
+        graph = rounding_graph(node)
+        tensors = [quantized(graph, tensor, target).signed(graph) for tensor in tensors]
     elif len({_storage(tensor) for tensor in tensors}) > 1:
         tensors = [tensor.decoded(graph) for tensor in tensors]
     values = [tensor.transposed(lead.order).stored(graph) for tensor in tensors]
@@ -188,38 +193,23 @@ def pad(node: Node) -> Tensor | Known:
     if not all(positions.size for positions in kept.values()):
         shape = [n + sum(widths.get(axis, ())) for axis, n in enumerate(data.shape)]
         return Known(np.full(shape, node.array(2, 0), data.dtype))
-    node.explain("its readers work on the tensor without the border")
     graph, data = node.graph, selected(node, data, kept)
-    if (
-        data.is_quantized
-        and node.is_known(2)
-        and (not node.array(2, 0) or _keeps_scale(node, data))
-    ):
+    fill = node.array(2, 0).reshape(()) if node.is_known(2) else None
+    if data.is_quantized and fill is not None and (not fill or _keeps_scale(node, data)):
         data = data.signed(graph)
-        fill = constant(
-            Target(data.scale, data.zero_point, "int8").quantize(node.array(2, 0).reshape(()))
-        )
-    elif data.dtype == "uint8" and node.is_known(2):
-        fill = constant(
-            np.array(int(node.array(2, 0).item()) + data.zero_point, dtype_of(data.value))
-        )
+        fill = quantize_array(fill, data.scale, data.zero_point)
+    elif data.dtype == "uint8" and fill is not None:
+        fill = np.array(int(fill) + data.zero_point, dtype_of(data.value))
     else:
         data = data.decoded(graph)
-        zero = constant(np.zeros((), data.dtype))
-        fill = node.tensor(2).reshaped(()).read(graph) if node.has(2) else zero
-    order = data.order
-    before, after = ([added[axis][end] for axis in order] for end in (0, 1))
-    stored = data.transposed(order).stored(graph)
-    padded = graph.compute(
-        "pad", lambda x, value: topi.nn.pad(x, before, after, value()), stored, fill
-    )
-    if (number := constant_data(fill)) is not None:
-        node.scope.borders[padded] = Border(stored, [added[a] for a in order], number.item())
-    return Tensor.of(padded, data.coding).restored(order)
+        fill = node.tensor(2).reshaped(()).read(graph) if fill is None else fill.astype(data.dtype)
+    stored = data.transposed(data.order).stored(graph)
+    result = padded(graph, stored, [added[axis] for axis in data.order], fill)
+    return Tensor.of(result, data.coding).restored(data.order)
 
 
 def _keeps_scale(node: Node, data: Tensor) -> bool:
-    target = find_tail(node, quantizes=True).target
+    target = rounding_of(node)
     return target is not None and target.scale == data.scale
 
 

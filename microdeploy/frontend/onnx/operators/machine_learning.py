@@ -1,5 +1,6 @@
 """The `ai.onnx.ml` operators of scikit-learn's scalers and linear models."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.operators.indexing import taken
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
-from microdeploy.ops.conv import float_conv
-from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
+from microdeploy.ops.dense import emit_float_dense
+from microdeploy.ops.graph import Value, constant, dtype_of
 
 _STRINGS = "its labels are strings: train it on integer labels"
 
@@ -101,12 +102,9 @@ def _real(node: Node) -> Value:
 
 
 def _scores(node: Node, count: int) -> Value:
-    value, graph, depth = _real(node), node.graph, node.shape(0)[-1]
-    rows = int(np.prod(shape_of(value)[:-1]))
-    weights = np.reshape(node.attribute("coefficients"), (count, 1, 1, depth))
-    bias = np.broadcast_to(node.attribute("intercepts") or 0, count)
-    layer = float_conv((1, rows, 1, depth), weights, bias)
-    return graph.reshape(layer.emit(graph, graph.reshape(value, layer.input_shape)), (rows, count))
+    rows = node.graph.reshape(_real(node), (math.prod(node.shape(0)[:-1]), node.shape(0)[-1]))
+    weights = np.reshape(node.attribute("coefficients"), (count, node.shape(0)[-1]))
+    return emit_float_dense(node.graph, rows, weights, node.attribute("intercepts") or 0)
 
 
 def _transformed(node: Node, scores: Value) -> Value:

@@ -1,6 +1,7 @@
 """Pooling over windows."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,17 +10,20 @@ from tvm import te, tirx
 
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.tails import find_tail
-from microdeploy.frontend.onnx.tensors import Tensor, channels_last
+from microdeploy.frontend.onnx.rounding import (
+    rounding_graph,
+    rounding_of,
+)
+from microdeploy.frontend.onnx.tensors import Tensor
 from microdeploy.frontend.onnx.windows import Slide, as_nhwc, from_nhwc, layer_window, slides_of
-from microdeploy.ops.elements import libm, where
-from microdeploy.ops.fixed_point import clamp, helper, quantize_multiplier, requantize
+from microdeploy.ops.elements import libm, saturate, where
+from microdeploy.ops.epilogue import UNLIMITED
+from microdeploy.ops.fixed_point import helper, quantize_multiplier, requantize
 from microdeploy.ops.formulas import broadcast_index
-from microdeploy.ops.graph import Value, constant, dtype_of
+from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of
+from microdeploy.ops.moves import channels_last
 from microdeploy.ops.pool import Pool
 from microdeploy.ops.reduction import Sum
-
-_NO_LIMITS = (-math.inf, math.inf)
 
 
 @converts("MaxPool", "GlobalMaxPool")
@@ -32,8 +36,7 @@ def max_pool(node: Node) -> Tensor | None:
     data = data.signed(node.graph)
     if dtype_of(data.value) not in ("int8", "float32"):
         return None
-    limits = _NO_LIMITS if dtype_of(data.value) == "float32" else (-128, 127)
-    return _pool_layer(node, "max", data, _slides(node), limits).recoded(data.coding)
+    return _pool_layer(node.graph, "max", data, _slides(node)).recoded(data.coding)
 
 
 @converts("AveragePool", "GlobalAveragePool")
@@ -47,7 +50,7 @@ def average_pool(node: Node) -> Tensor:
 
 def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
     """`data` is channels-first, as is the result."""
-    graph, tail = node.graph, find_tail(node, quantizes=data.is_quantized)
+    graph, target = node.graph, rounding_of(node) if data.is_quantized else None
     counts = _counts(slides, bool(node.attribute("count_include_pad")))
     fits_layer = (
         len(slides) <= 2
@@ -55,30 +58,20 @@ def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
         and np.all(counts == _counts(slides, False))
     )
     order = channels_last(len(data.shape))
-    ratio = data.scale / tail.target.scale if tail.target else 0
+    ratio = data.scale / target.scale if target else 0
     # Bits below the point, for a division that follows the scaling.
     bits = min(8, int(math.log2(2**29 / (255 * counts.max() * ratio)))) if ratio > 0 else -1
-    if tail.target is None or bits < 0:
-        node.absorb(tail.unrounded)
+    if target is None or bits < 0:
         # The plain loop reads bytes as they are, where the layer would need them all as floats.
         if fits_layer and data.dtype == "float32" and not data.is_8_bit:
-            return _pool_layer(node, "average", data.decoded(graph), slides, tail.limits)
-
-        def divide(total: Any, count: Any) -> Any:
-            return clamp(total / count, tail.limits, data.dtype)
-
+            return _pool_layer(graph, "average", data.decoded(graph), slides)
         value, divisors = data.transposed(order).read(graph), counts.astype(data.dtype)
-        return Tensor.of(_pooled(node, value, slides, lambda x: x, divide, divisors)).restored(
-            order
-        )
-    node.absorb(tail.operations)
-    target, data = tail.target, data.signed(graph)
+        means = _pooled(graph, value, slides, lambda x: x, operator.truediv, divisors)
+        return Tensor.of(means).restored(order)
+    graph, data = rounding_graph(node), data.signed(graph)
     if fits_layer and (data.scale, data.zero_point) == (target.scale, target.zero_point):
-        return _pool_layer(node, "average", data, slides, tail.clamp).recoded(target.coding)
-    if all(slide == whole_axes([slide.length])[0] for slide in slides) and tail.clamp == (
-        -128,
-        127,
-    ):
+        return _pool_layer(graph, "average", data, slides).recoded(target.coding)
+    if list(slides) == whole_axes(data.shape[2:]):
         image = data.transposed(order)
         layer = Sum(
             input_shape=image.shape,
@@ -94,13 +87,13 @@ def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
     def finish(total: Any, count: Any) -> Any:
         scaled = requantize(total, *quantize_multiplier(ratio * 2**bits))
         value = helper("rounding_divide", "int32", scaled, count) + target.zero_point
-        return clamp(value, tail.clamp, "int8")
+        return saturate(value, "int8")
 
     def centred(element: Any) -> Any:
         return element.astype("int32") - data.zero_point
 
     value, divisors = data.transposed(order).stored(graph), counts.astype(np.int32) << bits
-    means = _pooled(node, value, slides, centred, finish, divisors)
+    means = _pooled(graph, value, slides, centred, finish, divisors)
     return Tensor.of(means, target.coding).restored(order)
 
 
@@ -112,7 +105,7 @@ def norm_pool(node: Node) -> Tensor:
     def term(element: Any) -> Any:
         return libm("pow", te.abs(element), tirx.const(power, dtype))
 
-    norms = _pooled(node, data, _slides(node), term, te.power, np.array([1 / power], dtype))
+    norms = _pooled(node.graph, data, _slides(node), term, te.power, np.array([1 / power], dtype))
     return Tensor.of(norms).restored(order)
 
 
@@ -126,9 +119,7 @@ def _slides(node: Node) -> list[Slide]:
     return slides_of(node, node.attribute("kernel_shape"))
 
 
-def _pool_layer(
-    node: Node, kind: Any, data: Tensor, slides: Sequence[Slide], limits: tuple[float, float]
-) -> Tensor:
+def _pool_layer(graph: GraphBuilder, kind: Any, data: Tensor, slides: Sequence[Slide]) -> Tensor:
     image = as_nhwc(data)
     rows, columns = [1, *(slide.taps for slide in slides)][-2:]
     layer = Pool(
@@ -136,10 +127,10 @@ def _pool_layer(
         dtype=dtype_of(image.value),
         kind=kind,
         size=(rows, columns),
-        clamp=limits,
+        clamp=UNLIMITED if dtype_of(image.value) == "float32" else (-128, 127),
         **layer_window(slides),
     )
-    return from_nhwc(Tensor.of(layer.emit(node.graph, image.stored(node.graph))), len(data.shape))
+    return from_nhwc(Tensor.of(layer.emit(graph, image.stored(graph))), len(data.shape))
 
 
 def _counts(slides: Sequence[Slide], includes_padding: bool) -> np.ndarray:
@@ -155,7 +146,12 @@ def _counts(slides: Sequence[Slide], includes_padding: bool) -> np.ndarray:
 
 
 def _pooled(
-    node: Node, data: Value, slides: Sequence[Slide], term: Any, finish: Any, table: np.ndarray
+    graph: GraphBuilder,
+    data: Value,
+    slides: Sequence[Slide],
+    term: Any,
+    finish: Any,
+    table: np.ndarray,
 ) -> Value:
     """`finish` of the sum of the terms inside each window, and of its entry in `table`."""
 
@@ -180,4 +176,4 @@ def _pooled(
         sums = te.compute(shape, total, "sum")
         return te.compute(shape, result, "pool")
 
-    return node.graph.compute("pool", definition, data, *([constant(table)] * (table.size > 1)))
+    return graph.compute("pool", definition, data, *([constant(table)] * (table.size > 1)))

@@ -9,12 +9,15 @@ from tvm import relax, te, tirx
 from microdeploy.frontend.onnx.alignment import aligned
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import require
+from microdeploy.frontend.onnx.rounding import (
+    quantized,
+    quantized_dtype,
+    target_of,
+)
 from microdeploy.frontend.onnx.specification import dtype_name
-from microdeploy.frontend.onnx.tails import Target, quantized_dtype, target_of
 from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, elementwise
 from microdeploy.ops.fixed_point import clamp, helper
-from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of
-from microdeploy.ops.lookup import emit_lookup
+from microdeploy.ops.graph import Value, constant
 from microdeploy.program import Shape
 
 
@@ -96,30 +99,6 @@ def quantize_by_range(node: Node) -> list[Any]:
         scale,
         zero,
     ]
-
-
-def quantized(graph: GraphBuilder, data: Tensor, target: Target) -> Tensor:
-    """From bytes that is a table, or nothing at all."""
-    if data.is_8_bit:
-        assert data.coding is not None
-        table = target.quantize(data.levels)
-        if np.array_equal(table, np.arange(-128, 128)):
-            stored = dtype_of(data.value)
-            if target.dtype == "float32":
-                zero_point = target.zero_point + 128 * (stored == "uint8")
-                return data.recoded(Coding(target.dtype, target.scale, zero_point))
-            shift = 128 * ((stored == "uint8") - (target.dtype == "uint8"))
-            return data.recoded(Coding(target.dtype, None, shift) if shift else None)
-        graph = GraphBuilder(graph.blocks, (*graph.sources, *data.coding.sources))
-        return data.holding(emit_lookup(graph, "table", table, data.value), target.coding)
-
-    def convert(element: Any) -> Any:
-        limits = (-128 - target.zero_point, 127 - target.zero_point)
-        steps = clamp(element / tirx.const(target.scale, "float32"), limits, "float32")
-        return (helper("round_even", "int32", steps) + target.zero_point).astype("int8")
-
-    data = data.decoded(graph)
-    return data.holding(elementwise(graph, "quantize", convert, data.value), target.coding)
 
 
 def _parameter_shape(node: Node, shape: Shape) -> tuple[Shape, int]:

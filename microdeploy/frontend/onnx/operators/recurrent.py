@@ -11,7 +11,7 @@ from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
 from microdeploy.ops.control_flow import scan
-from microdeploy.ops.conv import float_conv
+from microdeploy.ops.dense import emit_float_dense
 from microdeploy.ops.fixed_point import clamp
 from microdeploy.ops.graph import Value, constant, constant_data, shape_of
 
@@ -160,7 +160,7 @@ class _Direction:
 
     def dense(self, x: Value, position: int, first_gate: int = 0, end_gate: int = 4) -> Value:
         node, graph = self.node, self.graph
-        _, units, depth = node.shape(position)
+        units = node.shape(position)[1]
         rows = range(units)[first_gate * self.size : end_gate * self.size]
         bias_rows = range(2 * units)[units * (position == _RECURRENCE) :][rows.start : rows.stop]
         if not node.is_known(position, _BIAS):
@@ -168,10 +168,7 @@ class _Direction:
             total = graph.emit(relax.op.matmul(x, weights))
             return graph.emit(total + self.part(_BIAS, bias_rows)) if node.has(_BIAS) else total
         bias = node.array(_BIAS, np.zeros((2, 2 * units)))[self.index, bias_rows]
-        filters = node.array(position)[self.index, rows].reshape(-1, 1, 1, depth)
-        layer = float_conv((1, self.batch, 1, depth), filters, bias)
-        total = layer.emit(graph, graph.reshape(x, layer.input_shape))
-        return graph.reshape(total, (self.batch, len(rows)))
+        return emit_float_dense(graph, x, node.array(position)[self.index, rows], bias)
 
     def gates(self, formula: Callable[..., Any], *values: Value) -> Value:
         """`formula` gets, for each value, a function from a gate's number to its element."""

@@ -8,10 +8,13 @@ from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operators.pooling import average, whole_axes
-from microdeploy.frontend.onnx.tails import find_tail
+from microdeploy.frontend.onnx.rounding import (
+    rounding_graph,
+    rounding_of,
+)
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
-from microdeploy.ops.elements import divide
-from microdeploy.ops.fixed_point import clamp, quantize_multiplier, requantize
+from microdeploy.ops.elements import divide, saturate
+from microdeploy.ops.fixed_point import quantize_multiplier, requantize
 from microdeploy.ops.formulas import Index, generate
 from microdeploy.ops.graph import Value, dtype_of, shape_of
 from microdeploy.ops.ranking import top_positions
@@ -161,17 +164,15 @@ def _log_softmax(data: Any) -> Any:
 
 
 def _integer_softmax(node: Node, rows: Tensor) -> Tensor | None:
-    graph, tail, length = node.graph, find_tail(node, quantizes=True), rows.shape[-1]
-    target = tail.target
+    graph, target, length = rounding_graph(node), rounding_of(node), rows.shape[-1]
     if target is None or not rows.is_quantized or length > _LONGEST_SOFTMAX["int16"]:
         return None
     # The layer needs its input's step within these bounds, and gives 16 bits at most.
     if not 2**-26 < rows.scale < 16 or target.scale < 2**-16:
         return None
-    node.absorb(tail.operations)
     layer = Softmax(input_shape=rows.shape, dtype="int8", scale=rows.scale, result_dtype="int8")
     stored = rows.signed(graph).stored(graph)
-    is_native = (target.scale, target.zero_point, tail.clamp) == (1 / 256, -128, (-128, 127))
+    is_native = (target.scale, target.zero_point) == (1 / 256, -128)
     if is_native and length <= _LONGEST_SOFTMAX["int8"]:
         return Tensor.of(layer.emit(graph, stored), target.coding)
 
@@ -179,7 +180,7 @@ def _integer_softmax(node: Node, rows: Tensor) -> Tensor | None:
         value = requantize(
             share.astype("int32") + 2**15, *quantize_multiplier(2**-16 / target.scale)
         )
-        return clamp(value + target.zero_point, tail.clamp, "int8")
+        return saturate(value + target.zero_point, "int8")
 
     shares = replace(layer, result_dtype="int16").emit(graph, stored)
     # This step fuses with any conversion to float, and the softmax must not look like a fallback.

@@ -17,6 +17,7 @@ from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import sigmoid
 from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, rescale, where
 from microdeploy.ops.fixed_point import quantize_multiplier, round_half_away, rounding_shift
+from microdeploy.ops.floats import clamped
 from microdeploy.ops.formulas import Operand
 
 _DTYPES = ("int8", "int16", "float32")
@@ -40,6 +41,8 @@ def _ends(node: Node) -> tuple[Tensor, Tensor]:
 @converts(*_RANGES, dtypes=_DTYPES)
 def relu(node: Node) -> Operand:
     (data, output), limits = _ends(node), _RANGES[node.operator.type]
+    if data.dtype == "float32" and len(node.values) == 1 and not node.is_constant(0):
+        return clamped(node.graph, node.value(0), *limits)
     if data.dtype == "float32":
         return map_elements(node, lambda x: clip(x, *limits))
     steps = round_half_away(np.array(limits, np.float32) / output.scales[0]) + output.zero_point

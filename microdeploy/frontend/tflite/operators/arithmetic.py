@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from tvm import relax
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
@@ -23,11 +24,20 @@ from microdeploy.ops import elements
 from microdeploy.ops.add import Add
 from microdeploy.ops.elements import Element, both, cast, clip, libm, rescale, where
 from microdeploy.ops.fixed_point import quantize_multiplier
+from microdeploy.ops.floats import arithmetic, clamped
 from microdeploy.ops.formulas import Operand, are_known
 
 _NUMBERS = ("int8", "int16", "int32", "int64", "float32")
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 Formula = Callable[..., Element]
+_IN_RELAX = {
+    "ADD": relax.op.add,
+    "SUB": relax.op.subtract,
+    "MUL": relax.op.multiply,
+    "DIV": relax.op.divide,
+    "MAXIMUM": relax.op.maximum,
+    "MINIMUM": relax.op.minimum,
+}
 
 
 def _is_quantized(node: Node) -> bool:
@@ -41,8 +51,12 @@ def _is_quantized(node: Node) -> bool:
 
 
 def _plain(node: Node, formula: Formula) -> Operand:
-    limits = activation_limits(node)
-    return map_elements(node, lambda *values: clip(formula(*values), *limits))
+    limits, inputs = activation_limits(node), operands(node)
+    in_relax = _IN_RELAX.get(node.operator.type)
+    if in_relax and node.output.dtype == "float32" and len(inputs) == 2 and not are_known(*inputs):
+        common_shape(node.shape(0), node.shape(1))
+        return clamped(node.graph, arithmetic(node.graph, in_relax, *inputs), *limits)
+    return map_elements(node, functools.wraps(formula)(lambda *x: clip(formula(*x), *limits)))
 
 
 def _quantized(node: Node, formula: Formula) -> Operand:
@@ -208,7 +222,8 @@ _ON_STORED_VALUES: dict[str, tuple[Formula, tuple[str, ...]]] = {
 
 def on_stored_values(node: Node) -> Operand:
     require_one_type(node.tensor(0), node.tensor(1), node.output)
-    return map_elements(node, _ON_STORED_VALUES[node.operator.type][0])
+    formula = _ON_STORED_VALUES[node.operator.type][0]
+    return _plain(node, formula) if node.output.dtype == "float32" else map_elements(node, formula)
 
 
 for _type, (_, _dtypes) in _ON_STORED_VALUES.items():

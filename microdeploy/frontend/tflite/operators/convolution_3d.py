@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import tflite
 from tvm import relax, te
 
 from microdeploy.frontend.tflite.attributes import (
@@ -10,7 +9,7 @@ from microdeploy.frontend.tflite.attributes import (
     integers,
     operand,
     require_one_type,
-    same_padding,
+    transposed_crop,
     window_padding,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
@@ -50,14 +49,12 @@ def transposed_conv_3d(node: Node) -> Value:
     strides = [node.option(f"stride_{axis}") for axis in "dhw"]
     dilations = [node.option(f"dilation_{axis}_factor", 1) for axis in "dhw"]
     require(min(*strides, *dilations, *wanted) > 0, "a stride, dilation or size is not positive")
-    is_same = node.option("padding") == tflite.Padding.SAME
 
     def source(axis: int, position: Element, tap: Element) -> tuple[Element, Element]:
         """The input position that a tap carries to `position`, and whether there is one."""
         stride, size, extent = strides[axis], wanted[1 + axis], shape[1 + axis]
         reach = (filters[axis] - 1) * dilations[axis] + 1
-        crop = same_padding(size, reach, stride) // 2 if is_same else 0
-        at = position + crop - tap * dilations[axis]
+        at = position + transposed_crop(node, size, reach, stride) - tap * dilations[axis]
         return at // stride, both(at >= 0, at < extent * stride, equal(at % stride, 0))
 
     def definition(data: Any, weights: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import tflite
-from tvm import relax
 
 from microdeploy.frontend.tflite.attributes import require_one_type, require_quantized, stored
 from microdeploy.frontend.tflite.dense import float_product, integer_product, product_scales
@@ -19,6 +18,7 @@ from microdeploy.ops.control_flow import scan
 from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, rescale, saturate
 from microdeploy.ops.formulas import Index, generate
 from microdeploy.ops.graph import Value
+from microdeploy.ops.moves import transposed
 
 # Positions of the inputs. Each group is in the order of the gates.
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES = range(1, 5), range(5, 9), range(12, 16)
@@ -37,7 +37,7 @@ _GATE_SCALE, _UNIT_SCALE = 2.0**-12, 2.0**-15
 def lstm(node: Node) -> Value:
     _check(node)
     graph, scope, is_time_major = node.graph, node.scope, node.option("time_major")
-    sequence = node.value(0) if is_time_major else _swap_batch_and_time(node, node.value(0))
+    sequence = node.value(0) if is_time_major else transposed(graph, node.value(0), (1, 0, 2))
     length, batch = node.shape(0)[:2] if is_time_major else node.shape(0)[1::-1]
     shape = (batch, node.shape(_INPUT_WEIGHTS[0])[0])
     fits = all(math.prod(node.shape(at)) == math.prod(shape) for at in (_HIDDEN, _CELL))
@@ -52,7 +52,7 @@ def lstm(node: Node) -> Value:
     for position, value in zip((_HIDDEN, _CELL), states, strict=True):
         scope.states.write(graph, scope.variable(node.tensor(position)), value)
     output = graph.reshape(outputs[0], (length, *shape))
-    return output if is_time_major else _swap_batch_and_time(node, output)
+    return output if is_time_major else transposed(graph, output, (1, 0, 2))
 
 
 def _check(node: Node) -> None:
@@ -69,13 +69,6 @@ def _check(node: Node) -> None:
     require_one_type(node.tensor(0), states[0], node.output)
     cell_type = "float32" if node.output.dtype == "float32" else "int16"
     require(states[1].dtype == cell_type, f"its cell state must be {cell_type}")
-
-
-def _swap_batch_and_time(node: Node, value: Value) -> Value:
-    first, second, depth = map(int, value.ty.shape)
-    if 1 in (first, second):
-        return node.graph.reshape(value, (second, first, depth))
-    return node.graph.emit(relax.op.permute_dims(value, [1, 0, 2]))
 
 
 def _step(

@@ -5,12 +5,17 @@ import math
 import numpy as np
 
 from microdeploy.frontend.tflite.attributes import common_shape, require_one_type, require_quantized
-from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.conv import Conv, float_conv
-from microdeploy.ops.epilogue import integer_epilogue
+from microdeploy.frontend.tflite.dense import float_product, is_hybrid
+from microdeploy.frontend.tflite.operators.slicing import joined, sliced
+from microdeploy.frontend.tflite.registry import Node, adapts, converts, require
+from microdeploy.model_files.limits import check_operator_count
+from microdeploy.ops.dense import emit_dense
+from microdeploy.ops.epilogue import float_epilogue, integer_epilogue
 from microdeploy.ops.fixed_point import quantize_multiplier
-from microdeploy.ops.graph import Value
+from microdeploy.ops.formulas import broadcast_index
+from microdeploy.ops.graph import Value, shape_of
 from microdeploy.ops.matmul import MatMul
+from microdeploy.ops.moves import transposed
 from microdeploy.ops.weights import Weights
 
 
@@ -38,23 +43,46 @@ def batch_matmul(node: Node) -> Value:
     is_one_matrix = node.is_constant(1) and math.prod(layer.second_shape[:-2]) == 1
     if not is_one_matrix or layer.transposed[0] or second.zero_point or first.dtype == "int16":
         return layer.emit(node.graph, node.value(0), node.value(1))
-    dense = _as_dense(layer, node.array(1).reshape(layer.second_shape[-2:]), ratio)
-    result = dense.emit(node.graph, node.graph.reshape(node.value(0), dense.input_shape))
+    # A product with one constant matrix is a dense layer, which has tuned kernels.
+    matrix = node.array(1).reshape(layer.second_shape[-2:])
+    weights = Weights((matrix if layer.transposed[1] else matrix.T)[:, None, None])
+    bias = np.zeros(weights.shape[0], np.int32)
+    result = emit_dense(
+        node.graph,
+        node.value(0),
+        weights=weights,
+        epilogue=(
+            integer_epilogue(bias, ratio, output.zero_point, "int8")
+            if factor
+            else float_epilogue(bias)
+        ),
+        input_zero_point=first.zero_point if factor else 0,
+    )
     return node.graph.reshape(result, layer.output_shape)
 
 
-def _as_dense(layer: MatMul, matrix: np.ndarray, ratio: float) -> Conv:
-    """A product with one constant matrix is a dense layer, which has tuned kernels."""
-    weights = (matrix if layer.transposed[1] else matrix.T)[:, None, None, :]
-    shape = (1, math.prod(layer.input_shape[:-1]), 1, layer.depth)
-    units = len(weights)
-    if layer.factor is None:
-        return float_conv(shape, weights, np.zeros(units))
-    bias = np.zeros(units, np.int32)
-    return Conv(
-        input_shape=shape,
-        dtype=layer.dtype,
-        weights=Weights(weights),
-        epilogue=integer_epilogue(bias, ratio, layer.zero_points[2], layer.dtype),
-        input_zero_point=layer.zero_points[0],
-    )
+@adapts("BATCH_MATMUL", kind="hybrid", when=is_hybrid)
+def hybrid_batch_matmul(node: Node) -> Value:
+    """A dense layer for each matrix of weights."""
+    graph, data, matrices = node.graph, node.value(0), node.array(1)
+    rank = len(node.shape(0))
+    require(min(rank, matrices.ndim) >= 2, "its inputs must be matrices")
+    if node.option("adj_x"):
+        data = transposed(graph, data, (*range(rank - 2), rank - 1, rank - 2))
+    matrices = matrices if node.option("adj_y") else matrices.swapaxes(-1, -2)
+    *own, count, depth = shape_of(data)
+    batch = common_shape(tuple(own), matrices.shape[:-2])
+
+    def product(rows: Value, matrix: np.ndarray) -> Value:
+        return float_product(Node(node.operator, (rows, matrix), graph), rows, [1])
+
+    if math.prod(matrices.shape[:-2]) == 1:
+        parts = [product(data, matrices.reshape(matrices.shape[-2:]))]
+    else:
+        check_operator_count(math.prod(batch))
+        parts = []
+        for index in np.ndindex(batch):
+            spans = [range(at, at + 1) for at in broadcast_index(index, tuple(own))]
+            rows = sliced(graph, data, [*spans, range(count), range(depth)])
+            parts.append(product(rows, matrices[broadcast_index(index, matrices.shape[:-2])]))
+    return graph.reshape(joined(graph, parts, 0), (*batch, count, matrices.shape[-2]))

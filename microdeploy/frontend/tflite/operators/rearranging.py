@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from microdeploy.frontend.tflite.attributes import (
     checked_axis,
@@ -16,10 +15,10 @@ from microdeploy.frontend.tflite.attributes import (
 )
 from microdeploy.frontend.tflite.operators.slicing import sliced
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.elements import Element, both, maximum, minimum, where
-from microdeploy.ops.formulas import Index, Operand, are_known, generate, operand_shape, reshaped
-from microdeploy.ops.graph import GraphBuilder
-from microdeploy.program import Shape
+from microdeploy.ops.elements import Element, maximum, minimum
+from microdeploy.ops.formulas import Index, Operand, generate, reshaped
+from microdeploy.ops.layer import Layer
+from microdeploy.ops.moves import BatchToSpace, SpaceToBatch, grown, padded, transposed
 
 
 def moved(node: Node, shape: Sequence[int], origin: Callable[..., Sequence[Element]]) -> Operand:
@@ -28,16 +27,6 @@ def moved(node: Node, shape: Sequence[int], origin: Callable[..., Sequence[Eleme
     return generate(
         node.graph, name, tuple(shape), lambda index, read: read(*origin(*index)), operand(node, 0)
     )
-
-
-def transposed(graph: GraphBuilder, data: Operand, order: Sequence[int]) -> Operand:
-    if are_known(data):
-        return data.transpose(order)
-    shape = operand_shape(data)
-    long_axes = [axis for axis in order if shape[axis] != 1]
-    if long_axes == sorted(long_axes):
-        return reshaped(graph, data, [shape[axis] for axis in order])
-    return graph.emit(relax.op.permute_dims(data, list(order)))
 
 
 @converts("TRANSPOSE")
@@ -74,40 +63,19 @@ def _margins(node: Node, position: int, count: int) -> list[tuple[int, int]]:
     return list(zip(values[::2], values[1::2], strict=True))
 
 
-def _grown(shape: Shape, margins: Sequence[tuple[int, int]]) -> Shape:
-    return tuple(extent + sum(margin) for extent, margin in zip(shape, margins, strict=True))
-
-
 def _real_zero(node: Node) -> np.ndarray:
     output = node.output
     return np.array(output.zero_point if is_scaled(output) else 0, output.dtype)
 
 
-def _padded_read(
-    read: Any, fill: Element, index: Index, shape: Shape, margins: Sequence[tuple[int, int]]
-) -> Element:
-    position = [at - before for at, (before, _) in zip(index, margins, strict=True)]
-    inside = [at >= 0 for at, (before, _) in zip(position, margins, strict=True) if before]
-    inside += [at < n for at, n, (_, after) in zip(position, shape, margins, strict=True) if after]
-    return where(both(*inside), read(*position), fill) if inside else read(*position)
-
-
 @converts("PAD", "PADV2")
 def pad(node: Node) -> Operand:
-    shape = node.shape(0)
-    margins = _margins(node, 1, len(shape))
-    fill = _real_zero(node)
+    margins, fill = _margins(node, 1, len(node.shape(0))), _real_zero(node)
     if node.has(2):
         require_one_type(node.tensor(0), node.tensor(2))
         require(math.prod(node.shape(2)) == 1, "its value must be one number")
         fill = reshaped(node.graph, operand(node, 2), ())
-    if not np.any(margins):
-        return operand(node, 0)
-
-    def element(index: Index, read: Any, value: Any) -> Element:
-        return _padded_read(read, value(), index, shape, margins)
-
-    return generate(node.graph, "pad", _grown(shape, margins), element, operand(node, 0), fill)
+    return padded(node.graph, operand(node, 0), margins, fill)
 
 
 @converts("MIRROR_PAD")
@@ -123,7 +91,7 @@ def mirror_pad(node: Node) -> Operand:
         at = maximum(at - margin[0], margin[0] - at - edge) if margin[0] else at
         return minimum(at, 2 * extent - 2 + edge - at) if margin[1] else at
 
-    return moved(node, _grown(shape, margins), lambda *i: list(map(mirrored, i, shape, margins)))
+    return moved(node, grown(shape, margins), lambda *i: list(map(mirrored, i, shape, margins)))
 
 
 def _image_and_block(node: Node) -> tuple[int, ...]:
@@ -154,45 +122,23 @@ def space_to_depth(node: Node) -> Operand:
     return reshaped(node.graph, result, (batch, runs[1], runs[3], channels * block**2))
 
 
-def _blocks(node: Node) -> tuple[list[int], list[tuple[int, int]]]:
-    """The block and the margins for every axis. Those of the batch and the channels do nothing."""
-    block = integers(node, 1)
-    rest = len(node.shape(0)) - len(block) - 1
+@converts("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def exchange_space_and_batch(node: Node) -> Operand:
+    shape, block = node.shape(0), integers(node, 1)
+    rest = len(shape) - len(block) - 1
     require(rest >= 0 and min(block, default=0) > 0, "its block does not match its input")
-    return [1, *block, *[1] * rest], [(0, 0), *_margins(node, 2, len(block)), *[(0, 0)] * rest]
-
-
-@converts("SPACE_TO_BATCH_ND")
-def space_to_batch(node: Node) -> Operand:
-    shape, (block, margins) = node.shape(0), _blocks(node)
-    counts, rests = np.divmod(_grown(shape, margins), block)
-    require(not rests.any(), "its padded input does not split into blocks")
-
-    def element(index: Index, read: Any, fill: Any) -> Element:
-        place = index[0] // shape[0]
-        position = [index[0] % shape[0]] + [
-            index[axis] * block[axis] + place // math.prod(block[axis + 1 :]) % block[axis]
-            for axis in range(1, len(shape))
-        ]
-        return _padded_read(read, fill(), tuple(position), shape, margins)
-
-    result = (shape[0] * math.prod(block), *counts[1:])
-    return generate(
-        node.graph, "space_to_batch", result, element, operand(node, 0), _real_zero(node)
-    )
-
-
-@converts("BATCH_TO_SPACE_ND")
-def batch_to_space(node: Node) -> Operand:
-    shape, (block, crops) = node.shape(0), _blocks(node)
-    batch, rest = divmod(shape[0], math.prod(block))
-    result = [n * size - sum(crop) for n, size, crop in zip(shape, block, crops, strict=True)]
-    require(rest == 0 and min(result) > 0, "its block and crops do not match its input")
-
-    def origin(*index: Element) -> Index:
-        whole = [at + before for at, (before, _) in zip(index, crops, strict=True)]
-        axes = range(1, len(shape))
-        place = sum(whole[a] % block[a] * math.prod(block[a + 1 :]) for a in axes)
-        return (place * batch + index[0], *(whole[axis] // block[axis] for axis in axes))
-
-    return moved(node, (batch, *result[1:]), origin)
+    fields: dict[str, Any] = {
+        "input_shape": shape,
+        "dtype": node.tensor(0).dtype,
+        "block": (1, *block, *[1] * rest),
+        "widths": [(0, 0), *_margins(node, 2, len(block)), *[(0, 0)] * rest],
+    }
+    if node.operator.type == "SPACE_TO_BATCH_ND":
+        layer: Layer = SpaceToBatch(**fields, fill=_real_zero(node).item())
+        rests = np.remainder(grown(shape, fields["widths"]), fields["block"])
+        require(not rests.any(), "its padded input does not split into blocks")
+    else:
+        layer = BatchToSpace(**fields)
+        fits = shape[0] % math.prod(block) == 0 and min(layer.output_shape) > 0
+        require(fits, "its block and crops do not match its input")
+    return (layer.define if node.is_constant(0) else layer.emit)(node.graph, operand(node, 0))

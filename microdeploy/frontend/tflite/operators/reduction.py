@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tvm import te
+from tvm import relax, te
 
 from microdeploy.frontend.tflite.attributes import (
     centered,
@@ -95,6 +95,8 @@ def _plain(node: Node, axes: tuple[int, ...]) -> Operand:
 
     if node.is_constant(0):
         return finish(cast(fold(node.array(0), axes), wide))
+    if (kind, dtype) == ("MEAN", "float32") and axes:
+        return node.graph.emit(relax.op.mean(node.value(0), list(axes)))
     return node.graph.compute(
         kind.lower(), lambda data: reduce_axes(data, axes, reducer, wide, finish), node.value(0)
     )
