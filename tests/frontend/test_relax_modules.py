@@ -9,7 +9,8 @@ from tvm import relax, te, topi
 from tvm.relax import op
 from tvm.relax.frontend import nn
 
-from kit.checks import require_board
+from kit.checks import kernels_of, require_board
+from kit.onnx_networks import labels_of
 from microdeploy import Deployment, InputError
 
 RANDOM = np.random.default_rng(0)
@@ -66,6 +67,36 @@ def test_a_module_validates_and_is_left_unchanged(caplog, monkeypatch):
     assert [port["shape"] for port in metadata["outputs"]] == [[1], [1, 4, 3, 3], [1, 2, 6, 6]]
     types = {source["type"] for entry in metadata["functions"] for source in entry["source_ops"]}
     assert {"nn.conv2d", "multiply", "matmul"} <= types
+
+
+@pytest.mark.parametrize(("layout", "filters"), [("NCHW", "OIHW"), ("NHWC", "HWIO")])
+def test_layers_reach_the_tuned_kernels(layout, filters):
+    def shaped(order, **sizes):
+        return [sizes.get(axis, 1) for axis in order]
+
+    def network(blocks, image):
+        def conv(x, depth, **options):
+            weights = relax.const(floats(*shaped(filters, O=4, I=depth, H=3, W=3)))
+            return op.nn.conv2d(x, weights, data_layout=layout, kernel_layout=filters, **options)
+
+        x = op.nn.pad(image, [n for width in shaped(layout, N=0, C=0) for n in (width, width)])
+        x = conv(x, 3) + relax.const(floats(*shaped(layout, C=4)))
+        statistics = [relax.const(np.abs(floats(4))) for _ in range(4)]
+        x = op.nn.batch_norm(x, *statistics, axis=layout.index("C"), training=False)[0]
+        x = op.clip(conv(op.nn.relu(x), 1, groups=4, padding=1, strides=2), 0.0, 6.0)
+        x = op.nn.max_pool2d(x, 2, 2, layout=layout, ceil_mode=True)
+        return op.matmul(op.reshape(x, (1, 16)), relax.const(floats(16, 5)))
+
+    require_board("mps2_an386")
+    module = module_of(network, image=shaped(layout, C=3, H=6, W=8))
+    deployment = Deployment(module, board="mps2_an386")
+    assert deployment.validate(samples=3)
+    metadata = deployment.compile().metadata
+    assert labels_of(metadata) == [
+        *["transpose"] * (layout == "NCHW"),
+        *("conv", "depthwise", "max_pool", "dense"),
+    ]
+    assert "tvm_loops" not in kernels_of(metadata)[-4:]
 
 
 def test_weights_and_open_shapes_as_tvms_frontends_leave_them():

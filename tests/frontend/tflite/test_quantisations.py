@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from kit.checks import validated
 from kit.networks import Network
 from kit.tflite_writer import options
+from kit.twins import make_unsigned
 
 
 def _floats(net, tensor):
@@ -131,12 +132,7 @@ def test_all_uint8_model(tmp_path):
     y = net.depthwise(x, per_channel=False, activation="RELU")
     pooled = net.pool(net.add(x, y), "AVERAGE", 2)
     logits = net.dense(net.reshape(net.pool(pooled, "MAX", (2, 1)), (1, 16)), 5)
-    for tensor in net.graph.tensors:
-        if tensor.type == schema.TensorType.INT8:
-            tensor.type = schema.TensorType.UINT8
-            tensor.quantization.zeroPoint += 128 + (3 if tensor.buffer else 0)
-            if tensor.buffer:
-                net.model.buffers[tensor.buffer].data = net.model.buffers[tensor.buffer].data ^ 128
+    make_unsigned(net)
     scores = net.tensor(logits.shape, "uint8", 1 / 256, 0)
     net.operator("SOFTMAX", [logits], scores, options("SoftmaxOptions", beta=1.0))
     result, _ = validated(net.save(tmp_path / "unsigned.tflite", scores, logits, pooled))

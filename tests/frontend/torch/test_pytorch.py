@@ -5,8 +5,9 @@ from importlib import util
 
 import pytest
 
-from kit.checks import assert_matches_reference, microdeploy
+from kit.checks import assert_matches_reference, compiled, kernels_of, microdeploy
 from kit.onnx_networks import assert_all_traced, labels_of
+from kit.twins import Twins
 
 
 @pytest.fixture
@@ -67,6 +68,23 @@ def test_image_and_sequence_networks(torch, tmp_path):
     end = min(op["index"] for op, _ in sources if "softmax" in op["type"])
     inner = [name for op, name in sources if op["index"] < end]
     assert not any("transpose" in name or "relu" in name for name in inner)
+
+
+def test_layers_get_the_kernels_of_their_tflite_twin(torch, tmp_path):
+    nn, twins = torch.nn, Twins("float32")
+    x = twins.relu(twins.batch_norm(twins.conv(twins.input(1, 8, 8, 3), 8)))
+    x = twins.pool(twins.depthwise(x, activation="RELU6"), "MAX", 2)
+    tflite, _ = twins.save(tmp_path / "twin", twins.dense(twins.flatten(x), 5))
+    layers = nn.Sequential(
+        image_layers(nn)[0],
+        *(nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.ReLU6(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(128, 5)),
+    )
+    path = tmp_path / "net.pt2"
+    export(torch, path, [layers], lambda net, x: net[0](x.permute(0, 3, 1, 2)), (1, 8, 8, 3))
+    kernels = kernels_of(assert_matches_reference(path, "mps2_an386"))
+    assert kernels == kernels_of(compiled(tflite, "--cpu", "cortex-m4"))
+    assert len(kernels) == 4 and "tvm_loops" not in kernels
 
 
 def test_a_converter_that_ignores_an_argument_is_caught(torch, tmp_path, monkeypatch):
