@@ -1,45 +1,37 @@
-"""Tuned alternatives to the layers' plain definitions, by instruction set."""
+"""Tuned alternatives to the layers' plain definitions: shared drivers, and their microkernels."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from microdeploy.cpus import Cpu
-from microdeploy.kernels import arm_dsp, helium, portable, recurrent, streaming
-from microdeploy.kernels.generator import Generator
-from microdeploy.kernels.legacy import as_candidate
+from microdeploy.kernels import arm_dsp, helium, portable
+from microdeploy.kernels.drivers.batch import over_batch
+from microdeploy.kernels.drivers.reduction import with_streaming
+from microdeploy.kernels.microkernel import Offer
 from microdeploy.ops.layer import Layer
-from microdeploy.options import CompileOptions
 from microdeploy.program import Candidate
 
-# Each family with the CPU features that it needs. The first generator that applies wins.
-_FAMILIES: tuple[tuple[set[str], tuple[Generator, ...]], ...] = (
-    ({"mve"}, helium.GENERATORS),
-    ({"dsp"}, arm_dsp.GENERATORS),
-    (set(), portable.GENERATORS),
-    (set(), streaming.GENERATORS),
-    ({"dsp"}, recurrent.DSP_GENERATORS),
-    (set(), recurrent.GENERATORS),
+# The best first, each with the CPU features that it needs.
+_INSTRUCTION_SETS: tuple[tuple[set[str], tuple[Offer, ...]], ...] = (
+    ({"mve"}, helium.OFFERS),
+    ({"dsp"}, arm_dsp.OFFERS),
+    (set(), portable.OFFERS),
 )
 
 
 def candidates(layer: Layer, cpu: Cpu) -> list[Candidate]:
-    """The best family first. Empty if there are only plain loops."""
-    found: dict[tuple[str, tuple[str, ...], int], Candidate] = {}
-    rivals = [
-        (rank, generator, options)
-        for options in (CompileOptions("", cpu, goal) for goal in ("speed", "ram", "flash"))
-        for rank, generator in enumerate(_generators(layer, options))
-        if not rank or options.optimize == "speed"
-    ]
-    for rank, generator, options in sorted(rivals, key=lambda rival: rival[0] > 0):
-        kernel = streaming.with_streaming(generator.generate(layer, options), layer)
-        key = (kernel.body, tuple(item.text for item in kernel.support), kernel.scratch_bytes)
-        found.setdefault(key, as_candidate(kernel, needs_measuring=rank > 0))
-    return list(found.values())
+    """The usual choice first. Empty if there are only plain loops."""
+    return [with_streaming(candidate, layer) for candidate in _offered(layer, cpu)]
 
 
-def _generators(layer: Layer, options: CompileOptions) -> Iterator[Generator]:
-    for features, generators in _FAMILIES:
-        if features <= options.cpu.features:
-            for generator in generators:
-                if isinstance(layer, generator.layer_type) and generator.applies(layer, options):
-                    yield generator
+def has_kernel(layer: Layer, cpu: Cpu) -> bool:
+    return any(_offered(layer, cpu))
+
+
+def _offered(layer: Layer, cpu: Cpu) -> Iterator[Candidate]:
+    image, extend = over_batch(layer)
+    for features, offers in _INSTRUCTION_SETS:
+        for offer in offers if features <= cpu.features else ():
+            if isinstance(image, offer.layer_type) and offer.applies(image):
+                for candidate in offer.variants(image, cpu):
+                    yield replace(extend(candidate), features=candidate.features | features)

@@ -1,8 +1,7 @@
 """Addition of quantised tensors, each with its own scale."""
 
-import math
 from dataclasses import dataclass
-from itertools import dropwhile
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,7 @@ class Add(Layer):
     def output_shape(self) -> Shape:
         return np.broadcast_shapes(self.input_shape, self.second_shape)
 
-    @property
-    def period(self) -> int | None:
-        """The elements of a second input that repeats along the first, as a bias does."""
-        size = math.prod(self.second_shape)
-        if self.input_shape != self.output_shape or not 1 < size < math.prod(self.input_shape):
-            return None
-        own = tuple(dropwhile(lambda extent: extent == 1, self.second_shape))
-        return size if self.input_shape[-len(own) :] == own else None
-
-    @property
+    @cached_property
     def step(self) -> Residual:
         """Its arithmetic, which a convolution's epilogue can take over."""
         return Residual(self.scales, self.zero_points, self.clamp, self.dtype, self.subtracts)

@@ -163,6 +163,11 @@ class Residual(Step):
         ratios = (first / common, second / common, common / (2**self.headroom * output))
         return [quantize_multiplier(ratio) for ratio in ratios]
 
+    @property
+    def shrinks_int8(self) -> bool:
+        """Whether its terms are int8 and their sum is shifted right, as every sane scale has it."""
+        return self.dtype == "int8" and self.factors[2][1] < 0
+
     def define(self, tables: ChannelTables, operand: Value = None) -> Action:
         read = tables.whole(None, operand)
         return lambda value, index: self.add(value, read(*index))

@@ -3,7 +3,7 @@
 import tvm
 from tvm import relax
 
-from microdeploy.kernels import candidates
+from microdeploy.kernels import has_kernel
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
 from microdeploy.ops.layer import is_call_to, layer_of
 from microdeploy.ops.view import View
@@ -19,7 +19,7 @@ def define_untuned_layers(module: tvm.IRModule, options: CompileOptions) -> tvm.
 
     def rule(graph: GraphBuilder, _: Value, value: Value) -> Value | None:
         found = layer_of(value)
-        if found is None or found[0].structural or candidates(found[0], options.cpu):
+        if found is None or found[0].structural or has_kernel(found[0], options.cpu):
             return None
         layer, inputs = found
         result = layer.define(graph, *inputs)

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from microdeploy.kernels.arm_dsp import gather
-from microdeploy.kernels.arm_dsp.assembly import Assembly, advancing, at, registers, repeat_step
 from microdeploy.kernels.arm_dsp.packing import as_words, byte_pairs, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
-from microdeploy.kernels.arm_dsp.windows import DSP, border_share
-from microdeploy.kernels.legacy import Kernel
-from microdeploy.kernels.overlap import pixel_lead
+from microdeploy.kernels.arm_dsp.tail import Frame
+from microdeploy.kernels.assembler import Assembly, registers
+from microdeploy.kernels.drivers.depthwise import tabled
+from microdeploy.kernels.drivers.rows import border_share
+from microdeploy.kernels.microkernel import Microkernel
+from microdeploy.kernels.requantization import tail_parameters
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.conv_ranges import with_tame_constant_channels
-from microdeploy.program import Constant
-from microdeploy.resources import render
+from microdeploy.program import Candidate, Constant
 
 _LANES = 4
 _MOST_UNROLLED_TAPS = 32
@@ -22,51 +22,37 @@ _INPUT, _OUTPUT, _WEIGHTS, _CHANNEL = "r0", "r1", "r2", "r3"
 _FIRST, _SECOND, _LOW_WEIGHTS, _HIGH_WEIGHTS, _SPARE = "r4", "r5", "r6", "r7", "r8"
 _UNPACKED = "lr"
 _SUMS = ("r9", "r10", "r11", "r12")
+_REGISTERS = "r0 input, r1 output, r2 weights, r3 channel, r4-r5 taps, r6-r7 weights, r9-r12 sums"
 
 
 def has_word_of_channels(conv: Conv) -> bool:
     multiplier = conv.output_channels // conv.groups
-    return conv.is_depthwise and _LANES <= conv.groups < 2**16 and multiplier < 2**8
+    fits = _LANES <= conv.groups < 2**16 and multiplier < 2**8
+    return conv.is_int8 and conv.is_depthwise and fits
 
 
-def word_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
+def candidate(conv: Conv, unroll: int) -> Candidate:
     """Inner pixels are read at fixed offsets, and border pixels through a table of pointers."""
-    requantizer = Requantizer.fastest(with_tame_constant_channels(conv))
+    requantizer = Requantizer.fastest(conv)
     taps, multiplier = math.prod(conv.taps), conv.output_channels // conv.groups
-    tabled = border_share(conv) if taps <= min(_MOST_UNROLLED_TAPS, 2 * unroll) else 1.0
-    shares = {"direct": 1 - tabled, "tabled": tabled}
+    share = border_share(conv) if taps <= min(_MOST_UNROLLED_TAPS, 2 * unroll) else 1.0
+    shares = {"direct": 1 - share, "tabled": share}
     codes = {way: _pixel(requantizer, way == "tabled", unroll) for way in shares if shares[way]}
-    routines = {
-        way: code.routine(
-            f"depthwise_{way}_{taps}x{conv.groups}",
-            "const void *input, int8_t *output, const uint32_t *weights",
-        )
-        for way, code in codes.items()
-    }
+    parameters = "const void *input, int8_t *output, const uint32_t *weights"
+    parameters += tail_parameters(conv)
+    routines = {way: code.routine(way, parameters, _REGISTERS) for way, code in codes.items()}
     weights = _pack(requantizer)
-    border_blocks = -(-conv.groups // 16) if any(conv.padding) else 0
-    body = render(
-        "kernels/arm_dsp/depthwise.c.j2",
-        conv=conv,
-        routines={way: routine.symbol for way, routine in routines.items()},
-        pass_words=weights.data.size // multiplier,
-        border_blocks=border_blocks,
-        border_word=gather.repeated_byte(conv.input_zero_point),
-    )
-    per_pixel = sum(shares[way] * (code.cycles + 8) * multiplier for way, code in codes.items())
-    return Kernel(
-        name=name,
-        body=body,
+    micro = Microkernel(
+        name="arm_dsp_depthwise",
+        hooks="arm_dsp/depthwise.j2",
+        routines=routines | ({"fill": gather.FILL} if any(conv.padding) else {}),
         constants=(weights,),
-        support=(*routines.values(), *([gather.FILL] if border_blocks and tabled else [])),
-        scratch_bytes=4 * taps + 16 * border_blocks if tabled else 0,
-        macs=conv.macs,
-        cycles=round(math.prod(conv.output_shape[:3]) * (per_pixel + 12 + tabled * 12 * taps)),
-        call_cycles=45 + 8 * border_blocks,
-        window=conv.row_window,
-        leads=(pixel_lead(conv),),
-        features=DSP,
+        numbers={"pass_words": weights.data.size // multiplier},
+        cycles=multiplier * sum(shares[way] * (code.cycles + 8) for way, code in codes.items()),
+        call_cycles=45,
+        code_bytes=260 if share else 110,
     )
+    return tabled(conv, micro, share)
 
 
 def _pack(requantizer: Requantizer) -> Constant:
@@ -83,7 +69,8 @@ def _pack(requantizer: Requantizer) -> Constant:
     paired = as_words(halves[..., : taps - taps % 2].reshape(count, 2, taps // 2, 2))
     parts = [conv.folded_bias[channels], paired.transpose(0, 2, 1)]
     parts += [as_words(halves[..., -1])] * (taps % 2) + [requantizer.words()[channels]]
-    return words_constant(np.hstack([part.reshape(count, part.size // count) for part in parts]))
+    words = np.hstack([part.reshape(count, part.size // count) for part in parts])
+    return words_constant(words, "by 4 channels: biases, 2 taps of 2 channels a word, scales")
 
 
 def _pixel(requantizer: Requantizer, is_tabled: bool, unroll: int) -> Assembly:
@@ -97,71 +84,68 @@ def _pixel(requantizer: Requantizer, is_tabled: bool, unroll: int) -> Assembly:
 
     def load(*values: str) -> None:
         if is_tabled:
-            for value in values:
-                code("ldr", value, advancing(_INPUT))
-            for value in values:
-                code("ldr", value, f"[{value}, {_CHANNEL}]")
+            code(*(f"ldr {value}, [{_INPUT}], #4" for value in values))
+            code(*(f"ldr {value}, [{value}, {_CHANNEL}]" for value in values))
         else:
             code.load_all("ldr", _INPUT, [(value, offsets.pop(0)) for value in values])
         for word in (_LOW_WEIGHTS, _HIGH_WEIGHTS)[: len(values)]:
-            code("ldr", word, advancing(_WEIGHTS))
+            code(f"ldr {word}, [{_WEIGHTS}], #4")
 
     def two_taps() -> None:
         load(_FIRST, _SECOND)
-        code("pkhbt", _SPARE, _FIRST, _SECOND, "lsl #16")
-        code("pkhtb", _SECOND, _SECOND, _FIRST, "asr #16")
+        code(f"pkhbt {_SPARE}, {_FIRST}, {_SECOND}, lsl #16")
+        code(f"pkhtb {_SECOND}, {_SECOND}, {_FIRST}, asr #16")
         for lane, pair, word in ((0, _SPARE, _LOW_WEIGHTS), (2, _SECOND, _HIGH_WEIGHTS)):
-            code("sxtb16", _FIRST, pair)
-            code("sxtb16", _UNPACKED, word)
-            code("smlad", _SUMS[lane], _FIRST, _UNPACKED, _SUMS[lane])
-            code("sxtb16", pair, pair, "ror #8")
-            code("sxtb16", word, word, "ror #8")
-            code("smlad", _SUMS[lane + 1], pair, word, _SUMS[lane + 1])
+            even, odd = _SUMS[lane : lane + 2]
+            code(f"sxtb16 {_FIRST}, {pair}", f"sxtb16 {_UNPACKED}, {word}")
+            code(f"smlad {even}, {_FIRST}, {_UNPACKED}, {even}")
+            code(f"sxtb16 {pair}, {pair}, ror #8", f"sxtb16 {word}, {word}, ror #8")
+            code(f"smlad {odd}, {pair}, {word}, {odd}")
 
     def last_tap() -> None:
         load(_FIRST)
-        for lane, rotation in enumerate(([], ["ror #8"])):
-            code("sxtb16", _SECOND, _FIRST, *rotation)
-            code("sxtb16", _SPARE, _LOW_WEIGHTS, *rotation)
-            code("smlabb", _SUMS[lane], _SECOND, _SPARE, _SUMS[lane])
-            code("smlatt", _SUMS[lane + 2], _SECOND, _SPARE, _SUMS[lane + 2])
+        for low, high, rotation in zip(_SUMS[:2], _SUMS[2:], ("", ", ror #8"), strict=True):
+            code(f"sxtb16 {_SECOND}, {_FIRST}{rotation}")
+            code(f"sxtb16 {_SPARE}, {_LOW_WEIGHTS}{rotation}")
+            code(f"smlabb {low}, {_SECOND}, {_SPARE}, {low}")
+            code(f"smlatt {high}, {_SECOND}, {_SPARE}, {high}")
 
     def two_taps_in_a_loop() -> None:
         """A loop counts in the register that unpacking needs."""
-        code("str", _UNPACKED, at("sp"))
+        code(f"str {_UNPACKED}, [sp]")
         two_taps()
-        code("ldr", _UNPACKED, at("sp"))
+        code(f"ldr {_UNPACKED}, [sp]")
 
     def advance(count: int) -> None:
-        code.add(_CHANNEL, _CHANNEL, count)
-        if not is_tabled:
-            code.add(_INPUT, _INPUT, count)
+        code.add(_CHANNEL, count)
+        code.add(_INPUT, 0 if is_tabled else count)
 
-    code("push", registers(3, 11, "lr"))
-    code("mov", _CHANNEL, 0)
-    with code.loop(-(-channels // _LANES), "bpl") as again:
-        code("ldm", f"{_WEIGHTS}!", registers(9, 12))
+    frame = Frame(conv, slots=1)
+    frame.enter(code)
+    code(f"mov {_CHANNEL}, #0")
+    with code.loop(-(-channels // _LANES), branch="bpl") as again:
+        code(f"ldm {_WEIGHTS}!, {registers(9, 12)}")
         if is_tabled and taps // 2 > unroll:
-            repeat_step(code, two_taps_in_a_loop, taps // 2, max(unroll // 4, 1))
+            code.unrolled(two_taps_in_a_loop, taps // 2, max(unroll // 4, 1))
         else:
-            repeat_step(code, two_taps, taps // 2, taps)
+            code.unrolled(two_taps, taps // 2, taps)
         if taps % 2:
             last_tap()
         for total in _SUMS:
-            for register in (_FIRST, _SECOND):
-                code("ldr", register, advancing(_WEIGHTS))
+            code(*(f"ldr {register}, [{_WEIGHTS}], #4" for register in (_FIRST, _SECOND)))
             requantizer.prepare(code, _SECOND, _SPARE)
             requantizer.apply(code, total, (_FIRST, _SECOND), _SPARE)
-            code("strb", total, advancing(_OUTPUT, multiplier))
-        code.add(_INPUT, _INPUT, -4 * taps if is_tabled else 0)
+        results = {total: lane * multiplier for lane, total in enumerate(_SUMS)}
+        frame.tail(code, _OUTPUT, results, [f"r{number}" for number in range(4, 9)])
+        code(*(f"strb {total}, [{_OUTPUT}], #{multiplier}" for total in _SUMS))
+        code.add(_INPUT, -4 * taps if is_tabled else 0)
         advance(_LANES)
-        code("movw", _SPARE, channels - _LANES)
-        code("subs", _SPARE, _SPARE, _CHANNEL)
+        code.set(_SPARE, channels - _LANES)
+        code(f"subs {_SPARE}, {_SPARE}, {_CHANNEL}")
     if back := -channels % _LANES:
         code.comment("The last word overlaps the one before it")
         advance(-back)
-        code.add(_OUTPUT, _OUTPUT, -back * multiplier)
-        code("cmn", _SPARE, _LANES)
-        code("bne", f"{again}b")
-    code("pop", registers(3, 11, "pc"))
+        code.add(_OUTPUT, -back * multiplier)
+        code(f"cmn {_SPARE}, #{_LANES}", f"bne {again}b")
+    frame.leave(code)
     return code

@@ -3,20 +3,17 @@
 Each input column is loaded once and added to the sums of all the outputs that it is part of.
 """
 
-from collections import Counter
-
 import numpy as np
 
-from microdeploy.kernels.arm_dsp.assembly import LARGEST_OFFSET, Assembly, advancing, at, registers
 from microdeploy.kernels.arm_dsp.packing import as_words, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
-from microdeploy.kernels.arm_dsp.windows import DSP
-from microdeploy.kernels.legacy import Kernel
-from microdeploy.kernels.overlap import row_lead
+from microdeploy.kernels.arm_dsp.tail import Frame
+from microdeploy.kernels.assembler import LARGEST_OFFSET, Assembly, at
+from microdeploy.kernels.drivers.depthwise import can_slide, row_kinds, sliding
+from microdeploy.kernels.microkernel import Microkernel
+from microdeploy.kernels.requantization import tail_parameters, tamed
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.conv_ranges import with_tame_constant_channels
-from microdeploy.program import Constant
-from microdeploy.resources import render
+from microdeploy.program import Candidate, Constant
 
 _INPUT, _OUTPUT = "r0", "r1"
 # A column's three values. The top two are then joined, which frees the middle for a result.
@@ -30,55 +27,39 @@ _SUMS = ("r12", "lr")
 _CHANNEL_WORDS = 7
 # With more, the stores of one trip along a row are out of an offset's reach.
 _MOST_CHANNELS = 2047
-# On the stack, where r2, r3 and r12 were pushed. None of those has to survive a call.
-_WEIGHTS_SLOT, _END_SLOT, _COUNT_SLOT = 0, 4, 40
+_WEIGHTS_SLOT, _END_SLOT, _COUNT_SLOT = "[sp]", "[sp, #4]", "[sp, #8]"
+_REGISTERS = "r0 input, r1 output, r2-r4 a column, r5-r9 weights, r10 bias, r11 scale, r12, lr sums"
 
 
-def is_sliding_3x3(conv: Conv) -> bool:
-    return (
-        conv.is_depthwise
-        and conv.taps == (3, 3)
-        and conv.dilation == (1, 1)
-        and conv.stride[1] <= 2
-        and max(conv.padding) <= 1
-        and conv.output_shape[2] >= 2
-        and conv.output_channels <= _MOST_CHANNELS
-        and Requantizer.general(with_tame_constant_channels(conv)).form == "shifted"
-    )
+def applies(conv: Conv) -> bool:
+    # Its weights are stored in halfwords, so they may have had a zero point.
+    is_narrow = conv.is_requantized and conv.dtype == conv.output_dtype == "int8"
+    fits = is_narrow and can_slide(conv) and conv.output_channels <= _MOST_CHANNELS
+    return fits and not tamed(conv).amplifies
 
 
-def sliding_kernel(conv: Conv, name: str, unroll: int) -> Kernel:
-    requantizer = Requantizer.general(with_tame_constant_channels(conv))
-    _, rows, columns, channels = conv.output_shape
-    kinds = Counter(conv.outside_taps(0, row) for row in range(rows))
+def candidate(conv: Conv, unroll: int) -> Candidate:
+    requantizer, kinds = Requantizer("shifted", tamed(conv)), row_kinds(conv)
     codes = {kind: _Row(requantizer, kind).code(unroll) for kind in sorted(kinds, reverse=True)}
     parameters = "const int8_t *input, int8_t *output, const uint32_t *weights"
-    routines = {
-        kind: code.routine(f"depthwise_row_{columns}x{conv.groups}", parameters)
-        for kind, code in codes.items()
-    }
-    # Only the first and last rows can reach the border.
-    edges = {row: conv.outside_taps(0, row) for row in (0, rows - 1)}
-    multiplier = channels // conv.groups
-    body = render(
-        "kernels/arm_dsp/depthwise_3x3.c.j2",
-        conv=conv,
-        edges={row: routines[kind].symbol for row, kind in edges.items() if kind},
-        inner=routines[()].symbol if () in routines else None,
-        pass_words=conv.groups * _CHANNEL_WORDS,
-    )
-    return Kernel(
-        name=name,
-        body=body,
+    parameters += tail_parameters(conv)
+    row = sum((codes[kind].cycles + 20) * count for kind, count in kinds.items()) / kinds.total()
+    micro = Microkernel(
+        name="arm_dsp_depthwise_3x3",
+        hooks="arm_dsp/depthwise.j2",
+        values={"kinds": list(codes)},
+        routines={
+            kind: code.routine("edge_row" if kind else "row", parameters, _REGISTERS)
+            for kind, code in codes.items()
+        },
         constants=(_pack(requantizer),),
-        support=tuple(routines.values()),
-        macs=conv.macs,
-        cycles=round(sum((codes[kind].cycles + 20) * n for kind, n in kinds.items()) * multiplier),
+        numbers={"pass_words": conv.groups * _CHANNEL_WORDS},
+        tile=conv.output_shape[2],
+        cycles=row * conv.output_channels / conv.groups,
         call_cycles=35,
-        window=conv.row_window,
-        leads=(row_lead(conv),),
-        features=DSP,
+        code_bytes=110,
     )
+    return sliding(conv, micro)
 
 
 def _pack(requantizer: Requantizer) -> Constant:
@@ -94,7 +75,8 @@ def _pack(requantizer: Requantizer) -> Constant:
             multipliers,
         ]
     )
-    return words_constant(words.reshape(conv.groups, -1, _CHANNEL_WORDS).transpose(1, 0, 2))
+    passes = words.reshape(conv.groups, -1, _CHANNEL_WORDS).transpose(1, 0, 2)
+    return words_constant(passes, "by channel: 9 weights and a shift in halfwords, bias, scale")
 
 
 class _Row:
@@ -103,27 +85,26 @@ class _Row:
     def __init__(self, requantizer: Requantizer, outside_rows: tuple[int, ...]) -> None:
         self.requantizer, self.conv = requantizer, requantizer.conv
         self.outside_rows = outside_rows
-        self.asm = Assembly()
+        self.asm, self.frame = Assembly(), Frame(self.conv, slots=3)
         # The columns that the pointers address.
         self.input_column = self.output_column = 0
 
     def code(self, unroll: int) -> Assembly:
         code, conv = self.asm, self.conv
         multiplier = conv.output_channels // conv.groups
-        code("push", registers(2, 12, "lr"))
-        code.add(_TOP, _INPUT, conv.groups)
-        code("str", _TOP, at("sp", _END_SLOT))
+        self.frame.enter(code)
+        code.add(_MIDDLE, conv.groups, _INPUT)
+        code(f"strd r2, {_MIDDLE}, {_WEIGHTS_SLOT}")
         with code.loop(conv.groups):
-            code("ldr", _TOP, at("sp", _WEIGHTS_SLOT))
+            code(f"ldr {_TOP}, {_WEIGHTS_SLOT}")
             for register in (*_UPPER_WEIGHTS, "r8", _SHIFT, _BIAS, _MULTIPLIER):
-                code("ldr", register, advancing(_TOP))
-            code("str", _TOP, at("sp", _WEIGHTS_SLOT))
+                code(f"ldr {register}, [{_TOP}], #4")
+            code(f"str {_TOP}, {_WEIGHTS_SLOT}")
             self._slide(unroll)
-            code.add(_INPUT, _INPUT, 1 - self.input_column * conv.groups)
-            code.add(_OUTPUT, _OUTPUT, multiplier - self.output_column * conv.output_channels)
-            code("ldr", _TOP, at("sp", _END_SLOT))
-            code("cmp", _INPUT, _TOP)
-        code("pop", registers(2, 12, "pc"))
+            code.add(_INPUT, 1 - self.input_column * conv.groups)
+            code.add(_OUTPUT, multiplier - self.output_column * conv.output_channels)
+            code(f"ldr {_TOP}, {_END_SLOT}", f"cmp {_INPUT}, {_TOP}")
+        self.frame.leave(code)
         return code
 
     def _slide(self, unroll: int) -> None:
@@ -137,24 +118,22 @@ class _Row:
         length = min(range(max(longest - 2, 1), longest + 1), key=lambda n: (inner % n, -n))
         trips = inner // length if inner > length + 2 else 0
         if trips > 1:
-            code("movw", _TOP, trips)
-            with code.loop(trips):
-                code("str", _TOP, at("sp", _COUNT_SLOT))
+            code.set(_TOP, trips)
+            with code.loop(trips, counter=_TOP):
+                code(f"str {_TOP}, {_COUNT_SLOT}")
                 start = (self.input_column, self.output_column)
                 for output in range(length):
                     self._output(output)
                 self._move(start[0] + length * stride, start[1] + length)
-                code("ldr", _TOP, at("sp", _COUNT_SLOT))
-                code("subs", _TOP, _TOP, 1)
+                code(f"ldr {_TOP}, {_COUNT_SLOT}")
             self.input_column = start[0] + trips * length * stride
             self.output_column = start[1] + trips * length
         for output in range(trips * length if trips > 1 else 0, columns):
             self._output(output)
 
     def _move(self, input_column: int, output_column: int) -> None:
-        self.asm.add(_INPUT, _INPUT, (input_column - self.input_column) * self.conv.groups)
-        distance = (output_column - self.output_column) * self.conv.output_channels
-        self.asm.add(_OUTPUT, _OUTPUT, distance)
+        self.asm.add(_INPUT, (input_column - self.input_column) * self.conv.groups)
+        self.asm.add(_OUTPUT, (output_column - self.output_column) * self.conv.output_channels)
         self.input_column, self.output_column = input_column, output_column
 
     def _output(self, output: int) -> None:
@@ -165,7 +144,8 @@ class _Row:
         if (output - self.output_column) * self.conv.output_channels > LARGEST_OFFSET:
             self._move(self.input_column, output)
         offset = (output - self.output_column) * self.conv.output_channels
-        self.asm("strb", _MIDDLE, at(_OUTPUT, offset))
+        self.frame.tail(self.asm, _OUTPUT, {_MIDDLE: offset}, (_TOP, _BOTTOM))
+        self.asm(f"strb {_MIDDLE}, {at(_OUTPUT, offset)}")
 
     def _column(self, padded_column: int) -> None:
         """Add one column of the padded input to the sum of each output that it is part of."""
@@ -177,8 +157,8 @@ class _Row:
                 continue
             source, target = (_BIAS, *_SUMS)[tap], (*_SUMS, _MIDDLE)[tap]
             weight, half = _BOTTOM_WEIGHTS[tap]
-            code("smlad", target, _TOP, _UPPER_WEIGHTS[tap], source)
-            code(f"smlab{half}", target, bottom, weight, target)
+            code(f"smlad {target}, {_TOP}, {_UPPER_WEIGHTS[tap]}, {source}")
+            code(f"smlab{half} {target}, {bottom}, {weight}, {target}")
 
     def _load(self, column: int) -> str:
         """Leaves the top two values in `_TOP`, and returns the register of the third."""
@@ -186,7 +166,7 @@ class _Row:
         zero_point = conv.input_zero_point
         if not 0 <= column < conv.input_shape[2]:
             twice = (zero_point if zero_point >= 0 else ~zero_point) * 0x10001
-            code("mov" if zero_point >= 0 else "mvn", _TOP, twice)
+            code(f"{'mov' if zero_point >= 0 else 'mvn'} {_TOP}, #{twice}")
             return _TOP
         values = dict(enumerate((_TOP, _MIDDLE, _BOTTOM)))
         inside = [register for row, register in values.items() if row not in self.outside_rows]
@@ -194,7 +174,6 @@ class _Row:
         row_bytes = conv.input_shape[2] * conv.groups
         loads = [(register, first + row * row_bytes) for row, register in enumerate(inside)]
         code.load_all("ldrsb", _INPUT, loads)
-        for row in self.outside_rows:
-            code("mov", values[row], zero_point)
-        code("pkhbt", _TOP, _TOP, _MIDDLE, "lsl #16")
+        code(*(f"mov {values[row]}, #{zero_point}" for row in self.outside_rows))
+        code(f"pkhbt {_TOP}, {_TOP}, {_MIDDLE}, lsl #16")
         return _BOTTOM

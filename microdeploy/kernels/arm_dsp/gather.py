@@ -1,19 +1,18 @@
 """Routines that bring a pixel's window into the form that the multiply loop reads."""
 
-from microdeploy.kernels.arm_dsp.assembly import Assembly, at, registers
 from microdeploy.kernels.arm_dsp.matmul import BLOCK_PIXELS
-from microdeploy.kernels.legacy import Support
+from microdeploy.kernels.assembler import Assembly, at, registers
+from microdeploy.program import Routine
 from microdeploy.resources import render
 
-WIDEN_PARAMETERS = "const int8_t *source, uint32_t *columns, int32_t stride, int32_t runs"
-
-_SOURCE, _TARGET, _STRIDE, _RUNS = "r0", "r1", "r2", "r3"
+_PARAMETERS = "const int8_t *source, uint32_t *widened, int32_t stride, int32_t runs"
+_REGISTERS = "r0 source, r1 target, r2 stride, r3 runs left, r4-r7 bytes, r12 halfwords"
 _PITCH = 4 * BLOCK_PIXELS
 _BURST_WORDS = 4
 
 
-def widen(length: int, runs: int, run_pitch: int, unroll: int) -> Assembly:
-    """Widens runs of `length` bytes to 16 bits. Each run lands `run_pitch` bytes after the last."""
+def widen(length: int, runs: int, run_pitch: int, unroll: int) -> tuple[Routine, float]:
+    """Widens runs of `length` bytes to 16 bits, `run_pitch` apart. With its cycles for `runs`."""
     code = Assembly()
     words = length // 4
     held = [f"r{4 + index}" for index in range(min(max(words, 1), _BURST_WORDS))]
@@ -23,54 +22,44 @@ def widen(length: int, runs: int, run_pitch: int, unroll: int) -> Assembly:
     def widen_words(count: int) -> None:
         for first in range(0, count, _BURST_WORDS):
             burst = list(enumerate(held[: count - first], first))
-            code.load_all("ldr", _SOURCE, [(register, 4 * index) for index, register in burst])
+            code.load_all("ldr", "r0", [(register, 4 * index) for index, register in burst])
             for index, register in burst:
-                for lane, rotation in enumerate(([], ["ror #8"])):
-                    code("sxtb16", "r12", register, *rotation)
-                    code("str", "r12", at(_TARGET, (2 * index + lane) * _PITCH))
+                for lane, rotation in enumerate(("", ", ror #8")):
+                    code(f"sxtb16 r12, {register}{rotation}")
+                    code(f"str r12, {at('r1', (2 * index + lane) * _PITCH)}")
 
-    code("push", registers(4, 3 + len(held), "lr"))
-    code.add(_STRIDE, _STRIDE, -4 * looped)
-    with code.loop(runs):
+    code(f"push {registers(4, 3 + len(held), 'lr')}")
+    code.add("r2", -4 * looped)
+    with code.loop(runs, counter="r3"):
         if trips:
-            code("movw", "lr", trips)
-            with code.loop(trips):
+            with code.repeat(trips, "lr"):
                 widen_words(_BURST_WORDS)
-                code.add(_SOURCE, _SOURCE, 4 * _BURST_WORDS)
-                code.add(_TARGET, _TARGET, 2 * _BURST_WORDS * _PITCH)
-                code("subs", "lr", "lr", 1)
+                code.add("r0", 4 * _BURST_WORDS)
+                code.add("r1", 2 * _BURST_WORDS * _PITCH)
         widen_words(words - looped)
         read, written = 4 * (words - looped), 2 * (words - looped) * _PITCH
         if length & 2:
-            code("ldrh", "r12", at(_SOURCE, read))
-            code("orr", "r12", "r12", "r12", "lsl #8")
-            code("sxtb16", "r12", "r12")
-            code("str", "r12", at(_TARGET, written))
+            code(f"ldrh r12, {at('r0', read)}", "orr r12, r12, r12, lsl #8", "sxtb16 r12, r12")
+            code(f"str r12, {at('r1', written)}")
             read, written = read + 2, written + _PITCH
         if length & 1:
-            code("ldrsb", "r12", at(_SOURCE, read))
-            code("str", "r12", at(_TARGET, written))
-        code("add", _SOURCE, _SOURCE, _STRIDE)
-        code.add(_TARGET, _TARGET, run_pitch - 2 * looped * _PITCH)
-        code("subs", _RUNS, _RUNS, 1)
-    code("pop", registers(4, 3 + len(held), "pc"))
-    return code
+            code(f"ldrsb r12, {at('r0', read)}", f"str r12, {at('r1', written)}")
+        code("add r0, r0, r2")
+        code.add("r1", run_pitch - 2 * looped * _PITCH)
+    code(f"pop {registers(4, 3 + len(held), 'pc')}")
+    return code.routine("widen", _PARAMETERS, _REGISTERS), code.cycles
 
 
 # The C library's own may go byte by byte, and a compiler turns a C loop into a call to it.
-FILL = Support(
-    "md_dsp_fill",
+FILL = Routine(
+    "fill",
+    "void *words, uint32_t value, int32_t blocks_of_16_bytes",
     render("kernels/arm_dsp/fill.S"),
-    "asm",
-    "void md_dsp_fill(void *words, uint32_t value, int32_t blocks_of_16_bytes);",
+    "r0 target, r1 value, r2 blocks left",
 )
-COPY = Support(
-    "md_dsp_copy",
+COPY = Routine(
+    "copy",
+    "int8_t *target, const int8_t *source, int32_t bytes",
     render("kernels/arm_dsp/copy.S"),
-    "asm",
-    "void md_dsp_copy(int8_t *target, const int8_t *source, int32_t bytes);",
+    "r0 target, r1 source, r2 bytes left, r3 and r12 data",
 )
-
-
-def repeated_byte(value: int) -> str:
-    return f"0x{(value & 0xFF) * 0x01010101:08X}u"

@@ -1,20 +1,17 @@
-"""The inner loops of convolutions and dense layers: dot products, then requantisation."""
+"""The inner loops of convolutions and dense layers: dot products, then the epilogue."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from microdeploy.kernels.arm_dsp.assembly import (
-    Assembly,
-    advancing,
-    at,
-    registers,
-    repeat_step,
-)
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
+from microdeploy.kernels.arm_dsp.tail import Frame
+from microdeploy.kernels.assembler import Assembly, at, registers
 
 # Pixels that share each load of weights. Their widened inputs are interleaved word by word.
 BLOCK_PIXELS = 3
 DENSE_CHANNELS = 4
+WIDENED_REGISTERS = "r0 inputs, r1 weights, r2 output, r3-r5 pixels, r6 a weight, r7-r12 sums"
+DIRECT_REGISTERS = "r0 input, r1 weights, r2 output, r3-r4 inputs, r5-r8 weights, r9-r12 sums"
 
 _INPUT, _WEIGHTS, _OUTPUT = "r0", "r1", "r2"
 
@@ -39,27 +36,21 @@ class Matmul:
         pitch = 4 * BLOCK_PIXELS
 
         def step(is_first: bool = False) -> None:
-            code("ldr", word, advancing(_WEIGHTS))
-            for pixel in range(1, pixels):
-                code("ldr", inputs[pixel], at(_INPUT, 4 * pixel))
-            code("ldr", inputs[0], advancing(_INPUT, pitch))
-            if not self.packed:
-                code("sxtb16", word, word, "ror #8")
+            code(f"ldr {word}, [{_WEIGHTS}], #4")
+            code(*(f"ldr {inputs[pixel]}, {at(_INPUT, 4 * pixel)}" for pixel in range(1, pixels)))
+            code(f"ldr {inputs[0]}, [{_INPUT}], #{pitch}")
             for channel in (1, 0):
-                if channel == 0:
-                    if not self.packed:
-                        code("ldr", word, at(_WEIGHTS, -4))
-                    code("sxtb16", word, word)
+                self._unpack(code, word, channel, words_back=1)
                 for total, value in zip(sums[channel], inputs, strict=True):
-                    code("smlad", total, value, word, sums[channel][-1] if is_first else total)
+                    before = sums[channel][-1] if is_first else total
+                    code(f"smlad {total}, {value}, {word}, {before}")
 
         def dot_products() -> None:
             code.comment("The biases start in the last pixel's sums")
-            for channel in sums:
-                code("ldr", channel[-1], advancing(_WEIGHTS))
+            code(*(f"ldr {channel[-1]}, [{_WEIGHTS}], #4" for channel in sums))
             step(is_first=True)
-            repeat_step(code, step, steps - 1, self.unroll)
-            code.add(_INPUT, _INPUT, -steps * pitch)
+            code.unrolled(step, steps - 1, self.unroll)
+            code.add(_INPUT, -steps * pitch)
 
         self._over_channels(code, sums, dot_products, uses_counter=steps - 1 > self.unroll)
         return code
@@ -70,42 +61,39 @@ class Matmul:
         inputs, words = ["r3", "r4"], ["r5", "r6", "r7", "r8"]
         sums = ["r9", "r10", "r11", "r12"]
 
-        def multiply(value: str, pair: int, word: str, words_back: int) -> None:
-            low, high = sums[2 * pair : 2 * pair + 2]
-            if not self.packed:
-                code("sxtb16", word, word, "ror #8")
-            code("smlad", high, value, word, high)
-            if not self.packed:
-                code("ldr", word, at(_WEIGHTS, -4 * words_back))
-            code("sxtb16", word, word)
-            code("smlad", low, value, word, low)
-
         def step(size: int = 4) -> None:
-            used = words if size == 4 else words[:2]
-            code({4: "ldr", 2: "ldrh", 1: "ldrsb"}[size], inputs[0], advancing(_INPUT, size))
-            for word in used:
-                code("ldr", word, advancing(_WEIGHTS))
-            if size == 4:
-                code("sxtb16", inputs[1], inputs[0], "ror #8")
-            if size == 2:
-                code("orr", inputs[0], inputs[0], inputs[0], "lsl #8")
+            used, load = words if size == 4 else words[:2], {4: "ldr", 2: "ldrh", 1: "ldrsb"}[size]
+            code(f"{load} r3, [{_INPUT}], #{size}")
+            code(*(f"ldr {word}, [{_WEIGHTS}], #4" for word in used))
             if size > 1:
-                code("sxtb16", inputs[0], inputs[0])
+                code("sxtb16 r4, r3, ror #8" if size == 4 else "orr r3, r3, r3, lsl #8")
+                code("sxtb16 r3, r3")
             for index, word in enumerate(used):
-                multiply(inputs[index // 2], index % 2, word, len(used) - index)
+                for channel in (1, 0):
+                    total = sums[2 * (index % 2) + channel]
+                    self._unpack(code, word, channel, len(used) - index)
+                    code(f"smlad {total}, {inputs[index // 2]}, {word}, {total}")
 
         unroll = max(self.unroll * 3 // 4, 1)
 
         def dot_products() -> None:
-            code("ldm", f"{_WEIGHTS}!", registers(9, 12))
-            repeat_step(code, step, depth // 4, unroll)
+            code(f"ldm {_WEIGHTS}!, {registers(9, 12)}")
+            code.unrolled(step, depth // 4, unroll)
             for size in (2, 1):
                 if depth & size:
                     step(size)
-            code.add(_INPUT, _INPUT, -depth)
+            code.add(_INPUT, -depth)
 
         self._over_channels(code, [[total] for total in sums], dot_products, depth // 4 > unroll)
         return code
+
+    def _unpack(self, code: Assembly, word: str, channel: int, words_back: int) -> None:
+        """Makes a word of two channels ready for the second, and after that for the first."""
+        if not self.packed:
+            reload = f"ldr {word}, {at(_WEIGHTS, -4 * words_back)}"
+            code(f"sxtb16 {word}, {word}, ror #8" if channel else reload)
+        if not channel:
+            code(f"sxtb16 {word}, {word}")
 
     def _over_channels(
         self,
@@ -115,39 +103,38 @@ class Matmul:
         uses_counter: bool,
     ) -> None:
         """`sums` has a list for each channel of a block, with a register for each pixel."""
-        block, done = len(sums), code.new_label()
-        code("push", registers(3, 11, "lr"))
+        block, done, frame = len(sums), code.new_label(), Frame(self.requantizer.conv, slots=1)
+        frame.enter(code)
         end = "r3" if uses_counter else "lr"
-        code.add(end, _OUTPUT, self.channels)
+        code.add(end, self.channels, _OUTPUT)
         if uses_counter:
-            code("str", end, at("sp"))
+            code(f"str {end}, [sp]")
 
         def compare_with_end() -> None:
             if uses_counter:
-                code("ldr", end, at("sp"))
-            code("cmp", _OUTPUT, end)
+                code(f"ldr {end}, [sp]")
+            code(f"cmp {_OUTPUT}, {end}")
 
         with code.loop(-(-self.channels // block)):
             dot_products()
-            if self.packed:
-                for low, high in zip(sums[0::2], sums[1::2], strict=True):
-                    for alone, both in zip(low, high, strict=True):
-                        code("sub", both, both, alone)
+            for low, high in zip(sums[0::2], sums[1::2], strict=True) if self.packed else ():
+                code(*(f"sub {both}, {both}, {one}" for one, both in zip(low, high, strict=True)))
             for index, channel in enumerate(sums):
-                self._store(code, channel, is_high=self.packed and index % 2 == 1)
+                self._store(code, frame, channel, is_high=self.packed and index % 2 == 1)
                 if index + 1 == self.channels % block:
                     compare_with_end()
-                    code("beq", f"{done}f")
+                    code(f"beq {done}f")
             compare_with_end()
         code.place(done)
-        code("pop", registers(3, 11, "pc"))
+        frame.leave(code)
 
-    def _store(self, code: Assembly, totals: list[str], is_high: bool) -> None:
-        words, spare = ("r4", "r5"), "r6"
-        for register in words:
-            code("ldr", register, advancing(_WEIGHTS))
+    def _store(self, code: Assembly, frame: Frame, totals: list[str], is_high: bool) -> None:
+        words, spare, pitch = ("r4", "r5"), "r6", self.requantizer.conv.output_channels
+        code(*(f"ldr {register}, [{_WEIGHTS}], #4" for register in words))
         self.requantizer.prepare(code, words[1], spare)
-        for pixel, total in reversed(list(enumerate(totals))):
+        for total in totals:
             self.requantizer.apply(code, total, words, spare, is_high)
-            pixel_offset = pixel * self.requantizer.conv.output_channels
-            code("strb", total, at(_OUTPUT, pixel_offset) if pixel else advancing(_OUTPUT, 1))
+        results = {total: pixel * pitch for pixel, total in enumerate(totals)}
+        frame.tail(code, _OUTPUT, results, (spare, *words, "r3"))
+        code(*(f"strb {total}, {at(_OUTPUT, results[total])}" for total in totals[1:]))
+        code(f"strb {totals[0]}, [{_OUTPUT}], #1")

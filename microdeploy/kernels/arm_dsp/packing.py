@@ -3,8 +3,7 @@
 import numpy as np
 
 from microdeploy.kernels.arm_dsp.requantize import PACKED_BITS, Requantizer
-from microdeploy.ops.conv import Conv
-from microdeploy.ops.conv_ranges import accumulator_bound
+from microdeploy.kernels.requantization import Scaling
 from microdeploy.program import Constant
 
 # Stands for a tap that only pads a step, and has a weight of zero.
@@ -22,11 +21,10 @@ def step_taps(length: int) -> np.ndarray:
     return np.array(pairs)
 
 
-def can_pack(conv: Conv) -> bool:
+def can_pack(scaling: Scaling) -> bool:
     """Whether a halfword can hold `256 * b + a` for two channels, and their sums still part."""
-    return conv.weights.numbers.min() > -128 and accumulator_bound(conv).max() < 2 ** (
-        31 - PACKED_BITS
-    )
+    is_small = scaling.bound.max() < 2 ** (31 - PACKED_BITS)
+    return is_small and scaling.conv.weights.numbers.min() > -128
 
 
 def padded_rows(array: np.ndarray, multiple: int) -> np.ndarray:
@@ -42,8 +40,8 @@ def byte_pairs(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return (low & 0xFF) | high << 8
 
 
-def words_constant(words: np.ndarray) -> Constant:
-    return Constant("weights", (words.ravel() & 0xFFFFFFFF).astype(np.uint32))
+def words_constant(words: np.ndarray, layout: str) -> Constant:
+    return Constant("weights", (words.ravel() & 0xFFFFFFFF).astype(np.uint32), layout)
 
 
 def pack_pairs(requantizer: Requantizer, run_length: int, block: int, packed: bool) -> Constant:
@@ -69,4 +67,6 @@ def pack_pairs(requantizer: Requantizer, run_length: int, block: int, packed: bo
         count = len(biases) // block
         steps = words.reshape(count, block // 2, -1).transpose(0, 2, 1)
         blocks.append(np.hstack([part.reshape(count, -1) for part in (biases, steps, scales)]))
-    return words_constant(np.concatenate(blocks))
+    pair = "256 * b + a" if packed else "bytes"
+    layout = f"by {block} channels: biases, 2 taps of 2 channels a word as {pair}, scales"
+    return words_constant(np.concatenate(blocks), layout)

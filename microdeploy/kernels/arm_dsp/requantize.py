@@ -1,16 +1,28 @@
 """TFLite Micro's two roundings in three to eight instructions, by what a layer's scales allow."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from microdeploy.kernels.arm_dsp.assembly import Assembly
+from microdeploy.kernels.assembler import Assembly
+from microdeploy.kernels.requantization import Scaling, tamed
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.conv_ranges import accumulator_bound
 
 # A sum that comes from `packed` weights is this many bits too high.
 PACKED_BITS = 8
+
+
+def full_range(multiplier: Any) -> Any:
+    """For `smmlar`: sum + sum * (2m - 2^32) / 2^32 is sum * m / 2^31, and cannot overflow."""
+    return 2 * multiplier - 2**32
+
+
+def clamp(code: Assembly, value: str, limits: tuple[float, float]) -> None:
+    """For a value that is saturated to int8 already."""
+    for limit, natural, beyond in zip(map(int, limits), (-128, 127), ("lt", "gt"), strict=True):
+        if limit != natural:
+            code(f"cmp {value}, #{limit}", f"it {beyond}", f"mov{beyond} {value}, #{limit}")
 
 
 @dataclass(frozen=True)
@@ -24,37 +36,33 @@ class Requantizer:
     """
 
     form: Literal["merged", "shifted", "any"]
-    conv: Conv
+    scaling: Scaling
 
     @staticmethod
     def fastest(conv: Conv) -> "Requantizer":
-        general = Requantizer.general(conv)
-        merged = Requantizer("merged", conv)
-        if general.form == "shifted" and general._is_rectified and merged._common_shift <= 15:
+        scaling = tamed(conv)
+        merged = Requantizer("merged", scaling)
+        if scaling.is_rectified and not scaling.amplifies and merged._common_shift <= 15:
             raises = merged._raises
-            if raises.max() <= PACKED_BITS and (accumulator_bound(conv) << raises).max() < 2**31:
+            if raises.max() <= PACKED_BITS and (scaling.bound << raises).max() < 2**31:
                 return merged
-        return general
-
-    @staticmethod
-    def general(conv: Conv) -> "Requantizer":
-        return Requantizer("shifted" if conv.requantization[1].max() < 0 else "any", conv)
+        return Requantizer("any" if scaling.amplifies else "shifted", scaling)
 
     @property
-    def _is_rectified(self) -> bool:
-        return self.conv.clamp[0] >= self.conv.output_zero_point
+    def conv(self) -> Conv:
+        return self.scaling.conv
 
     @property
     def _common_shift(self) -> int:
-        return 1 - int(self.conv.requantization[1].min())
+        return 1 - int(self.scaling.shifts.min())
 
     @property
     def _raises(self) -> np.ndarray:
-        return self._common_shift + 1 + self.conv.requantization[1]
+        return self._common_shift + 1 + self.scaling.shifts
 
     def words(self, is_high: np.ndarray | bool = False) -> np.ndarray:
         """(channels, 2). `is_high` marks the channels whose sums come `PACKED_BITS` too high."""
-        multipliers, shifts = self.conv.requantization
+        multipliers, shifts = self.scaling.multipliers, self.scaling.shifts
         if self.form == "merged":
             raises, common = self._raises, self._common_shift
             addends = (1 << (raises - 2)) + ((2 * self.conv.output_zero_point + 1) << (common - 1))
@@ -63,13 +71,12 @@ class Requantizer:
         control = -shifts
         if self.form == "any":
             control = np.where(shifts < 0, 1 << 31 | -shifts << 8, shifts)
-        # sum + sum * (2m - 2^32) / 2^32 is sum * m / 2^31, with no doubling that could overflow.
-        return np.stack([2 * multipliers - 2**32, control], axis=1)
+        return np.stack([full_range(multipliers), control], axis=1)
 
     def prepare(self, code: Assembly, control: str, spare: str) -> None:
         """Once for a channel, after its words are loaded."""
         if self.form == "merged":
-            code("asr", spare, control, 8)
+            code(f"asr {spare}, {control}, #8")
 
     def apply(
         self, code: Assembly, total: str, words: tuple[str, str], spare: str, is_high: bool = False
@@ -77,34 +84,28 @@ class Requantizer:
         """Turn the sum in `total` into the output."""
         multiplier, control = words
         if self.form == "merged":
-            code("asr" if is_high else "lsl", total, total, control)
-            code("smmla", total, total, multiplier, spare)
-            code("ssat", total, 8, total, f"asr #{self._common_shift}")
+            code(f"{'asr' if is_high else 'lsl'} {total}, {total}, {control}")
+            code(f"smmla {total}, {total}, {multiplier}, {spare}")
+            code(f"ssat {total}, #8, {total}, asr #{self._common_shift}")
         else:
             if is_high:
-                code("asr", total, total, PACKED_BITS)
+                code(f"asr {total}, {total}, #{PACKED_BITS}")
             self._scale(code, total, words, spare)
-            code("adc", total, total, self.conv.output_zero_point)
-            code("ssat", total, 8, total)
-        for limit, natural, beyond in zip(self.conv.clamp, (-128, 127), ("lt", "gt"), strict=True):
-            if limit != natural:
-                code("cmp", total, int(limit))
-                code("it", beyond)
-                code(f"mov{beyond}", total, int(limit))
+            code(f"adc {total}, {total}, #{self.conv.output_zero_point}")
+            code(f"ssat {total}, #8, {total}")
+        clamp(code, total, self.conv.clamp)
 
     def _scale(self, code: Assembly, total: str, words: tuple[str, str], spare: str) -> None:
         """Leaves the bit that rounds in the carry. Taking one off a negative sum rounds it away."""
         multiplier, control = words
+        product = f"smmlar {total}, {total}, {multiplier}, {total}"
         if self.form == "any":
-            code("lsl", total, total, control)
-            code("smmlar", total, total, multiplier, total)
-            code("and", spare, total, control)
-            code("add", total, total, spare, "asr #31")
+            code(f"lsl {total}, {total}, {control}", product, f"and {spare}, {total}, {control}")
+            code(f"add {total}, {total}, {spare}, asr #31")
             # This also clears the carry, which a shift of zero would leave alone.
-            code("lsrs", spare, control, 8)
-            code("asrs", total, total, spare)
+            code(f"lsrs {spare}, {control}, #8", f"asrs {total}, {total}, {spare}")
             return
-        code("smmlar", total, total, multiplier, total)
-        if not self._is_rectified:
-            code("add", total, total, total, "asr #31")
-        code("asrs", total, total, control)
+        code(product)
+        if not self.scaling.is_rectified:
+            code(f"add {total}, {total}, {total}, asr #31")
+        code(f"asrs {total}, {total}, {control}")

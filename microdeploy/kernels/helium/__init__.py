@@ -1,15 +1,15 @@
-"""Kernels for Helium (MVE), as assembly that needs only its integer instructions."""
+"""Microkernels for Helium (MVE), as assembly that needs only its integer instructions."""
 
-from microdeploy.kernels.generator import Generator
+from microdeploy.kernels.drivers.elementwise import is_worth_a_routine
 from microdeploy.kernels.helium import add, conv, pool
-from microdeploy.kernels.helium.batch import over_batch
+from microdeploy.kernels.microkernel import Offer
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.pool import Pool
 
-GENERATORS = (
-    Generator(Conv, conv.suits_depthwise, over_batch(conv.depthwise)),
-    Generator(Conv, conv.is_int8, over_batch(conv.convolution)),
-    Generator(Add, add.applies, add.generate),
-    Generator(Pool, pool.applies, over_batch(pool.generate)),
+OFFERS = (
+    Offer(Conv, conv.suits_depthwise, conv.depthwise),
+    Offer(Conv, conv.is_int8, conv.convolution),
+    Offer(Add, is_worth_a_routine, add.variants),
+    Offer(Pool, pool.applies, pool.variants),
 )

@@ -4,16 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microdeploy.kernels.helium.assembly import Assembly, Cursor
-from microdeploy.kernels.helium.pixel_run import (
-    INPUTS,
-    OUTPUT,
-    STREAM,
-    PixelRun,
-    Routine,
-    run_routine,
-)
-from microdeploy.kernels.helium.requantize import GROUP, Requantizer, lane_channels, lanes, store
+from microdeploy.kernels.helium.pixel_run import INPUTS, PixelRun
+from microdeploy.kernels.helium.requantize import GROUP, OUTPUT, STREAM, lane_channels, lanes
+from microdeploy.kernels.helium.tail import Results
+from microdeploy.kernels.helium.vectors import Cursor, VectorAssembly
 
 # For each pixel, the sums of the even and of the odd channels.
 _SUMS = (("q0", "q1"), ("q2", "q3"))
@@ -40,24 +34,23 @@ class Depthwise:
     taps: Taps
     run: PixelRun
     channels: int
-    requantizer: Requantizer
+
+    registers = "q0-q3 sums, q4 and q5 inputs, q6 weights"
+    layout = "a header, then by 8 channels: biases, 8 weights a tap, scales"
 
     def pack(self, weights: np.ndarray) -> bytes:
         """What the routine reads, in order."""
         by_tap = np.pad(weights.reshape(self.channels, -1), ((0, -self.channels % GROUP), (0, 0))).T
-        bias, parts = self.requantizer.conv.folded_bias, [self.requantizer.header()]
+        requantizer = self.run.requantizer
+        bias, parts = requantizer.scaling.conv.folded_bias, [requantizer.header()]
         for first in range(0, self.channels, GROUP):
             halves = lane_channels(first, GROUP)
             parts += [lanes(bias, channels, "<i4") for channels in halves]
             parts.append(by_tap[:, first : first + GROUP].tobytes())
-            parts += [self.requantizer.scales(channels) for channels in halves]
+            parts += [requantizer.scales(channels) for channels in halves]
         return b"".join(parts)
 
-    def routine(self) -> Routine:
-        stem = f"depthwise_{self.taps.lines * self.taps.count}x{self.channels}"
-        return run_routine(stem, self.run, self._block)
-
-    def _block(self, code: Assembly, pixels: int) -> None:
+    def emit(self, code: VectorAssembly, pixels: int) -> None:
         run, taps = self.run, self.taps
         groups, is_partial = -(-self.channels // GROUP), self.channels % GROUP != 0
         # Where each tap of the second pixel is the next tap of the first, one load serves both.
@@ -78,7 +71,9 @@ class Depthwise:
         code.add(INPUTS[0], pixels * run.input_pitch - groups * GROUP)
         code.add(OUTPUT, pixels * run.output_pitch - groups * GROUP)
 
-    def _sums(self, code: Assembly, cursors: list[Cursor], pixels: int, is_rolled: bool) -> None:
+    def _sums(
+        self, code: VectorAssembly, cursors: list[Cursor], pixels: int, is_rolled: bool
+    ) -> None:
         taps = self.taps
         code(*(f"vldrw.u32 {q}, [{STREAM}], #16" for q in _SUMS[0]))
         if not is_rolled:
@@ -95,7 +90,12 @@ class Depthwise:
             cursor.position = taps.lines * taps.line_pitch
 
     def _line(
-        self, code: Assembly, cursors: list[Cursor], pixels: int, start: int, starts_sums: bool
+        self,
+        code: VectorAssembly,
+        cursors: list[Cursor],
+        pixels: int,
+        start: int,
+        starts_sums: bool,
     ) -> None:
         """With `starts_sums`, the second pixel has no bias yet and takes it from the first."""
         values = list(_VALUES[:pixels])
@@ -116,13 +116,12 @@ class Depthwise:
                     code(f"vmull{half}.s16 {_PRODUCT}, {values[pixel]}, {_WEIGHTS}")
                     code(f"vadd.i32 {total}, {so_far}, {_PRODUCT}")
 
-    def _results(self, code: Assembly, pixels: int, is_partial: bool) -> None:
+    def _results(self, code: VectorAssembly, pixels: int, is_partial: bool) -> None:
         evens, odds = zip(*_SUMS[:pixels], strict=True)
         for half, sums in (("b", evens), ("t", odds)):
-            self.requantizer.scale(code, sums, _WEIGHTS, STREAM)
+            self.run.requantizer.scale(code, sums, _WEIGHTS)
             code(*(f"vqmovn{half}.s32 {even}, {q}" for even, q in zip(evens, sums, strict=True)))
-        self.requantizer.finish(code, evens, _WEIGHTS)
         if is_partial:
             code(f"vctp.16 {_CHANNELS_LEFT}")
             code.add(_CHANNELS_LEFT, -GROUP)
-        store(code, evens, OUTPUT, self.run.output_pitch, 16, is_partial)
+        self.run.requantizer.store(code, Results(evens, (_WEIGHTS, *_VALUES), 16, is_partial))

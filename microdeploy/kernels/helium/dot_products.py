@@ -4,23 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microdeploy.kernels.helium.assembly import REACH, VECTOR_BYTES, Assembly, Cursor
-from microdeploy.kernels.helium.pixel_run import (
-    INPUTS,
-    OUTPUT,
-    STREAM,
-    PixelRun,
-    Routine,
-    run_routine,
-)
-from microdeploy.kernels.helium.requantize import (
-    GROUP,
-    LANES,
-    Requantizer,
-    lane_channels,
-    lanes,
-    store,
-)
+from microdeploy.kernels.helium.pixel_run import INPUTS, PixelRun
+from microdeploy.kernels.helium.requantize import GROUP, LANES, OUTPUT, STREAM, lane_channels, lanes
+from microdeploy.kernels.helium.tail import Results
+from microdeploy.kernels.helium.vectors import REACH, VECTOR_BYTES, Cursor, VectorAssembly
+from microdeploy.ops.epilogue import Residual
 
 _SUMS = (("r0", "r2", "r4", "r6"), ("r8", "r10", "r12", "lr"))
 _GROUP_COUNTER, _DEPTH_COUNTER = "r9", "r11"
@@ -61,34 +49,38 @@ class DotProducts:
     window: Window
     run: PixelRun
     channels: int
-    requantizer: Requantizer
+
+    registers = "even registers sums, q7 weights"
+    layout = "a header, then by 4 channels: biases, 16 taps a channel in turn, scales"
 
     def pack(self, weights: np.ndarray, first_channel: int) -> bytes:
         """What the routine reads, in order. `weights` are in the order of the window's bytes."""
-        vectors, bias = self.window.vectors(weights), self.requantizer.conv.folded_bias
-        parts = [self.requantizer.header()]
+        vectors, requantizer = self.window.vectors(weights), self.run.requantizer
+        bias, parts = requantizer.scaling.conv.folded_bias, [requantizer.header()]
         for first in range(0, self.channels, GROUP):
             for own in lane_channels(first, min(GROUP, self.channels - first)):
                 channels = range(first_channel + own.start, first_channel + own.stop, own.step)
                 parts.append(lanes(bias, channels, "<i4") * max(self.run.blocks))
-                parts += [vectors[:, own].tobytes(), self.requantizer.scales(channels)]
+                parts += [vectors[:, own].tobytes(), requantizer.scales(channels)]
         return b"".join(parts)
 
-    def routine(self) -> Routine:
-        stem = f"dot_{self.window.pieces * self.window.length}x{self.channels}"
-        return run_routine(stem, self.run, lambda code, pixels: _Block(self, code, pixels).emit())
+    def emit(self, code: VectorAssembly, pixels: int) -> None:
+        _Block(self, code, pixels).emit()
 
 
 class _Block:
     """All the channels of one or two pixels."""
 
-    def __init__(self, layer: DotProducts, code: Assembly, pixels: int) -> None:
+    def __init__(self, layer: DotProducts, code: VectorAssembly, pixels: int) -> None:
         self.layer, self.code, self.pixels = layer, code, pixels
         self.cursors = [Cursor(code, register) for register in INPUTS[:pixels]]
         free = [f"q{number}" for number in range(8)]
         self.weights = free.pop()
         self.inputs = [free.pop() for _ in range(pixels)]
         self.results = [free.pop() for _ in range(pixels)]
+        self.spares = [self.weights, *self.inputs]
+        if pixels == 1 and layer.run.requantizer.scaling.conv.step(Residual):
+            self.spares.append(free.pop())
         # The end of the window stays in the remaining registers for all the channels.
         offsets = layer.window.offsets
         count = 1 if layer.run.is_compact else len(free) // pixels
@@ -121,21 +113,20 @@ class _Block:
             cursor.seek(0)
 
     def _group(self, count: int, is_main: bool) -> None:
-        code, requantizer = self.code, self.layer.requantizer
+        code, requantizer = self.code, self.layer.run.requantizer
         unroll = 1 if self.layer.run.is_compact else _MAIN_UNROLL if is_main else _EDGE_UNROLL
         for half, channels in zip("bt", lane_channels(0, count), strict=False):
             self._sums(len(channels), unroll)
             for q, (first, second, third, fourth) in zip(self.inputs, _SUMS, strict=False):
                 code(f"vmov {q}[2], {q}[0], {first}, {third}")
                 code(f"vmov {q}[3], {q}[1], {second}, {fourth}")
-            requantizer.scale(code, self.inputs, self.weights, STREAM)
+            requantizer.scale(code, self.inputs, self.weights)
             for result, q in zip(self.results, self.inputs, strict=True):
                 code(f"vqmovn{half}.s32 {result}, {q}")
-        requantizer.finish(code, self.results, self.weights)
         bits, is_partial = 16 if count > LANES else 32, count % LANES != 0
         if is_partial:
             code.first_lanes(count, bits, "r0")
-        store(code, self.results, OUTPUT, self.layer.run.output_pitch, bits, is_partial)
+        requantizer.store(code, Results(self.results, self.spares, bits, is_partial))
 
     def _sums(self, channels: int, unroll: int) -> None:
         biases = [name for sums in _SUMS[: max(self.layer.run.blocks)] for name in sums]

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microdeploy.kernels.helium.assembly import REACH, Assembly
-from microdeploy.ops.conv import Conv
-from microdeploy.options import CompileOptions
+from microdeploy.kernels.helium.tail import Results, residual_words
+from microdeploy.kernels.helium.vectors import REACH, VectorAssembly
+from microdeploy.kernels.requantization import Scaling
+from microdeploy.ops.epilogue import Residual
 
+STREAM, OUTPUT = "r5", "r7"
 # The words at the head of a layer's parameters. A routine keeps them at the top of its stack.
-HEADER = ("zero_point", "lowest", "highest", "multiplier", "shift", "border")
+HEADER = ("zero_point", "lowest", "highest", "multiplier", "shift")
+# Above those lie the stream's start, the run's end, 25 saved words, and the tail's arguments.
+_TAIL_ARGUMENTS = 4 * (len(HEADER) + 2 + 25)
 # The channels that are stored at once, and those in one vector of sums.
 GROUP = 8
 LANES = 4
@@ -25,8 +29,8 @@ def lane_channels(first: int, count: int) -> list[range]:
 
 def lanes(values: np.ndarray, channels: range, dtype: str) -> bytes:
     """The values of `channels`, and zeros for the lanes that have none."""
-    chosen = values[channels.start : channels.stop : channels.step]
-    return np.pad(chosen, (0, LANES - len(chosen))).astype(dtype).tobytes()
+    chosen = values[channels.start : channels.stop : channels.step].astype(dtype).tobytes()
+    return chosen.ljust(LANES * np.dtype(dtype).itemsize, b"\0")
 
 
 def _stacked(word: str) -> str:
@@ -37,93 +41,81 @@ def _stacked(word: str) -> str:
 class Requantizer:
     """Emits only the steps that the layer's scales and limits call for. Uses r0 and r2."""
 
-    conv: Conv
-    multipliers: np.ndarray
-    shifts: np.ndarray
-    # Whether some channel has no right shift, and so no second rounding.
-    amplifies: bool
-    is_uniform: bool
-    # Whether a negative tie can survive the clamp. `vrshl` would round it the wrong way.
-    rounds_negatives: bool
-    clamps: bool
+    scaling: Scaling
+    keeps_all_steps: bool
 
-    @classmethod
-    def of(cls, conv: Conv, options: CompileOptions) -> "Requantizer":
-        multipliers, shifts = conv.requantization
-        shifts = np.where(multipliers == 0, -1, shifts)
-        amplifies = bool(shifts.max() >= 0)
-        # With every step left in, one routine serves a shape whatever its activation.
-        is_shared = options.optimize == "flash"
-        return cls(
-            conv,
-            multipliers,
-            shifts,
-            amplifies,
-            is_uniform=not (amplifies or np.ptp(multipliers) or np.ptp(shifts)),
-            rounds_negatives=is_shared or conv.clamp[0] < conv.output_zero_point,
-            clamps=is_shared or tuple(conv.clamp) != (-128, 127),
-        )
+    @property
+    def _is_uniform(self) -> bool:
+        return self.scaling.is_uniform and not self.scaling.amplifies
 
     def header(self) -> bytes:
-        conv = self.conv
-        scale = self.multipliers[0], self.shifts[0]
-        words = [conv.output_zero_point, *conv.clamp, *scale, conv.input_zero_point]
-        return np.array(words, "<i4").tobytes()
+        conv = self.scaling.conv
+        scale = self.scaling.multipliers[0], self.scaling.shifts[0]
+        residual = residual_words(step) if (step := conv.step(Residual)) else []
+        return np.array([conv.output_zero_point, *conv.clamp, *scale, *residual], "<i4").tobytes()
 
     def scales(self, channels: range) -> bytes:
         """What `scale` reads for these channels."""
-        if self.is_uniform:
+        if self._is_uniform:
             return b""
-        left = lanes(np.maximum(self.shifts, 0), channels, "i1") if self.amplifies else b""
-        right = lanes(np.minimum(self.shifts, 0), channels, "i1")
-        return left + lanes(self.multipliers, channels, "<i4") + right
+        shifts = self.scaling.shifts
+        left = lanes(np.maximum(shifts, 0), channels, "i1") if self.scaling.amplifies else b""
+        right = lanes(np.minimum(shifts, 0), channels, "i1")
+        return left + lanes(self.scaling.multipliers, channels, "<i4") + right
 
-    def scale(self, code: Assembly, sums: Sequence[str], spare: str, stream: str) -> None:
+    def scale(self, code: VectorAssembly, sums: Sequence[str], spare: str) -> None:
         """Scale vectors that hold the same channels."""
-        if self.is_uniform:
+        if self._is_uniform:
             code(f"ldrd r0, r2, {_stacked('multiplier')}")
             code(*(f"vqrdmulh.s32 {q}, {q}, r0" for q in sums))
-            self._lower_negatives(code, sums, spare, stream)
+            self._lower_negatives(code, sums, spare)
             code(*(f"vrshl.s32 {q}, r2" for q in sums))
             return
-        if self.amplifies:
-            code(f"vldrb.s32 {spare}, [{stream}], #4")
+        if self.scaling.amplifies:
+            code(f"vldrb.s32 {spare}, [{STREAM}], #4")
             code(*(f"vshl.s32 {q}, {q}, {spare}" for q in sums))
-        code(f"vldrw.u32 {spare}, [{stream}], #16")
+        code(f"vldrw.u32 {spare}, [{STREAM}], #16")
         code(*(f"vqrdmulh.s32 {q}, {q}, {spare}" for q in sums))
-        self._lower_negatives(code, sums, spare, stream)
-        code(f"vldrb.s32 {spare}, [{stream}], #4")
+        self._lower_negatives(code, sums, spare)
+        code(f"vldrb.s32 {spare}, [{STREAM}], #4")
         code(*(f"vrshl.s32 {q}, {q}, {spare}" for q in sums))
 
-    def _lower_negatives(
-        self, code: Assembly, sums: Sequence[str], spare: str, stream: str
-    ) -> None:
-        for q in sums if self.rounds_negatives else ():
-            if self.amplifies:
+    def _lower_negatives(self, code: VectorAssembly, sums: Sequence[str], spare: str) -> None:
+        """`vrshl` would round a negative tie the wrong way."""
+        amplifies = self.scaling.amplifies
+        for q in sums if self.keeps_all_steps or not self.scaling.is_rectified else ():
+            if amplifies:
                 # Only the lanes that shift right, whose shift is negative too.
-                code(f"vldrb.s32 {spare}, [{stream}]", f"vand {spare}, {spare}, {q}")
-            code(f"vshr.s32 {spare}, {spare if self.amplifies else q}, #31")
+                code(f"vldrb.s32 {spare}, [{STREAM}]", f"vand {spare}, {spare}, {q}")
+            code(f"vshr.s32 {spare}, {spare if amplifies else q}, #31")
             code(f"vadd.i32 {q}, {q}, {spare}")
 
-    def finish(self, code: Assembly, results: Sequence[str], spare: str) -> None:
-        """Add the zero point to 16-bit lanes, and clamp them into their low bytes."""
-        code(f"ldr r0, {_stacked('zero_point')}")
-        code(*(f"vqadd.s16 {q}, {q}, r0" for q in results))
-        if not self.clamps:
-            code(*(f"vqmovnb.s16 {q}, {q}" for q in results))
-            return
-        code(f"ldrd r0, r2, {_stacked('lowest')}")
-        for limit, bound in (("r0", "vmax"), ("r2", "vmin")):
-            code(f"vdup.16 {spare}, {limit}", *(f"{bound}.s16 {q}, {q}, {spare}" for q in results))
-
-
-def store(
-    code: Assembly, results: Sequence[str], output: str, pitch: int, bits: int, is_masked: bool
-) -> None:
-    """Store a group of one or two pixels, and move `output` on to the next group. Uses r0."""
-    for q in results[1:]:
-        if pitch > REACH:
-            code.add("r0", pitch, output)
-        address = "[r0]" if pitch > REACH else f"[{output}, #{pitch}]"
-        code.masked(is_masked, f"vstrb.{bits}", f"{q}, {address}")
-    code.masked(is_masked, f"vstrb.{bits}", f"{results[0]}, [{output}], #{GROUP}")
+    def store(self, code: VectorAssembly, results: Results) -> None:
+        """Finish a group of one or two pixels, store it, and move OUTPUT on to the next group."""
+        conv, vectors, spare = self.scaling.conv, results.vectors, results.spares[0]
+        code(f"ldr r0, {_stacked('zero_point')}", *(f"vqadd.s16 {q}, {q}, r0" for q in vectors))
+        if self.keeps_all_steps or conv.clamp != (-128, 127):
+            code(f"ldrd r0, r2, {_stacked('lowest')}")
+            for limit, bound in (("r0", "vmax"), ("r2", "vmin")):
+                code(f"vdup.16 {spare}, {limit}")
+                code(*(f"{bound}.s16 {q}, {q}, {spare}" for q in vectors))
+        else:
+            code(*(f"vqmovnb.s16 {q}, {q}" for q in vectors))
+        pitch = conv.output_channels
+        for index, step in enumerate(conv.tail):
+            argument = f"ldr r0, [sp, #{_TAIL_ARGUMENTS + 4 * index}]"
+            if isinstance(step, Residual):
+                code.comment("Add the residual. Its words lie just before the stream.")
+                code(f"ldr r0, [sp, #{4 * len(HEADER)}]", "ldmdb r0, {r2, r4, r6, r10, r12}")
+                code(argument, f"add r0, r0, {OUTPUT}")
+                results.add_residual(code, step, pitch)
+            else:
+                code(argument)
+                results.look_up(code)
+        store = f"vstrb.{results.bits}"
+        for q in vectors[1:]:
+            if pitch > REACH:
+                code.add("r0", pitch, OUTPUT)
+            address = "[r0]" if pitch > REACH else f"[{OUTPUT}, #{pitch}]"
+            code.masked(results.is_masked, store, f"{q}, {address}")
+        code.masked(results.is_masked, store, f"{vectors[0]}, [{OUTPUT}], #{GROUP}")

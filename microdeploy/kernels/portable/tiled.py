@@ -1,43 +1,30 @@
 """Any convolution or dense layer in plain C, with a tile of pixels by channels in registers."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from microdeploy.kernels.legacy import Kernel
-from microdeploy.kernels.overlap import pixel_lead
-from microdeploy.kernels.portable import source
-from microdeploy.kernels.portable.scaling import Scaling, has_known_arithmetic
+from microdeploy.cpus import Cpu
+from microdeploy.kernels.drivers.gemm import indirect
+from microdeploy.kernels.portable.epilogue import Epilogue
 from microdeploy.ops.conv import Conv
-from microdeploy.options import CompileOptions
-from microdeploy.program import Constant
+from microdeploy.program import Candidate, Constant
 
 
-def applies(conv: Conv, _: CompileOptions) -> bool:
-    return has_known_arithmetic(conv)
-
-
-def border_constants(conv: Conv, length: int, is_rolled: bool) -> list[Constant]:
-    """What a window reads in place of the input where it hangs over the edge."""
-    if not is_rolled and not any(conv.padding):
-        return []
-    length = length if any(conv.padding) else 1
-    return [Constant("border", np.full(length, conv.input_zero_point, conv.dtype))]
-
-
-def _tile(scaling: Scaling) -> tuple[int, int]:
+def _tile(epilogue: Epilogue) -> tuple[int, int]:
     """The pixels and channels whose sums stay in registers."""
-    conv, cpu = scaling.conv, scaling.options.cpu
-    pixels, channels = scaling.core.tile
-    if scaling.is_float and not cpu.has("fpu"):
+    conv, cpu = epilogue.conv, epilogue.cpu
+    pixels, channels = epilogue.core.tile
+    if epilogue.is_float and not cpu.has("fpu"):
         pixels, channels = 1, 2
-    elif scaling.is_float and cpu.architecture != "x86":
+    elif epilogue.is_float and cpu.architecture != "x86":
         pixels, channels = 4, 4
-    elif scaling.sum_type == "int64_t":
+    elif epilogue.sum_type == "int64_t":
         pixels, channels = 1, 4
     available = math.prod(conv.output_shape[1:3])
     outputs = conv.output_channels // conv.groups
-    if scaling.options.optimize == "flash":
+    if epilogue.is_generic:
         return min(pixels, available, 2), math.gcd(outputs, channels)
     if available == 1:
         return 1, min(outputs, 8 if pixels > 2 else channels)
@@ -45,49 +32,38 @@ def _tile(scaling: Scaling) -> tuple[int, int]:
     return math.ceil(available / math.ceil(available / pixels)), min(outputs, channels)
 
 
-def _packed_weights(conv: Conv, width: int) -> np.ndarray:
-    """For each block of `width` channels in each group, the taps with their channels together."""
+def _packed_weights(conv: Conv, width: int) -> Constant:
     groups = conv.weights.numbers.reshape(conv.groups, conv.output_channels // conv.groups, -1)
     starts = range(0, groups.shape[1], width)
-    return np.concatenate([group[at : at + width].T.ravel() for group in groups for at in starts])
+    blocks = [group[at : at + width].T.ravel() for group in groups for at in starts]
+    return Constant("weights", np.concatenate(blocks), f"by {width} channels, tap by tap")
 
 
-def generate(conv: Conv, options: CompileOptions) -> Kernel:
-    scaling = Scaling(conv, options)
-    conv, core, (pixels, channels) = scaling.conv, scaling.core, _tile(scaling)
-    is_rolled = options.optimize == "flash"
-    span, outputs = conv.weights.shape[3], conv.output_channels // conv.groups
-    # A float tile of several pixels is large already. Without an FPU, the time goes in calls.
-    is_unrolled = not scaling.is_float or (pixels == 1 and options.cpu.has("fpu"))
-    steps = math.gcd(span, core.steps) if is_unrolled and not is_rolled else 1
-    is_pointwise = conv.is_pointwise and not is_rolled
-    body = source.template(
-        "tiled.c",
-        conv=conv,
-        scaling=scaling,
-        pixels=pixels,
-        block=channels,
-        tail=outputs % channels,
-        steps=steps,
-        is_pointwise=is_pointwise,
-        is_padded=is_rolled or any(conv.padding),
-    )
-    blocks = conv.groups * math.ceil(outputs / channels)
-    loads = (blocks * pixels + conv.output_channels) * core.load
-    step = loads + conv.output_channels * pixels * scaling.multiply_add_cycles
-    step += blocks * (core.loop / steps + (pixels if core.isa != "thumb2" else 1) / steps)
-    tap = span * step + (0 if is_pointwise else blocks * pixels * 7 * core.load)
-    tile = math.prod(conv.taps) * tap + conv.output_channels * pixels * (scaling.cycles + 4)
-    batch, rows, columns, _ = conv.output_shape
-    kernel = Kernel(
-        "portable_tiled_conv",
-        body,
-        constants=(
-            Constant("weights", _packed_weights(conv, channels)),
-            *border_constants(conv, span, is_rolled),
-        ),
-        cycles=round(batch * math.ceil(rows * columns / pixels) * tile),
-        call_cycles=round(10 * core.loop + tile * (-columns % pixels) / pixels),
-    )
-    lead = pixel_lead(conv) + (pixels - 1) * conv.output_channels * np.dtype(conv.dtype).itemsize
-    return scaling.complete(kernel, conv.folded_bias, lead, span=span, group_channels=outputs)
+def variants(conv: Conv, cpu: Cpu) -> Iterator[Candidate]:
+    span, outputs = conv.depth, conv.output_channels // conv.groups
+    for epilogue in Epilogue.both(conv, cpu):
+        core, (pixels, channels) = epilogue.core, _tile(epilogue)
+        # A float tile of several pixels is large already. Without an FPU, the time goes in calls.
+        is_unrolled = not epilogue.is_float or (pixels == 1 and cpu.has("fpu"))
+        steps = math.gcd(span, core.steps) if is_unrolled and not epilogue.is_generic else 1
+        is_pointwise = conv.is_pointwise and not epilogue.is_generic
+        blocks = conv.groups * math.ceil(outputs / channels)
+        loads = (blocks * pixels + conv.output_channels) * core.load
+        step = loads + conv.output_channels * pixels * epilogue.multiply_add_cycles
+        step += blocks * (core.loop / steps + (pixels if core.isa != "thumb2" else 1) / steps)
+        tap = span * step + (0 if is_pointwise else blocks * pixels * 7 * core.load)
+        finishing = conv.output_channels * pixels * (epilogue.cycles + 4)
+        sums = pixels * (channels + outputs % channels)
+        micro = epilogue.microkernel(
+            epilogue.conv.folded_bias,
+            outputs=sums,
+            name="portable_tiled_conv",
+            hooks="portable/tiled.j2",
+            values={"block_size": channels, "rest": outputs % channels, "steps": steps},
+            constants=(_packed_weights(epilogue.conv, channels),),
+            numbers={"span": span, "group_channels": outputs},
+            tile=pixels,
+            cycles=math.prod(conv.taps) * tap + finishing,
+            code_bytes=150 + pixels * (20 if is_pointwise else 130) + 12 * sums * steps,
+        )
+        yield indirect(conv, micro, span)

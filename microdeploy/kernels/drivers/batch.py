@@ -1,0 +1,31 @@
+"""Extends a row kernel for one image to a batch of them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from microdeploy.ops.layer import Layer, SlidingLayer
+from microdeploy.program import C_TYPES, Candidate, Scope
+
+
+def over_batch(layer: Layer) -> tuple[Layer, Callable[[Candidate], Candidate]]:
+    """The layer for one image, and what turns a kernel for that into one for the whole."""
+    if not isinstance(layer, SlidingLayer) or layer.input_shape[0] == 1:
+        return layer, lambda kernel: kernel
+    images, image = layer.input_shape[0], replace(layer, input_shape=(1, *layer.input_shape[1:]))
+
+    def extend(kernel: Candidate) -> Candidate:
+        residuals = range(1, len(kernel.windows))
+        data = C_TYPES[image.dtype], math.prod(image.input_shape)
+        result = C_TYPES[image.output_dtype], math.prod(image.output_shape)
+
+        def render(scope: Scope) -> str:
+            pointers = {"input0" if residuals else "input": data, "output": result}
+            pointers |= {f"input{index}": result for index in residuals}
+            body = kernel.render(scope)
+            return scope.render("kernels/drivers/batch.c.j2", body=body, layer=layer, each=pointers)
+
+        cycles = images * kernel.cycles
+        return replace(kernel, render=render, macs=layer.macs, cycles=cycles, windows=(), leads=())
+
+    return image, extend

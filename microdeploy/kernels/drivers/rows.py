@@ -1,0 +1,73 @@
+"""What all drivers of a sliding window share: any range of rows, and the epilogue's inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from microdeploy.kernels.drivers.overlap import tile_lead
+from microdeploy.kernels.drivers.skeleton import Skeleton
+from microdeploy.kernels.microkernel import Microkernel
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.epilogue import Residual, Table
+from microdeploy.ops.layer import SlidingLayer
+from microdeploy.program import Candidate, Constant, RowWindow
+
+
+def over_rows(
+    layer: SlidingLayer,
+    micro: Microkernel,
+    skeleton: Skeleton,
+    *,
+    lead: int | None = None,
+    open_pixels: int = 0,
+) -> Candidate:
+    """Unless told of another order, it takes tiles to be finished one after another.
+
+    `open_pixels` is how many outputs are unfinished at one time, if that is more than a tile.
+    """
+    _, rows, columns, channels = layer.output_shape
+    leads = [tile_lead(layer, micro.tile, micro.reads_first) if lead is None else lead]
+    windows, constants = [layer.row_window], skeleton.constants
+    for step in layer.tail if isinstance(layer, Conv) else ():
+        if isinstance(step, Table):
+            constants += (Constant("table", step.values),)
+        elif isinstance(step, Residual):
+            # Within a tile, outputs are written in any order, and some twice.
+            leads.append(max(micro.tile, open_pixels) * channels)
+            windows.append(RowWindow())
+    # What a row on its own costs beyond its share of whole tiles.
+    idle = max(micro.cycles_for(columns) - columns * micro.cycles / micro.tile, 0)
+    skeleton = replace(
+        skeleton,
+        numbers={**_geometry(layer), **skeleton.numbers},
+        constants=constants,
+        call_cycles=skeleton.call_cycles + idle,
+    )
+    return skeleton.candidate(
+        layer, micro, rows * columns, windows=tuple(windows), leads=tuple(leads)
+    )
+
+
+def _geometry(layer: SlidingLayer) -> dict[str, int]:
+    """The names by which templates know a layer's shape."""
+    numbers = dict(zip(("height", "width", "depth"), layer.input_shape[1:], strict=True))
+    numbers |= {"columns": layer.output_shape[2], "channels": layer.output_channels}
+    for name in ("taps", "stride", "dilation", "padding", "extent"):
+        numbers[f"{name}_y"], numbers[f"{name}_x"] = getattr(layer, name)[:2]
+    return numbers | ({"input_zero": layer.input_zero_point} if isinstance(layer, Conv) else {})
+
+
+def outside_taps(layer: SlidingLayer, axis: int) -> np.ndarray:
+    """For each output along `axis`, how many of its taps fall on the border."""
+    starts = np.arange(layer.output_shape[1 + axis]) * layer.stride[axis] - layer.padding[axis]
+    places = starts[:, None] + np.arange(layer.taps[axis]) * layer.dilation[axis]
+    return ((places < 0) | (places >= layer.input_shape[1 + axis])).sum(axis=1)
+
+
+def border_share(layer: SlidingLayer) -> float:
+    """The share of output pixels whose window reaches the border."""
+    return float(1 - np.mean(outside_taps(layer, 0) == 0) * np.mean(outside_taps(layer, 1) == 0))
+
+
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step

@@ -1,0 +1,126 @@
+"""Joins a driver's skeleton and a microkernel's hooks into a candidate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from microdeploy.kernels.microkernel import Microkernel
+from microdeploy.literals import c_literal
+from microdeploy.ops.conv import Conv
+from microdeploy.ops.epilogue import Residual
+from microdeploy.ops.layer import Layer
+from microdeploy.program import C_TYPES, Candidate, Constant, Routine, Scope
+
+_BYTES_PER_INSTRUCTION = 3.6
+
+
+@dataclass
+class _Variable:
+    """A variable of the C function, which is declared only if a template prints its name."""
+
+    name: str
+    is_used: bool = False
+
+    def __str__(self) -> str:
+        self.is_used = True
+        return self.name
+
+
+@dataclass
+class _Routines:
+    scope: Scope
+    routines: Mapping[Any, Routine]
+
+    def __getitem__(self, key: Any) -> str:
+        return self.scope.routine(self.routines[key])
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A template of `templates/kernels/drivers`, and what the driver adds to the microkernel's."""
+
+    name: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    constants: tuple[Constant, ...] = ()
+    scratch_bytes: int = 0
+    cycles: float = 0
+    call_cycles: float = 0
+
+    def candidate(
+        self, layer: Layer, micro: Microkernel, pixels: int, **promises: Any
+    ) -> Candidate:
+        numbers = {**self.numbers, **micro.numbers}
+        stored = set(numbers) if micro.is_generic else micro.stored & set(numbers)
+        constants = (*micro.constants, *self.constants)
+
+        def render(scope: Scope) -> str:
+            for constant in constants:
+                scope.constant(constant)
+            variables = {name: _Variable(name) for name in (*numbers, *_RESIDUAL_VARIABLES)}
+            body = scope.render(
+                f"kernels/drivers/{self.name}.c.j2",
+                **{**variables, **self.values, **micro.values},
+                layer=layer,
+                micro=micro,
+                type=C_TYPES[layer.dtype],
+                routines=_Routines(scope, micro.routines),
+                row_counts=scope.row_counts or layer.output_shape[1:2],
+                tail=lambda: _tail_arguments(layer, variables["to_residual"]),
+                literal=c_literal,
+                plus=lambda text, number: f"{text} + {number}" if number else str(text),
+            )
+            used = [name for name, variable in variables.items() if variable.is_used]
+            table = [name for name in used if name in stored]
+            if table:
+                scope.constant(Constant("numbers", np.array([numbers[n] for n in table], np.int32)))
+            terms = {name: c_literal(numbers[name], "int32") for name in used if name in numbers}
+            terms |= {name: f"numbers[{index}]" for index, name in enumerate(table)}
+            lines = [_RESIDUAL_VARIABLES[name] for name in used if name not in numbers]
+            if isinstance(layer, Conv) and layer.step(Residual):
+                lines.append("const int8_t *input = input0;")
+            return "\n".join([*_declared(terms), *lines, body])
+
+        code: dict[Any, int] = {
+            routine.text: round(_BYTES_PER_INSTRUCTION * routine.text.count("\n"))
+            for routine in micro.routines.values()
+        }
+        literal = tuple(item for item in numbers.items() if item[0] not in stored)
+        code[micro.name, micro.code_bytes, literal, *code] = micro.code_bytes
+        return Candidate(
+            micro.name,
+            render,
+            cycles=round(micro.cycles_for(pixels) + micro.call_cycles + self.cycles),
+            call_cycles=round(micro.call_cycles + self.call_cycles),
+            scratch_bytes=micro.scratch_bytes + self.scratch_bytes,
+            constant_bytes=sum(item.data.nbytes for item in constants) + 4 * len(stored),
+            code_bytes=code,
+            macs=layer.macs,
+            features=micro.features,
+            uses_float=layer.dtype == "float32",
+            **promises,
+        )
+
+
+# How C and assembly find the residual that belongs to an output.
+_RESIDUAL_VARIABLES = {
+    "first_output": "const int8_t *const first_output = output;",
+    "to_residual": "const uintptr_t to_residual = (uintptr_t)input1 - (uintptr_t)output;",
+}
+
+
+def _tail_arguments(layer: Layer, to_residual: _Variable) -> str:
+    steps = layer.tail if isinstance(layer, Conv) else ()
+    return "".join(f", {to_residual if isinstance(step, Residual) else 'table'}" for step in steps)
+
+
+def _declared(terms: dict[str, str]) -> list[str]:
+    lines: list[str] = []
+    for name, value in terms.items():
+        if lines and len(lines[-1]) + len(name) + len(value) < 84:
+            lines[-1] = f"{lines[-1][:-1]}, {name} = {value};"
+        else:
+            lines.append(f"const int32_t {name} = {value};")
+    return lines

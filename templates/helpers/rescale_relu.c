@@ -1,0 +1,2 @@
+{% set rectifies = true %}
+{% include "helpers/rescale.c" %}
