@@ -3,6 +3,8 @@
 Each function builds one model with many independent layers, so that one firmware checks them all.
 """
 
+from itertools import cycle
+
 import numpy as np
 
 from kit.networks import Network
@@ -119,4 +121,30 @@ def extremes(path):
     return net.save(path, *outputs)
 
 
-INT8_CASES = [convolutions, depthwise, dense, pools_and_adds, extremes]
+def epilogues(path):
+    """Every kind of weighted layer, followed in turn by each tail that its epilogue can take."""
+    net = Network(6)
+
+    def other(x, scale):
+        return net.input(x.shape, "int8", scale, int(net.random.integers(-128, 128)))
+
+    tails = [
+        lambda x: net.add(x, other(x, 0.017), activation="RELU"),
+        lambda x: net.sigmoid(net.add(other(x, 0.09), x)),
+        lambda x: net.add(net.sigmoid(x), other(x, 0.004), name="SUB", scale=0.006),
+        # Equal scales, and a sum that is halved, make every second result a tie.
+        lambda x: net.add(x, other(x, x.scale), scale=2 * np.float32(x.scale)),
+        lambda x: net.relu6(net.add(x, other(x, 0.011), name="SUB")),
+        net.sigmoid,
+        lambda x: net.add(x, other(x, 4 * np.float32(x.scale) / 3), activation="RELU_N1_TO_1"),
+    ]
+    layers = [
+        *(net.conv(net.image(s), c, k, **more) for s, c, k, more in CONVOLUTIONS),
+        *(net.depthwise(net.image(s), k, **more) for s, k, more in DEPTHWISE),
+        *(net.dense(net.image(s), n, **more) for s, n, more in DENSE[:2] + DENSE[-1:]),
+        net.conv(net.image((1, 3, 4, 3)), 140, 1),
+    ]
+    return net.save(path, *(tail(x) for x, tail in zip(layers, cycle(tails))))
+
+
+INT8_CASES = [convolutions, depthwise, dense, pools_and_adds, extremes, epilogues]

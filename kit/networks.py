@@ -42,10 +42,16 @@ class Network(Graph):
         settings = options("Pool2DOptions", filterHeight=size[0], filterWidth=size[1], **fields)
         return self.operator(f"{kind}_POOL_2D", [x], self.like(x, shape), settings)
 
-    def add(self, a, b, *, activation="NONE", **settings):
+    def add(self, a, b, *, activation="NONE", name="ADD", **settings):
         output = self._output(a, np.broadcast_shapes(a.shape, b.shape), activation, settings)
-        fused = options("AddOptions", fusedActivationFunction=_activation(activation))
-        return self.operator("ADD", [a, b], output, fused)
+        fused = options(f"{name.title()}Options", fusedActivationFunction=_activation(activation))
+        return self.operator(name, [a, b], output, fused)
+
+    def sigmoid(self, x):
+        return self.operator("LOGISTIC", [x], self.tensor(x.shape, x.dtype, 1 / 256, -128))
+
+    def relu6(self, x):
+        return self.operator("RELU6", [x], self.like(x))
 
     def reshape(self, x, shape):
         return self.operator("RESHAPE", [x, self.constant(np.int32(shape))], self.like(x, shape))

@@ -2,7 +2,7 @@
 
 import tempfile
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 
@@ -86,13 +86,13 @@ def _prepare(trial, stem, build, reference):
 
 def _preferring(variant):
     """Stands for a tuning log that chose that kernel for every layer."""
-    in_order = kernels._generators
+    in_order = kernels._offered
 
-    def rotated(layer, options):
-        found = list(in_order(layer, options))
-        return iter(found[variant % len(found) :] if found else [])
+    def rotated(layer, cpu):
+        found = list(in_order(layer, cpu))
+        return [replace(found[variant % len(found)], needs_measuring=False)] if found else []
 
-    return mock.patch.object(kernels, "_generators", rotated)
+    return mock.patch.object(kernels, "_offered", rotated if variant else in_order)
 
 
 def _features(case):

@@ -8,6 +8,7 @@ from tvm.relax import transform
 
 from microdeploy.options import CompileOptions
 from microdeploy.passes.clamps import drop_idle_clamps
+from microdeploy.passes.epilogues import fuse_epilogues
 from microdeploy.passes.folds.followers import fold_followers
 from microdeploy.passes.folds.operators import operators_to_layers
 from microdeploy.passes.folds.transposes import cancel_transposes
@@ -42,6 +43,7 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("offer_to_plugins", partial(offer_to_plugins, options=options)),
         ("narrow_weights", narrow_weights),
         ("prune_channels", prune_channels),
+        *[("fuse_epilogues", fuse_epilogues)] * options.fuse,
         ("drop_idle_clamps", drop_idle_clamps),
         ("define_untuned_layers", partial(define_untuned_layers, options=options)),
         ("fold_definitions", transform.FoldConstant()),

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -35,9 +34,6 @@ LIBRARIES = [
     (residual, "cortex-m55", {"max_ram": 1}),
 ]
 NAME = "keyword_spotting_model_v2"
-AWAITS_KERNELS = pytest.mark.xfail(
-    find_spec("microdeploy.kernels.legacy") is not None, reason="the adapter's kernels are untidy"
-)
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 
 
@@ -68,13 +64,11 @@ def heading(text, definition):
     return " ".join(before[before.rindex("/* ") :].replace("\n *", " ").split())
 
 
-@AWAITS_KERNELS
 def test_no_line_is_over_100_columns(library):
     lines = (line for text in sources(library).values() for line in text.splitlines())
     assert [line for line in lines if len(line) > 100] == []
 
 
-@AWAITS_KERNELS
 def test_no_arithmetic_is_idle(library):
     idle = re.compile(
         r".*(?:[*/] 1u?|[+-] 0u?|(?:<<|>>) 0)(?![\w.]).*|.*(?<![\w.])(?:1 \*|0 \+) .*"
@@ -99,7 +93,6 @@ def test_each_move_says_why(library):
         assert re.fullmatch(r" */\* .* (room|gap) .*\*/", above)
 
 
-@AWAITS_KERNELS
 def test_each_function_is_named_and_headed_by_its_layers(library):
     functions = json.loads(library["metadata.json"])["functions"]
 
@@ -138,7 +131,6 @@ def test_everything_that_is_defined_is_used(library):
         assert [name for name in defined if text.count(f"{name}(") <= defined.count(name)] == []
 
 
-@AWAITS_KERNELS
 def test_integer_weights_are_hexadecimal_under_their_layout(library):
     text = library.get(f"src/{NAME}_constants.c", "")
     for symbol, first in re.findall(r"const union (\w+_weights)_data[^{]*\{\{\s*([^,]+)", text):

@@ -37,7 +37,7 @@ def test_any_rows_at_the_stated_lead(case, optimize, tmp_path, monkeypatch):
     model = case(tmp_path / "case.tflite")
     metadata = assert_matches_reference(model, BOARD, "--optimize", optimize, samples=2)
     tuned = [kernel.startswith("arm_dsp") for kernel in kernels_of(metadata)]
-    # A batch, a broadcast, or fewer channels than a word holds is left to the portable kernels.
+    # A layer with fewer channels than a word holds is left to the portable kernels.
     assert tuned.count(False) <= 2
 
 

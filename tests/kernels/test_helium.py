@@ -52,8 +52,8 @@ def test_layers_of_one_shape_share_their_code(tmp_path):
         x = net.conv(net.depthwise(x, activation="RELU"), 16, 1)
     assert_matches_reference(net.save(tmp_path / "chain.tflite", x), BOARD, samples=2)
     assembly = next(tmp_path.rglob("*_kernels.S")).read_text().split(".global ")[1:]
-    kinds = sorted(routine.partition("_mve_")[2].partition("_")[0] for routine in assembly)
-    assert kinds == ["copy", "depthwise", "dot", "fill"]
+    kinds = sorted(routine.split()[0].rpartition("_")[2] for routine in assembly)
+    assert kinds == ["copy", "depthwise", "fill", "pointwise"]
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,8 @@ from kit.rig import SANITIZED, STRICT
 from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
 from microdeploy.emit.helpers import Helpers
-from microdeploy.emit.plugin_sources import adopt_helpers
 from microdeploy.kernels import portable
-from microdeploy.kernels.portable.cores import core_of
-from microdeploy.kernels.portable.scaling import RESCALE_LIMIT, rescale_support
+from microdeploy.kernels.portable.epilogue import RESCALE_LIMIT
 from microdeploy.ops.fixed_point import requantize_array
 
 
@@ -125,14 +123,14 @@ def test_other_types(check, dtype, target):
 @pytest.mark.parametrize("rectifies", [False, True])
 @pytest.mark.parametrize("cpu", ["cortex-m0", "rv32imac"])
 def test_short_rounding_equals_the_definition_around_every_step(cpu, rectifies, tmp_path):
-    support = rescale_support(core_of(find_cpu(cpu)), rectifies)
+    helpers = Helpers(find_cpu(cpu))
+    symbol = helpers["rescale_relu" if rectifies else "rescale"]
     zero, lowest = -7, -7 if rectifies else -128
     loop = f"""void apply(int32_t *sums, const int32_t *factors, const int32_t *shifts, int n) {{
         for (int i = 0; i < n; ++i)
-            sums[i] = {support.symbol}(sums[i], factors[i], shifts[i], {zero}, {lowest}, 127);
+            sums[i] = {symbol}(sums[i], factors[i], shifts[i], {zero}, {lowest}, 127);
     }}"""
-    helpers = adopt_helpers(support.text, Helpers(find_cpu(cpu))).definitions.values()
-    code = ["#include <stdint.h>", *helpers, support.text, loop]
+    code = ["#include <stdint.h>", *helpers.definitions.values(), loop]
     (tmp_path / "rescale.c").write_text("\n".join(code))
     subprocess.run(["cc", "-shared", "-fPIC", "rescale.c", "-o", "rescale.so"], check=True)
     factors = [2**30, 3 * 2**29, 2**31 - 1, *np.random.default_rng(0).integers(2**30, 2**31, 5)]

@@ -10,7 +10,9 @@ from kit.fuzz.trials import run_trials, shrink
 from kit.reference import Reference
 from kit.rig import SANITIZED, Build
 from microdeploy import kernels
-from microdeploy.kernels import portable
+from microdeploy.kernels.microkernel import Offer
+from microdeploy.kernels.portable import tiled
+from microdeploy.kernels.portable.epilogue import has_known_arithmetic
 from microdeploy.ops.conv import Conv
 
 COUNTS = {
@@ -38,11 +40,11 @@ def test_random_networks_equal_the_reference(seed, build, reference):
 
 
 def test_a_kernel_that_understates_its_lead_is_found_and_shrunk(reference, monkeypatch):
-    def careless(layer, options):
-        return replace(portable.tiled.generate(layer, options), leads=(0,))
+    def careless(layer, cpu):
+        return [replace(kernel, leads=(0,)) for kernel in tiled.variants(layer, cpu)]
 
-    generator = kernels.Generator(Conv, portable.tiled.applies, careless)
-    monkeypatch.setattr(kernels, "_FAMILIES", ((set(), [generator]),))
+    offer = Offer(Conv, has_known_arithmetic, careless)
+    monkeypatch.setattr(kernels, "_INSTRUCTION_SETS", ((set(), [offer]),))
     require_board("host")
     build, steps = Build(flags="-O0"), [{"op": "conv", "size": (3, 3)}, {"op": "regroup"}]
     (trial,) = run_trials([{"steps": steps}], build, reference)

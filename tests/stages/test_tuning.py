@@ -8,8 +8,6 @@ from kit.checks import kernels_of, microdeploy, require_board
 from kit.networks import Network
 from microdeploy import kernels
 from microdeploy.kernels import arm_dsp
-from microdeploy.kernels.generator import Generator
-from microdeploy.ops.conv import Conv
 from microdeploy.ops.epilogue import Bias
 
 WORKLOAD = "dense int8 in=1x1x1x400 out=1x1x1x12"
@@ -28,14 +26,16 @@ def logged():
 
 def test_tuning_resumes_rejects_a_wrong_variant_and_applies_the_best(model, monkeypatch):
     require_board("mps2_an386")
-    default, rolled = arm_dsp.GENERATORS[:2]
+    dense = arm_dsp.OFFERS[0]
 
-    def too_good_to_be_true(layer, options):
-        wrong = default.generate(layer.with_steps(Bias(layer.bias + 9999)), options)
-        return replace(wrong, name="wrong", body=wrong.body + "/* another */")
+    def variants(layer, cpu):
+        default, rolled, _ = dense.variants(layer, cpu)
+        wrong, *_ = dense.variants(layer.with_steps(Bias(layer.bias + 9999)), cpu)
+        rivals = [replace(wrong, name="wrong"), default]
+        return [rolled, *(replace(kernel, needs_measuring=True) for kernel in rivals)]
 
-    variants = (rolled, Generator(Conv, default.applies, too_good_to_be_true), default)
-    monkeypatch.setattr(kernels, "_FAMILIES", (({"dsp"}, variants),))
+    offers = [dense._replace(variants=variants)]
+    monkeypatch.setattr(kernels, "_INSTRUCTION_SETS", (({"dsp"}, offers),))
     tune = ["tune", model, "--board", "mps2_an386", "--top", 1, "--json"]
 
     assert microdeploy(*tune, "--budget", 0).json["remaining"] == 2

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from microdeploy.cpus import Cpu
+from microdeploy.kernels.drivers.skeleton import clamped
 from microdeploy.literals import c_literal
 from microdeploy.ops.layer import Layer
 from microdeploy.ops.pool import Pool
@@ -53,6 +55,7 @@ def _kernel(layer: Layer, *, streams: bool) -> Candidate:
             streams=streams,
             type=C_TYPES[layer.dtype],
             literal=c_literal,
+            clamped=partial(clamped, scope, layer),
         )
 
     cycles = _CYCLES_PER_ELEMENT * math.prod(layer.input_shape)

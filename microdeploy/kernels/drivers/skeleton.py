@@ -1,13 +1,15 @@
 """Joins a driver's skeleton and a microkernel's hooks into a candidate."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from microdeploy.kernels.microkernel import Microkernel
-from microdeploy.literals import c_literal
+from microdeploy.literals import HELPER_SUFFIXES, c_literal
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.epilogue import Residual
 from microdeploy.ops.layer import Layer
@@ -69,7 +71,7 @@ class Skeleton:
                 routines=_Routines(scope, micro.routines),
                 row_counts=scope.row_counts or layer.output_shape[1:2],
                 tail=lambda: _tail_arguments(layer, variables["to_residual"]),
-                literal=c_literal,
+                clamped=partial(clamped, scope, layer),
                 plus=lambda text, number: f"{text} + {number}" if number else str(text),
             )
             used = [name for name, variable in variables.items() if variable.is_used]
@@ -109,6 +111,16 @@ _RESIDUAL_VARIABLES = {
     "first_output": "const int8_t *const first_output = output;",
     "to_residual": "const uintptr_t to_residual = (uintptr_t)input1 - (uintptr_t)output;",
 }
+
+
+def clamped(scope: Scope, layer: Layer, value: str, limits: tuple[float | None, float]) -> str:
+    """In C, for a value in the type that the layer computes in."""
+    dtype = "float32" if layer.dtype == "float32" else "int32"
+    for limit, bound in zip(limits, ("max", "min"), strict=True):
+        if limit is not None and math.isfinite(limit):
+            helper = scope.helper(f"{bound}_{HELPER_SUFFIXES[dtype]}")
+            value = f"{helper}({value}, {c_literal(limit, dtype)})"
+    return value
 
 
 def _tail_arguments(layer: Layer, to_residual: _Variable) -> str:
