@@ -198,6 +198,8 @@ class Candidate:
     streamed: "Candidate | None" = None
     # Only a tuning log may choose it.
     needs_measuring: bool = False
+    # Of a lesser instruction set than the layer's first kernel: only a budget or a log chooses it.
+    is_fallback: bool = False
 
     def lead(self, input_index: int) -> int | None:
         return self.leads[input_index] if input_index < len(self.leads) else None

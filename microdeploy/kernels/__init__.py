@@ -30,8 +30,10 @@ def has_kernel(layer: Layer, cpu: Cpu) -> bool:
 
 def _offered(layer: Layer, cpu: Cpu) -> Iterator[Candidate]:
     image, extend = over_batch(layer)
+    best = None
     for features, offers in _INSTRUCTION_SETS:
         for offer in offers if features <= cpu.features else ():
             if isinstance(image, offer.layer_type) and offer.applies(image):
-                for candidate in offer.variants(image, cpu):
-                    yield replace(extend(candidate), features=candidate.features | features)
+                for kernel in map(extend, offer.variants(image, cpu)):
+                    best, needs = best or offers, kernel.features | features
+                    yield replace(kernel, features=needs, is_fallback=offers is not best)

@@ -49,13 +49,13 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
     """
     size = _shares(offers)
 
-    def at(price: float) -> Choice:
+    def at(price: float, shuns: bool = False) -> Choice:
         return {
-            name: min(cycles, key=lambda kernel: cycles[kernel] + price * size(kernel))
+            name: min(cycles, key=lambda k: (shuns and k.is_fallback, cycles[k] + price * size(k)))
             for name, cycles in offers.items()
         }
 
-    if kernel_flash((choice := at(price)).values()) <= limit:
+    if kernel_flash((choice := at(price, shuns=True)).values()) <= limit:
         return choice
     # Just past each price at which some call changes its mind.
     turns = {

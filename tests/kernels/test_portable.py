@@ -57,6 +57,7 @@ def one_of_each(path, dtype="int8"):
         net.pool(image(1, 7, 5, 6), "AVERAGE", 3, stride=2, padding="SAME"),
         net.pool(image(1, 8, 4, 3), "MAX", 2, activation="RELU"),
         net.add(image(1, 3, 2, 5), net.conv(image(1, 3, 2, 1), 5, 1), activation="RELU"),
+        net.add(image(1, 3, 2, 5), image(1, 3, 2, 5)),
     )
 
 

@@ -30,7 +30,7 @@ def variants(conv: Conv, cpu: Cpu) -> list[Candidate]:
         name="portable_sliding_depthwise",
         hooks="portable/sliding.j2",
         values={"overhangs": overhangs},
-        constants=(Constant("weights", epilogue.conv.weights.numbers),),
+        constants=(Constant("weights", epilogue.conv.weights.numbers, "channel by channel"),),
         tile=columns,
         cycles=conv.output_channels * row,
         code_bytes=650,
