@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from itertools import permutations
 
@@ -67,6 +67,8 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
     prices = [price, *sorted(turn for turn in turns if turn > price)]
     first = bisect_left(prices[:-1], True, key=lambda p: kernel_flash(at(p).values()) <= limit)
     choice = at(prices[first])
+    if kernel_flash(choice.values()) > limit:
+        choice = _shrunk(choice, offers)
     # The last change may have saved enough to undo smaller ones.
     for name in sorted(offers, key=lambda n: min(offers[n].values()) - offers[n][choice[n]]):
         for kernel, cycles in offers[name].items():
@@ -74,6 +76,18 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
             if is_faster and kernel_flash((choice | {name: kernel}).values()) <= limit:
                 choice[name] = kernel
     return choice
+
+
+def _shrunk(choice: Choice, offers: Offers) -> Choice:
+    """Shares only guess who shares code. This moves calls, alone or together, while that saves."""
+    moves: defaultdict[object, Choice] = defaultdict(dict)
+    for name, kernels in offers.items():
+        for kernel in kernels:
+            for key in (kernel, tuple(kernel.code_bytes)):
+                moves[key].setdefault(name, kernel)
+    options = [choice, *(choice | move for move in moves.values())]
+    best = min(options, key=lambda option: kernel_flash(option.values()))
+    return choice if best is choice else _shrunk(best, offers)
 
 
 def _shares(offers: Offers) -> Callable[[Candidate], float]:

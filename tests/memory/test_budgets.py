@@ -77,6 +77,15 @@ def test_the_first_offer_stays_unless_another_is_clearly_faster(share, chosen):
     assert kernels(plan(net.program(x))) == [chosen]
 
 
+def test_only_a_budget_takes_a_lesser_instruction_set():
+    net = Sketch()
+    rivals = [RIVALS[0], variant("small", 1.1, 900, 400, is_fallback=True)]
+    x = net.conv(net.input((1, 4, 4, 4)), 4, rivals=rivals)
+    net.steps = [replace(step, candidates=step.candidates[1:]) for step in net.steps]
+    assert kernels(plan(net.program(x), optimize="flash")) == ["fast"]
+    assert kernels(plan(net.program(x), max_flash=0)) == ["small"]
+
+
 @pytest.mark.parametrize("options", [{}, {"optimize": "flash"}, {"max_ram": 0, "max_flash": 0}])
 def test_a_tuning_log_comes_first(options):
     choices = (("call0", "untried"), ("call1", "fast"), ("call2", "gone"))

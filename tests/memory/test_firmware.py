@@ -57,7 +57,7 @@ def test_chains_of_other_types(dtype, tmp_path):
 
 
 def test_chains_of_the_plain_definitions(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_FAMILIES", ())
+    monkeypatch.setattr(kernels, "_INSTRUCTION_SETS", ())
     model = memory_cases.odd_windows(tmp_path / "case.tflite")
     metadata = assert_matches_reference(model, "host", "--optimize", "ram")
     assert set(kernels_of(metadata)) == {"tvm_loops"}

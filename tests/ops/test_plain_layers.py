@@ -10,7 +10,7 @@ from microdeploy import kernels
 
 @pytest.fixture(autouse=True)
 def _no_tuned_kernels(monkeypatch):
-    monkeypatch.setattr(kernels, "_FAMILIES", ())
+    monkeypatch.setattr(kernels, "_INSTRUCTION_SETS", ())
 
 
 @pytest.mark.parametrize("case", layer_cases.INT8_CASES)

@@ -60,7 +60,7 @@ def test_svdf_and_lstm_keep_one_copy_of_their_state(board, tmp_path):
 
 
 def test_the_plain_definitions_of_recurrent_kernels(monkeypatch, tmp_path):
-    monkeypatch.setattr(kernels, "_FAMILIES", ())
+    monkeypatch.setattr(kernels, "_INSTRUCTION_SETS", ())
     net = Network()
     outputs = svdf(net, net.image((2, 5)), 3, rank=2, memory=4), lstm(net, net.image((1, 1, 3)), 2)
     _, metadata = validated(net.save(tmp_path / "plain.tflite", *outputs))
