@@ -1,9 +1,14 @@
 """Which additions, tables and clamps join a convolution. The results stay TFLite Micro's."""
 
+import json
+
 import pytest
 
-from kit.checks import assert_matches_reference, compiled
+from kit.checks import assert_matches_reference
 from kit.networks import Network
+from microdeploy.compiler import compile_model
+from microdeploy.cpus import find_cpu
+from microdeploy.options import CompileOptions
 
 SHAPE = (1, 6, 5, 8)
 
@@ -75,5 +80,7 @@ def test_what_joins_the_convolution(build, expected, tmp_path):
     assert groups(assert_matches_reference(model(build, tmp_path))) == expected
 
 
-def test_no_fuse_keeps_the_addition_apart(tmp_path):
-    assert groups(compiled(model(residual, tmp_path), "--no-fuse")) == [[0], [1]]
+def test_without_fusion_the_addition_stays_apart(tmp_path):
+    options = CompileOptions("net", find_cpu("generic"), fuse=False)
+    library = compile_model(model(residual, tmp_path), options)
+    assert groups(json.loads(library["metadata.json"])) == [[0], [1]]
