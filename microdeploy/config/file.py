@@ -11,7 +11,7 @@ import pydantic
 from microdeploy.config import values
 from microdeploy.config.options import SETTINGS, Arguments, Choices
 from microdeploy.errors import InputError
-from microdeploy.files.text_files import Table, check_table, read_toml
+from microdeploy.files.text_files import Table, check_table, read_toml, typed_path
 from microdeploy.names import library_name
 
 FILE_NAME = "microdeploy.toml"
@@ -102,7 +102,6 @@ def _within(folder: Path, value: Any) -> Any:
 
 
 def _as_meant(value: Any, key: str, config: Path) -> Any:
-    """A path that was typed on Windows, or as for a shell."""
     if isinstance(value, list):
         return [_as_meant(item, key, config) for item in value]
     if not isinstance(value, str) or os.path.lexists(config.parent / value):
@@ -112,4 +111,4 @@ def _as_meant(value: Any, key: str, config: Path) -> Any:
             f"{config}: {key}: {value!r} holds a control character.",
             "In double quotes, a backslash starts an escape. Write paths with /.",
         )
-    return os.path.expanduser(value.replace("\\", "/"))  # noqa: PTH111
+    return typed_path(value)

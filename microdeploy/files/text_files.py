@@ -1,6 +1,7 @@
 """Reads text and TOML files as people save them."""
 
 import io
+import os
 import re
 import sys
 import tomllib
@@ -59,7 +60,10 @@ def decode_text(data: bytes) -> str | None:
 
     # `copy` on Windows ends the files that it joins with Ctrl-Z.
     data = data.removesuffix(b"\x1a")
-    encoding = chardet.detect(data, max_bytes=sys.maxsize, include_encodings=_ENCODINGS)["encoding"]
+    # chardet sees UTF-16 only in ten bytes or more, and a file of one label may have six.
+    probe = data * 2 if len(data) < 10 else data
+    found = chardet.detect(probe, max_bytes=sys.maxsize, include_encodings=_ENCODINGS)
+    encoding = found["encoding"]
     return encoding and io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
 
 
@@ -72,6 +76,11 @@ def read_text(path: Path) -> str:
         hint = "Save it as plain text in UTF-8. From a spreadsheet, save it as CSV."
         raise InputError(f"{path} is not text.", hint)
     return text
+
+
+def typed_path(text: str) -> str:
+    """A path that was typed into a file: on Windows, as for a shell, or in another locale."""
+    return os.path.expanduser(os.fsdecode(text.replace("\\", "/").encode()))  # noqa: PTH111
 
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from microdeploy.config.options import PlatformName, RunnerName
 from microdeploy.config.values import Pools, Section, Size
 from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError, suggestion
-from microdeploy.files.text_files import Table, check_table, read_toml
+from microdeploy.files.text_files import Table, check_table, read_toml, typed_path
 from microdeploy.resources import BOARDS
 
 FORMAT_VERSION = 1
@@ -301,7 +301,7 @@ def _resolve_paths(values: dict[str, Any], path: Path) -> None:
     for table, key in (("baremetal", "sources"), ("flashing", "openocd_scripts")):
         names = values[table].get(key) if isinstance(values.get(table), dict) else None
         for index, name in enumerate(names if isinstance(names, list) else ()):
-            spellings = (str(name), str(name).replace("\\", "/"))
+            spellings = (str(name), typed_path(str(name)))
             candidates = (folder / text for folder in (path.parent, BOARDS) for text in spellings)
             if found := next((file for file in candidates if file.is_file()), None):
                 values[table][key][index] = str(found.resolve())

@@ -1,5 +1,8 @@
 """Settings, board files and data, as editors, Windows and spreadsheets save them."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +81,10 @@ def test_texts_that_mislead_a_guess_of_their_encoding(text, encoding):
 def test_the_shortest_texts():
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
         assert read_text(save("x.txt", "7\n", encoding)) == "7\n"
-    # Without a byte-order mark, UTF-16 shows only from five characters on.
+    # Without a byte-order mark, UTF-16 shows from three characters on.
+    for encoding in ("utf-16-le", "utf-16-be"):
+        for text in ("1,2", "1\n2\n"):
+            assert read_text(save("x.txt", text, encoding)) == text
     assert "in UTF-8" in refusal(save("x.txt", "7\n", "utf-16-le"))
 
 
@@ -89,6 +95,17 @@ def test_a_tuning_log_that_an_editor_saved_takes_more_measurements(saving):
     log = save("tuning.jsonl", f"# Mine\n{old.model_dump_json()}", *saving)
     append_to_log(log, [new])
     assert read_log(log) == [old, new] and read_text(log).startswith("# Mine\n")
+
+
+def test_paths_with_accents_where_the_locale_is_ascii():
+    dense_model(Path("modèle.tflite"))
+    save("größe.c", "int unused;")
+    save("mine.toml", 'extends = "host"\n[baremetal]\nsources = ["größe.c"]')
+    save("microdeploy.toml", 'board = "mine"\nout = "à"\n[models.net]\npath = "modèle.tflite"')
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "microdeploy", "build"]
+    subprocess.run(command, env=os.environ | locale, check=True)
+    assert Path("à/build/firmware.elf").is_file()
 
 
 def test_the_choices_of_a_board_file_in_any_letter_case():
