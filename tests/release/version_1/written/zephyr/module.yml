@@ -1,0 +1,4 @@
+name: microdeploy_digits
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
