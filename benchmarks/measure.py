@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from microdeploy.errors import MicrodeployError
-from microdeploy.project.footprint import measure
+from microdeploy.project.image import read_image
 from microdeploy.stages.compile import compile_library
 from microdeploy.stages.profile import profile_model
 from microdeploy.stages.settings import Settings, resolve_settings
@@ -49,7 +49,7 @@ def flash_bytes(settings: Settings, compiler: list[str]) -> int:
     flags += ["-Wl,--gc-sections", "-Wl,-e,model_run", *entries, f"-T{script}", f"-o{image}"]
     command = [*compiler, *settings.options.cpu.flags, *flags, *library.sources, "-lm"]
     subprocess.run(command, cwd=library.path, check=True)
-    return measure(image).flash_bytes
+    return read_image(image).flash_bytes
 
 
 def measure_model(model: Path, cpu: str, optimize: str, folder: Path) -> dict[str, int]:

@@ -52,6 +52,17 @@ def concerning(path: object) -> Iterator[None]:
         raise InputError(f"{path}: {error.message}", error.hint) from error
 
 
+@contextmanager
+def reading(path: object, *damage: type[Exception]) -> Iterator[None]:
+    """`damage` is what a library raises for a file that it cannot make sense of."""
+    unreadable: tuple[type[Exception], ...] = (OSError, *damage)
+    try:
+        yield
+    except unreadable as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise InputError(f"Cannot read {path}: {reason}.") from error
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A "did you mean" sentence with a trailing space, or nothing if no choice is close."""
     spellings = {choice.lower(): choice for choice in choices}

@@ -1,27 +1,24 @@
-"""Tells whoever listens what is taking time. The command line shows it; a library stays quiet."""
+"""Tells whoever listens what is taking time."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
-Update = Callable[[str], None]
 _log = logging.getLogger(__name__)
+# The command line sets this. A library only logs.
+may_spin = False
 
 
 @contextmanager
-def _logged(description: str) -> Iterator[Update]:
-    _log.info(description)
-    yield _log.debug
-
-
-_display: Callable[[str], AbstractContextManager[Update]] = _logged
-
-
-def show_with(display: Callable[[str], AbstractContextManager[Update]]) -> None:
-    global _display
-    _display = display
-
-
-def working_on(description: str) -> AbstractContextManager[Update]:
+def working_on(description: str) -> Iterator[Callable[[str], None]]:
     """A stretch of work. The value of the context replaces its description."""
-    return _display(description)
+    if not (may_spin and sys.stderr.isatty()) or _log.isEnabledFor(logging.DEBUG):
+        _log.info(description)
+        yield _log.debug
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(description)) as status:
+        yield lambda text: status.update(Text(text))

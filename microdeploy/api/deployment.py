@@ -95,12 +95,12 @@ class Deployment:
         """Build the board's firmware."""
         with self._settings(options) as settings:
             built = build_firmware(settings)
-        board, footprint = built.project.board, built.footprint
+        board, elf = built.project.board, built.elf
         return results.Firmware(
             image=built.image,
             project=_project(built.project),
-            flash_bytes=footprint.flash_bytes if footprint else None,
-            ram_bytes=footprint.ram_bytes if footprint else None,
+            flash_bytes=elf.flash_bytes if elf else None,
+            ram_bytes=elf.ram_bytes if elf else None,
             available_flash_bytes=board.flash.size if board.flash else None,
             available_ram_bytes=board.ram.size if board.ram else None,
         )

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from microdeploy.errors import InputError, MicrodeployError
+from microdeploy.files.saving import save_arrays
 from microdeploy.model_files import relax_file
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -57,14 +57,11 @@ def data_file(data: Any, stem: Path) -> Path:
     if isinstance(data, str | os.PathLike):
         return Path(data)
     try:
-        if not isinstance(data, Mapping):
-            np.save(stem.with_suffix(".npy"), np.asarray(data), allow_pickle=False)
-            return stem.with_suffix(".npy")
-        with zipfile.ZipFile(stem.with_suffix(".npz"), "w") as archive:
-            for name, values in data.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, np.asarray(values), allow_pickle=False)
-        return stem.with_suffix(".npz")
+        if isinstance(data, Mapping):
+            save_arrays(stem.with_suffix(".npz"), data)
+            return stem.with_suffix(".npz")
+        np.save(stem.with_suffix(".npy"), np.asarray(data), allow_pickle=False)
+        return stem.with_suffix(".npy")
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"`{stem.name}` is neither a path, an array nor a dictionary of arrays: {error}"

@@ -14,12 +14,7 @@ from microdeploy.errors import MicrodeployError
 from microdeploy.version import __version__
 
 _INTERRUPTED = 130
-
-
-def _print_cmake_dir(context: click.Context, _option: click.Parameter, is_asked: bool) -> None:
-    if is_asked:
-        click.echo((Path(__file__).resolve().parents[1] / "cmake").as_posix())
-        context.exit()
+_CMAKE_DIR = (Path(__file__).resolve().parents[1] / "cmake").as_posix()
 
 
 @click.group(
@@ -28,12 +23,8 @@ def _print_cmake_dir(context: click.Context, _option: click.Parameter, is_asked:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="microdeploy")
-@click.option(
-    "--cmake-dir",
-    is_flag=True,
-    expose_value=False,
-    callback=_print_cmake_dir,
-    help="Show the folder of the CMake package and exit.",
+@click.version_option(
+    _CMAKE_DIR, "--cmake-dir", message="%(version)s", help="Show the CMake package's folder."
 )
 def group() -> None:
     """Compile a neural network to plain C, build it for a board, and validate it over serial."""

@@ -2,10 +2,7 @@
 
 import json
 import logging
-import math
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -22,24 +19,11 @@ class _Handler(logging.Handler):
         click.echo(prefix + record.getMessage(), err=True)
 
 
-@contextmanager
-def _spinner(description: str) -> Iterator[progress.Update]:
-    if is_verbose() or not sys.stderr.isatty():
-        _log.info(description)
-        yield _log.debug
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status(Text(description)) as status:
-        yield lambda text: status.update(Text(text))
-
-
 def start() -> None:
     _log.handlers = [_Handler()]
     _log.propagate = False
     _log.setLevel(logging.INFO)
-    progress.show_with(_spinner)
+    progress.may_spin = True
 
 
 def is_verbose() -> bool:
@@ -74,7 +58,9 @@ def show(document: Any, *lines: object) -> None:
 
 
 def show_json(document: Any) -> None:
-    click.echo(json.dumps(_finite(document), indent=1, default=str))
+    # JSON has no NaN or infinity, so they become strings.
+    finite = json.loads(json.dumps(document, default=str), parse_constant=lambda x: str(float(x)))
+    click.echo(json.dumps(finite, indent=1))
 
 
 def show_error(error: object) -> None:
@@ -84,12 +70,3 @@ def show_error(error: object) -> None:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     head, line_end, body = as_text([Table(header, rows)]).partition("\n")
     return click.style(head, bold=True) + line_end + body
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become strings."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

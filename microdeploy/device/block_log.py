@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from microdeploy.device.cycle_model import JUMP_CYCLES, Timings
-from microdeploy.device.image import Image
 from microdeploy.errors import ToolError
+from microdeploy.project.image import Image
 from microdeploy.project.tools import run_tool
 from microdeploy.resources import TEMPLATES
 
@@ -16,8 +16,8 @@ from microdeploy.resources import TEMPLATES
 class BlockLog:
     """For one run of the profiling firmware. Raises ToolError if QEMU cannot load the plugin."""
 
-    def __init__(self, emulator: str, firmware: Path, folder: Path) -> None:
-        self._image, self._log = Image(firmware), folder / "blocks.txt"
+    def __init__(self, emulator: str, image: Image, folder: Path) -> None:
+        self._image, self._log = image, folder / "blocks.txt"
         plugin = folder / "block_log.so"
         self._build(plugin, emulator)
         paths = [str(path.resolve()).replace(",", ",,") for path in (plugin, self._log)]
@@ -35,7 +35,8 @@ class BlockLog:
         return cycles
 
     def _build(self, plugin: Path, emulator: str) -> None:
-        charge, calls = map(self._image.find, ("md_profile_charge", "md_profile_calls"))
+        symbols = {symbol.name: symbol for symbol in self._image.symbols}
+        charge, calls = symbols.get("md_profile_charge"), symbols.get("md_profile_calls")
         if charge is None or calls is None:
             raise ToolError("the firmware has no symbols")
         if not shutil.which("cc"):

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
+from microdeploy.config.options import Choices
 from microdeploy.device.line_errors import NoPortError
 from microdeploy.device.ports import find_port
 from microdeploy.device.probes import (
@@ -30,8 +31,8 @@ _LOOKING_SECONDS = 8
 class Flasher(ABC):
     program: str
 
-    def __init__(self, board: Board, probe: str | None, port: str | None) -> None:
-        self.board, self.probe, self.port = board, probe, port
+    def __init__(self, board: Board, choices: Choices) -> None:
+        self.board, self.probe, self.port = board, choices.probe, choices.port
         self.settings = board.flashing or Flashing()
 
     def check_tools(self) -> None:
@@ -188,8 +189,8 @@ class ArduinoCli(Flasher):
 class Gdb(Flasher):
     program = "gdb"
 
-    def __init__(self, board: Board, probe: str | None, port: str | None) -> None:
-        super().__init__(board, probe, port)
+    def __init__(self, board: Board, choices: Choices) -> None:
+        super().__init__(board, choices)
         own = "riscv64-unknown-elf-gdb" if board.cpu.startswith("rv") else "arm-none-eabi-gdb"
         self.program = next(filter(shutil.which, ("gdb-multiarch", own)), "gdb")
 
@@ -282,10 +283,9 @@ _FLASHERS: dict[str, type[Flasher]] = {
 _SDK_RUNNERS = {"west": "zephyr", "arduino-cli": "arduino"}
 
 
-def choose_flasher(
-    board: Board, platform: str, runner: str | None, probe: str | None, port: str | None
-) -> Flasher | None:
-    """`runner`, or the board's own, or else any that the board file has the settings for."""
+def choose_flasher(board: Board, choices: Choices) -> Flasher | None:
+    """The chosen one, or the board's own, or else any that the board file has the settings for."""
+    platform, runner = board.platform(choices.platform), choices.runner
     if runner and _SDK_RUNNERS.get(runner, platform) != platform:
         raise InputError(f"--runner {runner} needs --platform {_SDK_RUNNERS[runner]}.")
     settings = board.flashing or Flashing()
@@ -299,7 +299,7 @@ def choose_flasher(
     names += [name for name, value in configured.items() if value]
     usable = (name for name in names if name and _SDK_RUNNERS.get(name, platform) == platform)
     name = next(usable, None)
-    return _FLASHERS[name](board, probe, port) if name else None
+    return _FLASHERS[name](board, choices) if name else None
 
 
 def _tcl_word(text: str) -> str:

@@ -20,8 +20,6 @@ class Session:
         """`timeout` is the time in seconds that one inference may take."""
         self._link, self._metadata, self._timeout = link, metadata, timeout
         self._request_seconds = min(timeout, _REQUEST_SECONDS)
-        # Of the device's counter, during the last inference.
-        self.ticks = 0
         self._greet()
         self.reset()
 
@@ -37,7 +35,7 @@ class Session:
         for index, array in enumerate(inputs):
             self.write(protocol.REGION_INPUT + index, array.tobytes())
         while True:
-            status, self.ticks = struct.unpack("<iQ", self._link.request(Kind.RUN, self._timeout))
+            (status,) = struct.unpack_from("<i", self._link.request(Kind.RUN, self._timeout))
             if status != protocol.PAUSED or on_pause is None:
                 break
             on_pause()

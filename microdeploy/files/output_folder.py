@@ -35,14 +35,12 @@ class OutputFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path.resolve() / ".microdeploy.lock", is_singleton=True)
             try:
-                lock.acquire(_SILENT_WAIT_SECONDS)
+                held = lock.acquire(_SILENT_WAIT_SECONDS)
             except Timeout:
                 _log.info("Waiting for another build in %s", self.path)
-                lock.acquire()
-            try:
+                held = lock.acquire()
+            with held:
                 yield
-            finally:
-                lock.release()
         except OSError as error:
             raise cannot_write(self.path, error) from error
 

@@ -1,8 +1,14 @@
 """Writes files so that an interruption or a full disk never leaves half of one."""
 
 import errno
+import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from zipfile import ZIP_STORED, ZipFile
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from microdeploy.errors import InputError, MicrodeployError, ToolError
 
@@ -23,6 +29,16 @@ def save_bytes(path: Path, data: bytes) -> None:
             replace_file(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise cannot_write(path, error) from error
+
+
+def save_arrays(path: Path, arrays: Mapping[str, ArrayLike], compression: int = ZIP_STORED) -> None:
+    """Not by `np.savez`, whose keyword arguments would clash with an array named `file`."""
+    data = io.BytesIO()
+    with ZipFile(data, "w", compression) as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.asarray(values), allow_pickle=False)
+    save_bytes(path, data.getvalue())
 
 
 def replace_file(path: Path, data: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 
 import pydantic
 
-from microdeploy.errors import InputError, suggestion
+from microdeploy.errors import InputError, reading, suggestion
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
@@ -68,10 +68,8 @@ def decode_text(data: bytes) -> str | None:
 
 
 def read_text(path: Path) -> str:
-    try:
+    with reading(path):
         text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if text is None:
         hint = "Save it as plain text in UTF-8. From a spreadsheet, save it as CSV."
         raise InputError(f"{path} is not text.", hint)

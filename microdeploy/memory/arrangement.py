@@ -57,9 +57,8 @@ class Arrangement:
 
     def in_pools(self, pools: Sequence[Pool], allowance: float) -> "Arrangement | None":
         """Moves that take more than is left of `allowance` cycles are made only to fit."""
-        if (
-            shares := share_out(_blocks(self.source, self.segments), self._traffic(), pools)
-        ) is None:
+        shares = share_out(_blocks(self.source, self.segments), self._traffic(), pools)
+        if shares is None:
             return None
         allowance -= sum(segment.cycles for segment in self.segments)
         packings = {}
@@ -82,10 +81,8 @@ class Arrangement:
             found[call.name] = dict(cycles) if len(cycles) == 1 else {}
             # Each is tried beside the hungriest of the calls before it, so that any mix fits.
             for kernel in sorted(cycles, key=lambda k: k.scratch_bytes) if len(cycles) > 1 else ():
-                is_alike = kernel.windows == own.windows and bool(kernel.streamed) == bool(
-                    own.streamed
-                )
-                if segment.batch and not is_alike:
+                streams_alike = bool(kernel.streamed) == bool(own.streamed)
+                if segment.batch and not (streams_alike and kernel.windows == own.windows):
                     continue
                 trial = source.with_kernels({call.name: kernel})
                 if (result := trial.again(segment)).peak <= peak or kernel is own:

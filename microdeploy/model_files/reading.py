@@ -1,5 +1,6 @@
 """Reads a model file and tells its format from its content."""
 
+import hashlib
 import io
 import stat
 import zipfile
@@ -38,11 +39,11 @@ def read_model_file(path: Path) -> tuple[bytes, str]:
     raise InputError(f"{path} is {what}.", mistaken_files.FORMATS)
 
 
-def model_contents(path: Path) -> list[bytes]:
-    """The bytes of the model file, and of every file that it keeps weights in."""
+def model_digest(path: Path) -> str:
+    """The SHA-256 of the model file, followed by every file that it keeps weights in."""
     data, model_format = read_model_file(path)
-    files = weight_files(path, data, model_format)
-    return [data, *(_read(file, "the weights in") for file in files)]
+    weights = (_read(file, "the weights in") for file in weight_files(path, data, model_format))
+    return hashlib.sha256(b"".join([data, *weights])).hexdigest()
 
 
 def weight_files(path: Path, data: bytes, model_format: str) -> list[Path]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.files.text_files import read_text
 from microdeploy.project.boards import Board
-from microdeploy.project.footprint import check_flash, measure
+from microdeploy.project.budgets import check_flash
+from microdeploy.project.image import read_image
 from microdeploy.project.platform import Platform, Project, run_build
 from microdeploy.project.pools import linker_values
 from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
@@ -54,7 +55,7 @@ class Baremetal(Platform):
             make = ["make", "--silent", f"--jobs={os.cpu_count() or 1}"]
             run_build([*make, "objects"], project)
             objects = [project.path / f"build/model/{name}.o" for name in project.library.sources]
-            size = sum(item.flash_bytes for item in map(measure, objects) if item)
+            size = sum(item.flash_bytes for item in map(read_image, objects) if item)
             check_flash(project.board, project.metadata, size)
             run_build(make, project)
         else:

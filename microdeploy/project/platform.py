@@ -14,7 +14,7 @@ from microdeploy.metadata import Metadata
 from microdeploy.program import C_TYPES
 from microdeploy.project import mlperf_tiny
 from microdeploy.project.boards import Board
-from microdeploy.project.footprint import check_flash, describe_peak
+from microdeploy.project.budgets import check_flash, describe_peak
 from microdeploy.project.tools import last_lines, run_tool
 from microdeploy.resources import TEMPLATES, render
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from microdeploy.device.disassembly import disassemble
-from microdeploy.device.image import Image, Symbol
 from microdeploy.memory.plan import align_up
+from microdeploy.project.image import Image, Symbol
 from microdeploy.project.platform import Project
 from microdeploy.report.machine_code import SCANNERS
 
@@ -23,9 +23,9 @@ class BuiltSizes:
     stack_bytes: int | None
 
 
-def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
-    """None if the linker left no function `NAME_run`."""
-    image, metadata = Image(firmware), project.metadata
+def measure_model(image: Image, folder: Path, project: Project) -> BuiltSizes | None:
+    """`folder` is where it was built. None if the linker left no function `NAME_run`."""
+    metadata = project.metadata
     code = [item for item in image.symbols if item.is_function and item.bytes]
     functions = {item.name: item for item in code}
     entries = [f"{metadata.name}_{word}" for word in ("run", "init", "init_pools")]
@@ -34,7 +34,7 @@ def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
     layers = [function.symbol for function in metadata.functions]
     accessors = [f"{metadata.name}_{word}" for word in ("input", "output")]
     # Zig states no frames, so any in its folder are left from another compiler.
-    frames = {} if project.choices.toolchain == "zig" else _compiler_frames(firmware.parent)
+    frames = {} if project.choices.toolchain == "zig" else _compiler_frames(folder)
     graph = _CallGraph(image, code, frames)
     stack = max(graph.depth(functions[name]) for name in entries if name in functions)
     for name in (*layers, *accessors):
@@ -48,14 +48,10 @@ def measure_model(firmware: Path, project: Project) -> BuiltSizes | None:
     own_files = [metadata.name + ending for ending in (".c", "_layers.c")]
     parts = [*graph.depths, *(item for item in image.symbols if item.file in own_files)]
     return BuiltSizes(
-        code_bytes=len({at for item in parts for at in _addresses(item)}),
+        code_bytes=len({at for item in parts for at in item.addresses}),
         symbol_bytes={name: functions[name].bytes for name in layers if name in functions},
         stack_bytes=stack if is_known else None,
     )
-
-
-def _addresses(function: Symbol) -> range:
-    return range(function.address, function.address + function.bytes)
 
 
 def _stem(name: str) -> str:
@@ -77,9 +73,9 @@ def _compiler_frames(folder: Path) -> dict[str, int]:
 class _CallGraph:
     def __init__(self, image: Image, functions: list[Symbol], frames: dict[str, int]) -> None:
         self._image, self._frames = image, frames
-        # Of aliases and nested entry points, the one that spans the most wins.
-        self._functions = sorted(functions, key=lambda item: -item.bytes)
-        self._by_address = {item.address: item for item in reversed(self._functions)}
+        # Of aliases, the one that spans the most wins.
+        widest_first = sorted(functions, key=lambda item: -item.bytes)
+        self._by_address = {item.address: item for item in reversed(widest_first)}
         self.depths: dict[Symbol, int] = {}
 
     def depth(self, function: Symbol) -> int:
@@ -95,9 +91,9 @@ class _CallGraph:
         is_compiled = _stem(function.name) in self._frames
         frame = self._frames[_stem(function.name)] if is_compiled else scan.stack_bytes
         # Assembly may jump into the middle of a routine. C goes only to its start.
-        find = self._by_address.get if is_compiled else self._around
+        find = self._by_address.get if is_compiled else self._image.function_at
         callees = []
-        for target in sorted(set(scan.targets).difference(_addresses(function))):
+        for target in sorted(set(scan.targets).difference(function.addresses)):
             start = self._by_address.get(target)
             if start and (prologue := _RISCV_PROLOGUE.fullmatch(start.name)):
                 frame += align_up((int(prologue[1]) + 1) * self._image.bits // 8, 16)
@@ -106,6 +102,3 @@ class _CallGraph:
                 callees.append(callee)
         self.depths[function] = frame + max(map(self.depth, callees), default=0)
         return self.depths[function]
-
-    def _around(self, address: int) -> Symbol | None:
-        return next((item for item in self._functions if address in _addresses(item)), None)

@@ -12,18 +12,14 @@ from microdeploy.report.tables import Block, Table
 from microdeploy.report.wording import number
 
 _MODEL = "Model"
-_MEMORY_FIGURES = {
+# Of the memory, or of a function, where it has them.
+_LABELS = {
     "ram_bytes": "RAM",
+    "workspace_bytes": "scratch",
     "stack_bytes": "stack",
     "constants_bytes": "weights",
     "code_bytes": "code",
     "firmware_flash_bytes": "firmware flash",
-}
-_FUNCTION_FIGURES = {
-    "ram_bytes": "RAM",
-    "workspace_bytes": "scratch",
-    "constants_bytes": "weights",
-    "code_bytes": "code",
     "macs": "MACs",
     "estimated_cycles": "predicted cycles",
 }
@@ -59,14 +55,14 @@ def read_figures(path: Path) -> Figures:
 
 
 def figures_of(document: Metadata) -> Figures:
-    def known(entry: Entry, labels: dict[str, str]) -> dict[str, int]:
-        values = {label: getattr(entry, key, None) for key, label in labels.items()}
+    def known(entry: Entry) -> dict[str, int]:
+        values = {label: getattr(entry, key, None) for key, label in _LABELS.items()}
         return {label: int(value) for label, value in values.items() if value is not None}
 
-    totals = known(document.memory, _MEMORY_FIGURES)
+    totals = known(document.memory)
     totals["MACs"] = sum(item.macs for item in document.functions)
     totals["predicted cycles"] = document.estimated_cycles
-    figures = {item.name: known(item, _FUNCTION_FIGURES) for item in document.functions}
+    figures = {item.name: known(item) for item in document.functions}
     if isinstance(document, Document) and document.profile:
         label = f"measured {document.profile.unit}"
         totals[label] = document.profile.total

@@ -5,7 +5,7 @@ from typing import Any
 
 from microdeploy.metadata import Buffer, Function, Memory, Metadata, Operator
 from microdeploy.project.boards import Board
-from microdeploy.project.footprint import Footprint
+from microdeploy.project.image import Image
 from microdeploy.report.built_sizes import BuiltSizes
 from microdeploy.report.findings import float_fallbacks, float_warnings
 from microdeploy.report.profile import SavedProfile
@@ -49,7 +49,7 @@ def report_document(
     metadata: Metadata,
     board: Board | None,
     built: BuiltSizes | None,
-    firmware: Footprint | None,
+    firmware: Image | None,
     profile: SavedProfile | None,
     warnings: list[str],
     failures: list[str],

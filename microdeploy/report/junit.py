@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 from xml.etree import ElementTree
 
-from microdeploy.errors import CheckError, InputError
+from microdeploy.errors import CheckError, InputError, reading
 from microdeploy.files.saving import save_text
 from microdeploy.report.validation import Validation
 
@@ -21,8 +21,11 @@ class JUnitFile:
         self._suite = ElementTree.Element("testsuite", name="microdeploy")
 
     def __enter__(self) -> Self:
-        if self._path and self._path.is_file() and not _is_xml_or_empty(self._path):
-            raise InputError(f"--junit would replace {self._path}.", "Name a new file.")
+        if self._path and self._path.is_file():
+            with reading(self._path), self._path.open("rb") as file:
+                is_xml_or_empty = file.read(64).lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"<", b"")
+            if not is_xml_or_empty:
+                raise InputError(f"--junit would replace {self._path}.", "Name a new file.")
         return self
 
     def begin(self, model: str, board: str) -> None:
@@ -67,11 +70,3 @@ class JUnitFile:
         if outcome:
             ElementTree.SubElement(case, outcome, message=message).text = details
         return case
-
-
-def _is_xml_or_empty(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(64).lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"<", b"")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error

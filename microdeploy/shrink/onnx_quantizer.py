@@ -4,7 +4,9 @@ import contextlib
 import io
 import logging
 import tempfile
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,14 +29,6 @@ _FURTHER_TYPES = """
     Celu Elu Gelu GlobalMaxPool HardSigmoid HardSwish Mish PRelu ReduceMean Selu Softplus Sub Tanh
 """
 Feed = dict[str, np.ndarray]
-
-
-class _Reader(quantization.CalibrationDataReader):
-    def __init__(self, feeds: list[Feed]) -> None:
-        self.feeds = iter(feeds)
-
-    def get_next(self) -> Feed | None:
-        return next(self.feeds, None)
 
 
 def quantize(
@@ -98,7 +92,7 @@ def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
             quantization.quantize_static(
                 _with_declared_floats(onnx.load(folded)),
                 result,
-                _Reader(feeds),
+                SimpleNamespace(get_next=partial(next, iter(feeds), None)),
                 quant_format=quantization.QuantFormat.QDQ,
                 op_types_to_quantize=[*QLinearOpsRegistry, *QDQRegistry, *_FURTHER_TYPES.split()],
                 per_channel=True,

@@ -6,10 +6,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from microdeploy.errors import InputError
+from microdeploy.errors import InputError, reading
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.files.saving import save_bytes, save_text
-from microdeploy.model_files.reading import model_contents, read_model_file
+from microdeploy.model_files.reading import model_digest, read_model_file
 from microdeploy.options import CompileOptions
 from microdeploy.progress import working_on
 from microdeploy.resources import installation_digest
@@ -54,13 +54,10 @@ def quantized_model(source: Path, data: Path, options: CompileOptions, folder: P
 
 def _fingerprint(source: Path, data: Path, options: CompileOptions, result: Path) -> str:
     """The result is part of it, so that one that was lost or changed is made again."""
-    try:
-        files = [data.read_bytes(), result.read_bytes() if result.is_file() else b""]
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    digest = hashlib.sha256(b"".join([*model_contents(source), *files]))
-    digest.update(f"{options.input_shapes} {installation_digest()}".encode())
-    return digest.hexdigest()
+    with reading(data):
+        files = data.read_bytes() + (result.read_bytes() if result.is_file() else b"")
+    rest = f"{model_digest(source)} {options.input_shapes} {installation_digest()}"
+    return hashlib.sha256(files + rest.encode()).hexdigest()
 
 
 def _refuse_to_overwrite(model: Path, record: Path, written: list[str]) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
-from microdeploy.project.footprint import FlashOverflowError, Footprint, measure
+from microdeploy.project.budgets import FlashOverflowError, check_least_flash
+from microdeploy.project.image import Image, read_image
 from microdeploy.project.platform import Instruments, Project
-from microdeploy.stages.budgets import check_least_flash
 from microdeploy.stages.compile import as_compiled, save_correction, with_correction
 from microdeploy.stages.generate import PLATFORMS, held_project
 from microdeploy.stages.settings import Settings
@@ -23,7 +23,7 @@ _MOST_BUILDS = 5
 class Firmware:
     project: Project
     image: Path
-    footprint: Footprint | None
+    elf: Image | None
     digest: str
 
 
@@ -43,7 +43,7 @@ def _built(project: Project, settings: Settings) -> Firmware:
         with working_on(f"Building for {project.board.name}"):
             platform.build(project)
     image = platform.image(project)
-    return Firmware(project, image, measure(image), image_digest(image))
+    return Firmware(project, image, read_image(image), image_digest(image))
 
 
 def _fit_flash(settings: Settings, budget: int) -> tuple[Metadata, int]:
@@ -55,8 +55,8 @@ def _fit_flash(settings: Settings, budget: int) -> tuple[Metadata, int]:
     for attempt in range(_MOST_BUILDS):
         with held_project(with_correction(settings, correction)) as project:
             try:
-                footprint = _built(project, settings).footprint
-                taken = footprint.flash_bytes if footprint else 0
+                elf = _built(project, settings).elf
+                taken = elf.flash_bytes if elf else 0
             except FlashOverflowError as error:
                 taken = error.needed
         memory = project.metadata.memory

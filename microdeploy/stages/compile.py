@@ -13,12 +13,12 @@ from microdeploy.config.tuning_log import announce_choices, best_kernels, read_l
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.metadata import Metadata
-from microdeploy.model_files.reading import model_contents, read_model_file, weight_files
+from microdeploy.model_files.reading import model_digest, read_model_file, weight_files
 from microdeploy.progress import working_on
+from microdeploy.project.budgets import check_limits, ram_for_model, warn_if_squeezed
 from microdeploy.project.platform import Library
 from microdeploy.resources import installation_digest
 from microdeploy.shrink.quantizing import quantized_model
-from microdeploy.stages.budgets import check_limits, warn_if_squeezed, with_board_budget
 from microdeploy.stages.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,9 @@ def quantized(settings: Settings) -> Settings:
 
 def as_compiled(settings: Settings) -> Settings:
     """Quantised, and with what the board's RAM, a tuning log and a build add to the options."""
-    options = with_board_budget(settings)
+    options, board = settings.options, settings.board
+    if board and board.ram:
+        options = replace(options, board_ram=ram_for_model(board))
     if log := settings.choices.tuning_log:
         best = best_kernels(read_log(log), options.cpu.name)
         kernels = sorted((workload, item.kernel) for workload, item in best.items())
@@ -127,7 +129,7 @@ def library_files(settings: Settings) -> dict[str, str]:
 
 def _compile(settings: Settings) -> dict[str, str]:
     files = library_files(settings)
-    check_limits(Metadata.from_json(files["metadata.json"]), settings)
+    check_limits(Metadata.from_json(files["metadata.json"]), settings.options, settings.board)
     return files
 
 
@@ -138,7 +140,7 @@ def _checked(settings: Settings, folder: OutputFolder) -> Library:
     except ValueError as error:
         hint = "Delete it, or move it away, to have it generated again."
         raise InputError(f"{path / 'metadata.json'} is damaged.", hint) from error
-    check_limits(metadata, settings)
+    check_limits(metadata, settings.options, settings.board)
     sources = [name for name in folder.generated_files() if name.endswith((".c", ".S"))]
     return Library(path, metadata, tuple(sorted(sources)))
 
@@ -147,7 +149,7 @@ def _announce(settings: Settings, folder: OutputFolder, metadata: Metadata) -> N
     options = settings.options
     for name in folder.edited_files():
         _log.warning("%s was edited. Delete it to have it generated again.", folder.path / name)
-    warn_if_squeezed(metadata, settings)
+    warn_if_squeezed(metadata, options, settings.board)
     if log := settings.choices.tuning_log:
         announce_choices(metadata, dict(options.kernel_choices), log)
     used = {function.plugin.name for function in metadata.functions if function.plugin}
@@ -159,6 +161,5 @@ def _announce(settings: Settings, folder: OutputFolder, metadata: Metadata) -> N
 def _fingerprint(settings: Settings) -> str:
     # A set prints in a different order in each process, and the CPU's name says as much.
     options = replace(settings.options, cpu=replace(settings.options.cpu, features=frozenset()))
-    digest = hashlib.sha256(b"".join(model_contents(settings.model)))
-    digest.update(f"{options!r} {installation_digest()}".encode())
-    return digest.hexdigest()
+    parts = f"{model_digest(settings.model)} {options!r} {installation_digest()}"
+    return hashlib.sha256(parts.encode()).hexdigest()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import util
 
+from microdeploy.config.options import Choices, PlatformName
 from microdeploy.device.flashers import choose_flasher
 from microdeploy.errors import ToolError
 from microdeploy.project.arduino import find_builder
@@ -12,7 +13,6 @@ from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import Board, board_names, find_board
 from microdeploy.project.tools import require_tool
 from microdeploy.project.zephyr import find_workspace
-from microdeploy.stages.flash import flasher_for
 from microdeploy.stages.settings import Settings, resolve_board
 
 # By a tool's name, what raises a `ToolError` unless that tool is ready.
@@ -34,11 +34,12 @@ def list_tools(
     """The compilers, emulators and flashers of one board, or of all, as `doctor` finds them."""
     named, choices = resolve_board(board=board, platform=platform, toolchain=toolchain)
     boards = [named] if named and board else map(find_board, board_names())
-    platform = choices.platform if board or platform else None
+    chosen = choices.platform if board or platform else None
     found: dict[str, ToolInfo] = {}
-    for each in (item for item in boards if not platform or platform in item.platforms):
-        own, emulator = each.platform(platform), _emulator_checks(each)
-        checks = _build_checks(each, own, choices.toolchain) | emulator | _flash_checks(each, own)
+    for each in (item for item in boards if not chosen or chosen in item.platforms):
+        emulator = _emulator_checks(each)
+        checks = _build_checks(each, each.platform(chosen), choices.toolchain) | emulator
+        checks |= _flash_checks(each, chosen)
         for tool, check in checks.items():
             before = found.get(tool)
             # A board that is flashed can be built and used without its emulator.
@@ -67,7 +68,7 @@ def missing_device_tools(settings: Settings) -> list[str]:
     """The emulator or the flasher, whichever these settings use."""
     board, choices = settings.target, settings.choices
     checks = _emulator_checks(board) if settings.is_emulated else {}
-    if not settings.is_emulated and choices.flash and (flasher := flasher_for(board, choices)):
+    if not settings.is_emulated and choices.flash and (flasher := choose_flasher(board, choices)):
         checks = {flasher.program: flasher.check_tools}
     return list(filter(None, map(_problem, checks.values())))
 
@@ -93,9 +94,9 @@ def _emulator_checks(board: Board) -> _Checks:
     return _programs(f"emulates {board.name}", board.emulator.command[0]) if board.emulator else {}
 
 
-def _flash_checks(board: Board, platform: str) -> _Checks:
+def _flash_checks(board: Board, platform: PlatformName | None) -> _Checks:
     """Building checks west and arduino-cli, and a copy needs no tool."""
-    flasher = choose_flasher(board, platform, None, None, None)
+    flasher = choose_flasher(board, Choices(platform=platform))
     if flasher and flasher.program not in ("copy", "arduino-cli", "west"):
         return {flasher.program: flasher.check_tools}
     runner = board.zephyr.runner if board.zephyr and flasher and flasher.program == "west" else None

@@ -8,10 +8,10 @@ from typing import Any
 
 from microdeploy.config.options import Choices
 from microdeploy.device.flashers import Flasher, choose_flasher
-from microdeploy.device.image import check_built_for
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.progress import working_on
 from microdeploy.project.boards import Board
+from microdeploy.project.image import check_built_for
 from microdeploy.stages.build import build_firmware, held_firmware, image_digest
 from microdeploy.stages.generate import PLATFORMS, generate_project
 from microdeploy.stages.settings import Settings, resolve_board
@@ -26,11 +26,6 @@ class Flashed:
     # None for an emulated board, whose emulator loads the image when it starts.
     runner: str | None
     command: list[str]
-
-
-def flasher_for(board: Board, choices: Choices) -> Flasher | None:
-    platform = board.platform(choices.platform)
-    return choose_flasher(board, platform, choices.runner, choices.probe, choices.port)
 
 
 def flash_model(settings: Settings, dry_run: bool = False, timeout: float | None = None) -> Flashed:
@@ -70,7 +65,7 @@ def changed_since_flashing(image: Path) -> bool:
 
 
 def _ready_flasher(board: Board, choices: Choices, dry_run: bool) -> Flasher | None:
-    flasher = flasher_for(board, choices)
+    flasher = choose_flasher(board, choices)
     if flasher is None and board.is_hardware:
         hint = "Add a [flashing] table to its board file, or pass --runner."
         raise InputError(f"Nothing says how to flash {board.name}.", hint)

@@ -107,7 +107,7 @@ def _instruments(settings: Settings, board: Board) -> Instruments:
 
 def _block_log(emulator: Emulator, firmware: Firmware, folder: Path) -> BlockLog | None:
     try:
-        return BlockLog(emulator.command[0], firmware.image, folder)
+        return BlockLog(emulator.command[0], firmware.elf, folder) if firmware.elf else None
     except ToolError as error:
         _log.warning("Cycles are not estimated: %s.", error.message)
         return None

@@ -10,13 +10,13 @@ from microdeploy.config.options import Choices
 from microdeploy.errors import CheckError, ToolError
 from microdeploy.files.saving import save_text
 from microdeploy.metadata import Metadata
+from microdeploy.project.budgets import over_budget
 from microdeploy.report import changes, profile
 from microdeploy.report.built_sizes import measure_model
 from microdeploy.report.document import Document, report_document
 from microdeploy.report.page import report_page
 from microdeploy.report.sections import report_blocks
 from microdeploy.report.tables import as_markdown, as_text
-from microdeploy.stages.budgets import over_budget
 from microdeploy.stages.build import build_firmware
 from microdeploy.stages.compile import as_compiled, compile_library, library_files, quantized
 from microdeploy.stages.settings import Settings
@@ -87,14 +87,15 @@ def _gather(settings: Settings, max_ram: int | None, max_flash: int | None) -> D
             raise
         warnings.append(f"Code and stack are unknown without a build. {error.message} {error.hint}")
         metadata = compile_library(settings, settings.out / "model").metadata
-    footprint = firmware.footprint if firmware else None
-    built = measure_model(firmware.image, firmware.project) if firmware and footprint else None
+    elf = built = None
+    if firmware and (elf := firmware.elf):
+        built = measure_model(elf, firmware.image.parent, firmware.project)
     if max_flash is not None and not board:
         warnings.append("Without --board, --max-flash checks the constants but not the code.")
-    errors += over_budget(metadata, footprint, max_ram, max_flash)
+    errors += over_budget(metadata, elf, max_ram, max_flash)
     failures = [" ".join(str(error).splitlines()) for error in errors]
     measured = _profile(settings.out, metadata)
-    return report_document(metadata, board, built, footprint, measured, warnings, failures)
+    return report_document(metadata, board, built, elf, measured, warnings, failures)
 
 
 def _profile(folder: Path, metadata: Metadata) -> profile.SavedProfile | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from microdeploy.device.connecting import connect
 from microdeploy.device.emulator import emulate, emulator_command
-from microdeploy.device.image import function_at
+from microdeploy.device.flashers import choose_flasher
 from microdeploy.device.line_errors import BaudError, NoPortError, SilenceError, StaleFirmwareError
 from microdeploy.device.link import FaultError, Link
 from microdeploy.device.ports import find_port
@@ -20,7 +20,7 @@ from microdeploy.metadata import Function, Metadata
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Instruments
 from microdeploy.stages.build import Firmware, build_firmware, held_firmware
-from microdeploy.stages.flash import changed_since_flashing, flasher_for, put_on_board
+from microdeploy.stages.flash import changed_since_flashing, put_on_board
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import read_samples, write_outputs
 from microdeploy.validate.samples import Sample
@@ -51,8 +51,8 @@ def open_session(
                     session = _reach_board(firmware, settings, served, cleanup)
             yield session
     except FaultError as fault:
-        function = function_at(firmware.image, fault.address)
-        place = f", in {function}" if function else ""
+        function = firmware.elf.function_at(fault.address) if firmware.elf else None
+        place = f", in {function.name}" if function else ""
         raise FaultError(fault.cause, fault.address, place) from fault
 
 
@@ -66,7 +66,7 @@ def _reach_board(
         return choices.port or find_port(board, choices.probe)
 
     reach = partial(connect, locate, board.serial.baud, served, choices.timeout, cleanup)
-    flasher = flasher_for(board, choices) if choices.flash else None
+    flasher = choose_flasher(board, choices) if choices.flash else None
     if flasher is None:
         return reach()
     try:

@@ -13,7 +13,7 @@ from microdeploy.stages.run import TRACING, run_samples
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.golden import load_golden, save_golden
-from microdeploy.validate.labels import find_labels, measure_accuracy
+from microdeploy.validate.labels import Accuracy, find_labels, share_right
 from microdeploy.validate.layers import compare_layers, first_difference
 from microdeploy.validate.references import Expected, Job, differences, expected_outputs, judge
 from microdeploy.validate.references.runtime import StandIn
@@ -64,6 +64,9 @@ def validate_model(
         for port, difference in zip(metadata.outputs, row, strict=True)
     ]
     layers = compare_layers(metadata.functions, traces, expected) if per_layer else ()
+    accuracy, sides = None, (results, expected.outputs)
+    if labels is not None:
+        accuracy = Accuracy(*(share_right(side, labels, metadata.outputs[0]) for side in sides))
     is_too_short = has_state and len(samples) < _SAMPLES_WITH_STATE
     return Validation(
         model=metadata.name,
@@ -76,7 +79,7 @@ def validate_model(
         notes=(*expected.notes, *[_FEW_SAMPLES] * is_too_short),
         layers=layers,
         first_difference=first_difference(layers, has_state),
-        accuracy=measure_accuracy(labels, results, expected.outputs, metadata),
+        accuracy=accuracy,
     )
 
 

@@ -1,18 +1,16 @@
 """Reads samples from the files that `--input` and `--data` name."""
 
-import io
 import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from microdeploy.errors import InputError, suggestion
-from microdeploy.files.saving import save_bytes
+from microdeploy.errors import InputError, reading, suggestion
+from microdeploy.files.saving import save_arrays
 from microdeploy.names import unique
 from microdeploy.validate.number_tables import read_table
 from microdeploy.validate.samples import Port, Sample, split_samples
@@ -26,8 +24,8 @@ _KINDS = {
     **dict.fromkeys(_IMAGES, "image"),
 }
 # What NumPy, zipfile and Pillow raise for a damaged file, or for a header that claims terabytes.
-_UNREADABLE = (
-    *(OSError, ValueError, EOFError, MemoryError, OverflowError, NotImplementedError),
+DAMAGE = (
+    *(ValueError, EOFError, MemoryError, OverflowError, NotImplementedError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
 
@@ -41,29 +39,17 @@ def read_samples(paths: list[Path], ports: Sequence[Port]) -> list[Sample]:
 
 def write_outputs(path: Path, results: list[Sample], names: list[str]) -> None:
     """One array for each output. Several samples add a leading axis."""
-    data, taken = io.BytesIO(), set[str]()
-    # Not `np.savez`, whose keyword arguments would clash with an output named `file`.
-    with zipfile.ZipFile(data, "w") as archive:
-        for index, given in enumerate(names):
-            arrays = np.stack([result[index] for result in results])
-            name = unique(given.replace("\0", "_")[:1000] or f"output{index}", taken)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, arrays if len(results) > 1 else arrays[0])
-    save_bytes(path, data.getvalue())
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except _UNREADABLE as error:
-        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-        raise InputError(f"Cannot read {path}: {reason}.") from error
+    arrays, taken = {}, set[str]()
+    for index, given in enumerate(names):
+        column = np.stack([result[index] for result in results])
+        name = unique(given.replace("\0", "_")[:1000] or f"output{index}", taken)
+        arrays[name] = column if len(results) > 1 else column[0]
+    save_arrays(path, arrays)
 
 
 def kind_of(path: Path) -> str | None:
     """`.npy`, `.npz`, `.bin`, `.csv` or `image`. NumPy's files show in their content."""
-    with reading(path), path.open("rb") as file:
+    with reading(path, *DAMAGE), path.open("rb") as file:
         start = file.read(64)
         if start.startswith(b"\x93NUMPY"):
             return ".npy"
@@ -89,7 +75,7 @@ def _zipped(columns: list[list[np.ndarray]]) -> list[Sample]:
 
 def _read(path: Path, ports: Sequence[Port]) -> list[list[np.ndarray]]:
     kind = kind_of(path)
-    with reading(path):
+    with reading(path, *DAMAGE):
         arrays = _read_npz(path, ports) if kind == ".npz" else [_read_array(path, kind, ports)]
     return [
         split_samples(array, port, str(path)) for array, port in zip(arrays, ports, strict=True)

@@ -4,8 +4,6 @@ One is an `.npz` archive. `about` holds JSON, and `input0`..., `output0`... hold
 every sample along a leading axis.
 """
 
-import hashlib
-import io
 import json
 import zipfile
 import zlib
@@ -16,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from microdeploy.errors import InputError
-from microdeploy.files.saving import save_bytes
+from microdeploy.errors import InputError, reading
+from microdeploy.files.saving import save_arrays
 from microdeploy.metadata import Metadata
-from microdeploy.model_files.reading import model_contents
+from microdeploy.model_files.reading import model_digest
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references import Expected
 from microdeploy.validate.samples import Port, Sample
@@ -31,25 +29,22 @@ _REMEDY = "Write it again with --save-golden."
 def save_golden(path: Path, model: Path, samples: list[Sample], expected: Expected) -> None:
     about = {
         "format_version": FORMAT_VERSION,
-        "model_sha256": _digest(model),
+        "model_sha256": model_digest(model),
         "reference": expected.reference,
         "tolerance": asdict(expected.tolerance),
         "notes": expected.notes,
         "samples": len(samples),
     }
-    arrays: dict[str, Any] = {"about": np.array(json.dumps(about))}
+    arrays = {"about": np.array(json.dumps(about))}
     for role, rows in (("input", samples), ("output", expected.outputs)):
-        arrays |= {
-            f"{role}{i}": np.stack(column) for i, column in enumerate(zip(*rows, strict=True))
-        }
-    data = io.BytesIO()
-    np.savez_compressed(data, **arrays)
-    save_bytes(path, data.getvalue())
+        for index, column in enumerate(zip(*rows, strict=True)):
+            arrays[f"{role}{index}"] = np.stack(column)
+    save_arrays(path, arrays, zipfile.ZIP_DEFLATED)
 
 
 def load_golden(path: Path, model: Path, metadata: Metadata) -> tuple[list[Sample], Expected]:
     try:
-        with zipfile.ZipFile(path), np.load(path) as archive:
+        with reading(path), zipfile.ZipFile(path), np.load(path) as archive:
             about = json.loads(str(archive["about"]))
             _check(path, about, model)
             samples = _rows(archive, "input", metadata.inputs, about["samples"])
@@ -57,8 +52,6 @@ def load_golden(path: Path, model: Path, metadata: Metadata) -> tuple[list[Sampl
         reference = f"{about['reference']}, from {path}"
         tolerance = Tolerance(**about["tolerance"])
         expected = Expected(reference, tolerance, outputs, notes=tuple(about["notes"]))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a golden file, or is damaged.", _REMEDY) from error
     for port, array in zip(metadata.inputs, samples[0], strict=True):
@@ -74,7 +67,7 @@ def load_golden(path: Path, model: Path, metadata: Metadata) -> tuple[list[Sampl
 def _check(path: Path, about: dict[str, Any], model: Path) -> None:
     if about["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer microdeploy.", "Upgrade microdeploy.")
-    if about["model_sha256"] != _digest(model):
+    if about["model_sha256"] != model_digest(model):
         raise InputError(f"{path} holds the results of another model than {model}.", _REMEDY)
 
 
@@ -83,7 +76,3 @@ def _rows(archive: Any, role: str, ports: Sequence[Port], count: int) -> list[Sa
     if count < 1 or any(len(column) != count for column in columns):
         raise ValueError("the number of samples")
     return [[np.asarray(column[row]) for column in columns] for row in range(count)]
-
-
-def _digest(model: Path) -> str:
-    return hashlib.sha256(b"".join(model_contents(model))).hexdigest()

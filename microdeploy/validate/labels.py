@@ -1,16 +1,15 @@
 """The right class of each sample, and how often a model finds it."""
 
 import math
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from microdeploy.errors import InputError
+from microdeploy.errors import InputError, reading
 from microdeploy.metadata import Metadata
-from microdeploy.validate.data_files import LABELS_ARRAY, kind_of, reading
+from microdeploy.validate.data_files import DAMAGE, LABELS_ARRAY, kind_of
 from microdeploy.validate.number_tables import read_table
 from microdeploy.validate.samples import Port, Sample
 
@@ -34,23 +33,11 @@ def find_labels(
     return _read_labels(labels or data, sample_count, metadata.outputs[0])
 
 
-def measure_accuracy(
-    labels: np.ndarray | None,
-    device: list[Sample],
-    reference: list[Sample],
-    metadata: Metadata,
-) -> Accuracy | None:
-    if labels is None:
-        return None
-    output = metadata.outputs[0]
-    return Accuracy(_share_right(device, labels, output), _share_right(reference, labels, output))
-
-
 def _has_labels(data: Path, inputs: Sequence[Port]) -> bool:
     if kind_of(data) != ".npz" or any(port.name == LABELS_ARRAY for port in inputs):
         return False
-    with zipfile.ZipFile(data) as archive:
-        return f"{LABELS_ARRAY}.npy" in archive.namelist()
+    with np.load(data) as archive:
+        return LABELS_ARRAY in archive.files
 
 
 def _read_labels(path: Path, sample_count: int, output: Port) -> np.ndarray:
@@ -71,7 +58,7 @@ def _read_labels(path: Path, sample_count: int, output: Port) -> np.ndarray:
     return labels.ravel()
 
 
-def _share_right(results: list[Sample], labels: np.ndarray, output: Port) -> float:
+def share_right(results: list[Sample], labels: np.ndarray, output: Port) -> float:
     """By the first output's largest score. A lone score is the probability of class 1."""
 
     def answer(scores: np.ndarray) -> int:
@@ -86,7 +73,7 @@ def _read_array(path: Path) -> np.ndarray:
     kind = kind_of(path)
     if kind not in (".npy", ".npz"):
         return read_table(path)
-    with reading(path):
+    with reading(path, *DAMAGE):
         if kind == ".npy":
             return np.asarray(np.load(path))
         with np.load(path) as archive:

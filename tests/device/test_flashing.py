@@ -13,6 +13,7 @@ import pytest
 from kit.checks import microdeploy, require_board, require_programs
 from kit.relay import firmware_command, relay
 from kit.small_models import dense_model
+from microdeploy.config.options import Choices
 from microdeploy.device import connecting, probes
 from microdeploy.project.boards import board_names, find_board
 
@@ -81,7 +82,8 @@ def test_openocd_accepts_the_arguments(board):
     from microdeploy.device.flashers import OpenOcd
 
     require_programs("openocd")
-    command = OpenOcd(find_board(board), "NO-SUCH-PROBE", None).command(Path("firmware.elf"))
+    flasher = OpenOcd(find_board(board), Choices(probe="NO-SUCH-PROBE"))
+    command = flasher.command(Path("firmware.elf"))
     said = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False).stderr
     # It gets as far as looking for the adapter.
     absent = ("open failed", "unable to find a matching", "unable to open ftdi", "init failed")

@@ -12,7 +12,7 @@ import pytest
 from kit import memory_cases
 from kit.checks import compiled, microdeploy, require_board
 from kit.programs import Sketch, plan
-from microdeploy.project.footprint import measure
+from microdeploy.project.image import read_image
 
 
 def variant(name, slowdown, scratch, code, **facts):
@@ -155,7 +155,7 @@ def test_built_firmware_meets_the_budget(tmp_path):
     def built(*options, command="build"):
         microdeploy(command, *arguments, *options)
         model_hash = json.loads(Path("o/model/metadata.json").read_text())["model_hash"]
-        return measure(Path("o/build/firmware.elf")).flash_bytes, model_hash
+        return read_image(Path("o/build/firmware.elf")).flash_bytes, model_hash
 
     usual = built()
     assert built("--max-flash", usual[0]) == usual
@@ -171,7 +171,7 @@ def test_a_budget_brings_firmware_within_a_board_that_it_would_overflow(tmp_path
     require_board("mps2_an386")
     model = memory_cases.residual(tmp_path / "net.tflite")
     microdeploy("build", model, "--board", "mps2_an386", "-o", "usual")
-    size = measure(Path("usual/build/firmware.elf")).flash_bytes - 200
+    size = read_image(Path("usual/build/firmware.elf")).flash_bytes - 200
     Path("small.toml").write_text(
         f'extends = "mps2_an386"\nmemory.flash = {{ origin = 0, size = {size} }}\n'
     )

@@ -2,27 +2,38 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 
 from microdeploy.errors import CheckError
-from microdeploy.metadata import Metadata
+from microdeploy.metadata import Metadata, labels
 from microdeploy.options import CompileOptions
-from microdeploy.project.footprint import Footprint, check_fit, describe_peak, firmware_ram_bytes
-from microdeploy.stages.settings import Settings
+from microdeploy.project.boards import Board
+from microdeploy.project.image import Image
 
 _log = logging.getLogger(__name__)
+# The application's and the C library's static data, generously.
+_FIRMWARE_STATIC_BYTES = 256
 
 
-def with_board_budget(settings: Settings) -> CompileOptions:
-    board = settings.board
-    if board is None or board.ram is None:
-        return settings.options
-    return replace(settings.options, board_ram=board.ram.size - firmware_ram_bytes(board))
+class FlashOverflowError(CheckError):
+    needed: int
 
 
-def check_limits(metadata: Metadata, settings: Settings) -> None:
+def ram_for_model(board: Board) -> int:
+    """Its RAM, less what the firmware takes for itself."""
+    assert board.ram is not None
+    return board.ram.size - board.baremetal.stack_size - _FIRMWARE_STATIC_BYTES
+
+
+def describe_peak(metadata: Metadata) -> str:
+    name = metadata.memory.peak_function
+    peak = metadata.function(name)
+    sources = labels(peak.source_ops if peak else [])
+    return f"The peak is at the layer {name}" + (f" ({sources})." if sources else ".")
+
+
+def check_limits(metadata: Metadata, options: CompileOptions, board: Board | None) -> None:
     """The planner gives the least that is possible where it cannot meet a budget."""
-    options, memory = settings.options, metadata.memory
+    memory = metadata.memory
     if options.max_ram is not None and memory.ram_bytes > options.max_ram:
         raise CheckError(
             f"{metadata.name} needs at least {memory.ram_bytes:,} bytes of RAM, and --max-ram "
@@ -31,8 +42,31 @@ def check_limits(metadata: Metadata, settings: Settings) -> None:
         )
     if options.flash_correction is None:
         check_least_flash(metadata, options, memory.estimated_flash_bytes, "the code is estimated")
-    if settings.board:
-        check_fit(settings.board, metadata)
+    if board is None:
+        return
+    needed = memory.ram_bytes - sum(pool.bytes for pool in memory.external_pools if pool.section)
+    if board.ram and needed > (available := ram_for_model(board)):
+        raise CheckError(
+            f"{metadata.name} does not fit {board.name}: it needs {needed:,} bytes of RAM, and "
+            f"{available:,} are available ({board.ram.size:,} less the firmware's own).\n"
+            + describe_peak(metadata),
+            "No plan is smaller. Make that layer's tensors smaller, or take a board with more RAM.",
+        )
+    check_flash(board, metadata, memory.constants_bytes)
+
+
+def check_flash(board: Board, metadata: Metadata, needed: int) -> None:
+    # Only the linker knows where a section of the user's own goes.
+    if board.flash and needed > board.flash.size and not metadata.memory.constants_section:
+        largest = max(metadata.functions, key=lambda entry: entry.constants_bytes)
+        error = FlashOverflowError(
+            f"{metadata.name} does not fit {board.name}: it needs at least {needed:,} bytes of "
+            f"flash, and {board.flash.size:,} are available.\nThe layer with the most weights is "
+            f"{largest.name}, with {largest.constants_bytes:,} bytes.",
+            "Use fewer weights, or take a board with more flash.",
+        )
+        error.needed = needed
+        raise error
 
 
 def check_least_flash(metadata: Metadata, options: CompileOptions, least: int, rest: str) -> None:
@@ -46,7 +80,7 @@ def check_least_flash(metadata: Metadata, options: CompileOptions, least: int, r
 
 
 def over_budget(
-    metadata: Metadata, firmware: Footprint | None, max_ram: int | None, max_flash: int | None
+    metadata: Metadata, firmware: Image | None, max_ram: int | None, max_flash: int | None
 ) -> Iterator[CheckError]:
     """For limits that only check. Without firmware, only the constants are known of the flash."""
     name, ram = metadata.name, metadata.memory.ram_bytes
@@ -59,8 +93,8 @@ def over_budget(
         yield CheckError(f"{what} {flash:,} bytes of flash, and --max-flash allows {max_flash:,}.")
 
 
-def warn_if_squeezed(metadata: Metadata, settings: Settings) -> None:
-    memory, options = metadata.memory, settings.options
+def warn_if_squeezed(metadata: Metadata, options: CompileOptions, board: Board | None) -> None:
+    memory = metadata.memory
     if not (usual := memory.without_budget):
         return
     limits = []
@@ -69,7 +103,6 @@ def warn_if_squeezed(metadata: Metadata, settings: Settings) -> None:
     flash = usual.estimated_flash_bytes + (options.flash_correction or 0)
     if options.max_flash is not None and flash > options.max_flash:
         limits.append(f"--max-flash {options.max_flash:,}")
-    board = settings.board
     place = f"the RAM of {board.name}" if board and not options.pools else "its pools"
     added = metadata.estimated_cycles / max(usual.estimated_cycles, 1) - 1
     _log.warning(
