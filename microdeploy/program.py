@@ -198,7 +198,7 @@ class Candidate:
     streamed: "Candidate | None" = None
     # Only a tuning log may choose it.
     needs_measuring: bool = False
-    # Of a lesser instruction set than the layer's first kernel: only a budget or a log chooses it.
+    # Far slower than the layer's first kernel, so that only a budget or a tuning log chooses it.
     is_fallback: bool = False
 
     def lead(self, input_index: int) -> int | None:

@@ -35,5 +35,8 @@ def _offered(layer: Layer, cpu: Cpu) -> Iterator[Candidate]:
         for offer in offers if features <= cpu.features else ():
             if isinstance(image, offer.layer_type) and offer.applies(image):
                 for kernel in map(extend, offer.variants(image, cpu)):
-                    best, needs = best or offers, kernel.features | features
-                    yield replace(kernel, features=needs, is_fallback=offers is not best)
+                    best = best or offers
+                    is_fallback = kernel.is_fallback or offers is not best
+                    yield replace(
+                        kernel, features=kernel.features | features, is_fallback=is_fallback
+                    )

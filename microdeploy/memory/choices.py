@@ -49,13 +49,18 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
     """
     size = _shares(offers)
 
-    def at(price: float, shuns: bool = False) -> Choice:
+    def at(price: float, among: Offers = offers) -> Choice:
         return {
-            name: min(cycles, key=lambda k: (shuns and k.is_fallback, cycles[k] + price * size(k)))
-            for name, cycles in offers.items()
+            name: min(cycles, key=lambda kernel: cycles[kernel] + price * size(kernel))
+            for name, cycles in among.items()
         }
 
-    if kernel_flash((choice := at(price, shuns=True)).values()) <= limit:
+    usual = {
+        name: {kernel: cycles[kernel] for kernel in cycles if not kernel.is_fallback} or cycles
+        for name, cycles in offers.items()
+    }
+    choice = _improved(at(price, usual), usual, price)
+    if kernel_flash(choice.values()) <= limit:
         return choice
     # Just past each price at which some call changes its mind.
     turns = {
@@ -68,7 +73,7 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
     first = bisect_left(prices[:-1], True, key=lambda p: kernel_flash(at(p).values()) <= limit)
     choice = at(prices[first])
     if kernel_flash(choice.values()) > limit:
-        choice = _shrunk(choice, offers)
+        choice = _improved(choice, offers, prices[-1] * len(offers))
     # The last change may have saved enough to undo smaller ones.
     for name in sorted(offers, key=lambda n: min(offers[n].values()) - offers[n][choice[n]]):
         for kernel, cycles in offers[name].items():
@@ -78,16 +83,25 @@ def cheapest(offers: Offers, price: float, limit: float = math.inf) -> Choice:
     return choice
 
 
-def _shrunk(choice: Choice, offers: Offers) -> Choice:
-    """Shares only guess who shares code. This moves calls, alone or together, while that saves."""
+def _improved(choice: Choice, offers: Offers, price: float) -> Choice:
+    """Shares only guess who shares code. This moves calls, alone or together, while that pays."""
+
+    def cost(choice: Choice) -> float:
+        cycles = sum(offers[name][kernel] for name, kernel in choice.items())
+        return cycles + price * kernel_flash(choice.values())
+
     moves: defaultdict[object, Choice] = defaultdict(dict)
-    for name, kernels in offers.items():
+    for name, kernels in offers.items() if price else ():
         for kernel in kernels:
-            for key in (kernel, tuple(kernel.code_bytes)):
+            for key in (kernel, *kernel.code_bytes):
                 moves[key].setdefault(name, kernel)
-    options = [choice, *(choice | move for move in moves.values())]
-    best = min(options, key=lambda option: kernel_flash(option.values()))
-    return choice if best is choice else _shrunk(best, offers)
+    least, before = cost(choice), math.inf
+    while least < before:
+        before = least
+        for move in moves.values():
+            if (total := cost(choice | move)) < least:
+                least, choice = total, choice | move
+    return choice
 
 
 def _shares(offers: Offers) -> Callable[[Candidate], float]:

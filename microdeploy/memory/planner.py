@@ -39,7 +39,7 @@ _GOALS = {
     "speed": _Goal(0.03, (0, 0.2, 0.5, 1), ram_rate=4),
     "ram": _Goal(0.25, (0, 1), slowdown=1.5),
     # Chains and moves add code.
-    "flash": _Goal(0, (0,), code_worth=2),
+    "flash": _Goal(0, (0,), code_worth=4),
 }
 # A saving below this does not pay for the stack that the code to make it takes.
 _NEGLIGIBLE_BYTES = 32

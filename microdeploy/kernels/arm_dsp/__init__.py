@@ -28,11 +28,16 @@ def _unrolled(takes: Callable[[Conv], bool], generate: Callable[[Conv, int], Can
     return Offer(Conv, takes, variants)
 
 
+def _any_depthwise(layer: Conv, unroll: int) -> Candidate:
+    """On a 3x3 layer it takes nearly twice the time of that kernel, for 1 kB less."""
+    return replace(depthwise.candidate(layer, unroll), is_fallback=depthwise_3x3.applies(layer))
+
+
 OFFERS = (
     _unrolled(conv.is_better_direct, conv.direct),
     _unrolled(conv.is_blockable, conv.blocked),
     _unrolled(depthwise_3x3.applies, depthwise_3x3.candidate),
-    _unrolled(depthwise.has_word_of_channels, depthwise.candidate),
+    _unrolled(depthwise.has_word_of_channels, _any_depthwise),
     Offer(Conv, gates.widens_int8, partial(gates.variants, dsp=True)),
     Offer(Pool, pool.fills_a_word, pool.variants),
     Offer(Add, is_worth_a_routine, add.variants),
