@@ -24,10 +24,6 @@ class Placement:
     first: int
     last: int
 
-    @property
-    def end(self) -> int:
-        return self.offset + self.bytes
-
 
 @dataclass(frozen=True)
 class Move:

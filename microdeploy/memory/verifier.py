@@ -6,7 +6,8 @@ addresses, and every read must find the labels that it found the first time. Thi
 with the planner, and trusts only what the kernels state about themselves.
 """
 
-from bisect import bisect_left, bisect_right
+import sys
+from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, combinations
@@ -20,6 +21,8 @@ from microdeploy.program import COPY, Call, Control, Operand, Program
 
 # Paths through control flow differ in the choices made at this many levels of nesting.
 _DEEPEST_CHOICE = 3
+# A value, and which of its bytes. A list of labels lies end to end. None is no value at all.
+_Label = tuple[Any, range]
 
 
 class PlanError(MicrodeployError):
@@ -37,65 +40,37 @@ def verify(program: Program, plan: Plan, *, keeps_inputs: bool = False) -> None:
             replay.run(reference.run(run, choices), choices, keeps_inputs)
 
 
-class _Run(NamedTuple):
-    """Bytes from `start` to `end` that hold `value`, from its byte `position` on."""
-
-    start: int
-    end: int
-    value: Any
-    position: int
-
-
-def _clip(runs: Sequence[_Run], start: int, end: int) -> list[_Run]:
-    """The labels between two addresses, counted from the first, with neighbours joined."""
-    clipped: list[_Run] = []
-    for run in runs:
-        low, high = max(run.start, start), min(run.end, end)
-        if low >= high:
-            continue
-        piece = _Run(low - start, high - start, run.value, run.position + low - run.start)
-        if clipped and clipped[-1][1:3] == (piece.start, piece.value):
-            previous = clipped[-1]
-            if previous.position + piece.start - previous.start == piece.position:
-                piece = clipped.pop()._replace(end=piece.end)
-        clipped.append(piece)
-    return clipped
-
-
 class _Memory:
-    def __init__(self) -> None:
-        self.runs: list[_Run] = []
+    def __init__(self, labels: Sequence[_Label] = ()) -> None:
+        self.starts, self.labels = [0], _fresh(None, sys.maxsize)
+        self.write(0, labels)
 
-    def _touching(self, start: int, end: int) -> slice:
-        low = bisect_right(self.runs, start, key=lambda run: run.end)
-        return slice(low, bisect_left(self.runs, end, low, key=lambda run: run.start))
+    def read(self, address: int, size: int) -> list[_Label]:
+        """With neighbours joined."""
+        joined: list[_Label] = []
+        for value, span in self.labels[self._cut(address) : self._cut(address + size)]:
+            if joined and joined[-1][0] == value and joined[-1][1].stop == span.start:
+                span = range(joined.pop()[1].start, span.stop)
+            joined.append((value, span))
+        return joined
 
-    def read(self, address: int, size: int) -> list[_Run]:
-        return _clip(self.runs[self._touching(address, address + size)], address, address + size)
+    def write(self, address: int, labels: Sequence[_Label]) -> None:
+        *starts, end = accumulate((len(span) for _, span in labels), initial=address)
+        old = slice(self._cut(address), self._cut(end))
+        self.starts[old], self.labels[old] = starts, labels
 
-    def write(self, address: int, size: int, labels: Sequence[_Run]) -> None:
-        if not size:
-            return
-        end = address + size
-        old = self.runs[touched := self._touching(address, end)]
-        new = [_Run(run.start + address, run.end + address, *run[2:]) for run in labels]
-        if old and old[0].start < address:
-            new.insert(0, old[0]._replace(end=address))
-        if old and old[-1].end > end:
-            new.append(old[-1]._replace(start=end, position=old[-1].position + end - old[-1].start))
-        self.runs[touched] = new
-
-
-def _fresh(value: Any, size: int) -> list[_Run]:
-    return [_Run(0, size, value, 0)] if size else []
+    def _cut(self, address: int) -> int:
+        """Makes a label start at `address`, and returns its index."""
+        at = bisect_right(self.starts, address) - 1
+        if before := address - self.starts[at]:
+            value, span = self.labels[at]
+            self.labels[at : at + 1] = (value, span[:before]), (value, span[before:])
+            self.starts.insert(at + 1, address)
+        return at + bool(before)
 
 
-def _end_to_end(parts: Sequence[Operand], labels: Sequence[list[_Run]]) -> list[_Run]:
-    joined, size = _Memory(), 0
-    for part, runs in zip(parts, labels, strict=True):
-        joined.write(size, part.bytes, runs)
-        size += part.bytes
-    return joined.read(0, size)
+def _fresh(value: Any, size: int) -> list[_Label]:
+    return [(value, range(size))] if size else []
 
 
 def _path(steps: Sequence[Any], choices: int) -> Iterator[Any]:
@@ -133,16 +108,16 @@ def _path(steps: Sequence[Any], choices: int) -> Iterator[Any]:
 
 class _Effect(NamedTuple):
     call: Call
-    reads: list[list[_Run]]
-    writes: list[list[_Run]]
+    reads: list[list[_Label]]
+    writes: list[list[_Label]]
 
 
 class _Trace(NamedTuple):
-    inputs: list[list[_Run]]
+    inputs: list[list[_Label]]
     # Each time that a call ran, by its name.
     effects: dict[str, deque[_Effect]]
-    conditions: deque[list[_Run]]
-    outputs: list[list[_Run]]
+    conditions: deque[list[_Label]]
+    outputs: list[list[_Label]]
 
 
 class _Reference:
@@ -152,14 +127,14 @@ class _Reference:
         sizes = {b.name: b.bytes for b in program.buffers if b.initial is not None}
         sizes |= {constant.name: constant.data.nbytes for constant in program.constants}
         for name, size in sizes.items():
-            self.memories[name].write(0, size, _fresh(name, size))
+            self.memories[name].write(0, _fresh(name, size))
         self.lasting = set(sizes)
 
-    def read(self, operand: Operand) -> list[_Run]:
+    def read(self, operand: Operand) -> list[_Label]:
         return self.memories[operand.storage].read(operand.offset, operand.bytes)
 
-    def write(self, operand: Operand, labels: list[_Run]) -> list[_Run]:
-        self.memories[operand.storage].write(operand.offset, operand.bytes, labels)
+    def write(self, operand: Operand, labels: list[_Label]) -> list[_Label]:
+        self.memories[operand.storage].write(operand.offset, labels)
         return labels
 
     def run(self, run: int, choices: int) -> _Trace:
@@ -175,7 +150,7 @@ class _Reference:
             reads = [self.read(operand) for operand in step.inputs]
             writes = [_fresh((run, time, n), out.bytes) for n, out in enumerate(step.outputs)]
             if step.kernel.name == COPY and reads:
-                writes = [_end_to_end(step.inputs, reads)]
+                writes = [[label for part in reads for label in part]]
             writes = list(map(self.write, step.outputs, writes))
             trace.effects[step.name].append(_Effect(step, reads, writes))
         trace.outputs.extend(self.read(operand) for _, operand in self.program.outputs)
@@ -217,16 +192,16 @@ class _Replay:
         alignment = np.dtype(operand.dtype).itemsize
         return self.place(operand.storage, operand.offset + offset, size, alignment)
 
-    def write(self, place: _Place, labels: Sequence[_Run]) -> None:
-        self.memories[place.pool].write(place.start, place.end - place.start, labels)
+    def write(self, place: _Place, labels: Sequence[_Label]) -> None:
+        self.memories[place.pool].write(place.start, labels)
 
-    def expect(self, place: _Place, labels: Sequence[_Run], reader: str) -> None:
+    def expect(self, place: _Place, labels: Sequence[_Label], reader: str) -> None:
         """Where the reference had no label, any will do."""
-        for run in labels:
-            size = run.end - run.start
-            found = self.memories[place.pool].read(place.start + run.start, size)
-            if found != [_Run(0, size, run.value, run.position)]:
+        memory, at = self.memories[place.pool], place.start
+        for value, span in labels:
+            if value is not None and memory.read(at, len(span)) != [(value, span)]:
                 raise PlanError(f"{reader} reads bytes that were overwritten or never written")
+            at += len(span)
 
     def run(self, trace: _Trace, choices: int, keeps_inputs: bool) -> None:
         program = self.plan.program
@@ -273,7 +248,7 @@ class _Replay:
                     raise PlanError(f"{call.name} overwrites its input before it has read it")
         if any(first.meets(second) for first, second in combinations(writes, 2)):
             raise PlanError(f"two outputs of {call.name} share bytes")
-        self.write(self.scratch(call, [*reads, *writes]), [])
+        self.write(self.scratch(call, [*reads, *writes]), _fresh(None, call.kernel.scratch_bytes))
         for place, labels in zip(writes, effect.writes, strict=True):
             self.write(place, labels)
 
@@ -282,12 +257,12 @@ class _Replay:
         effect, output = effects[call.name], call.outputs[0]
         reads = []
         for index, (operand, labels) in enumerate(zip(call.inputs, effect.reads, strict=True)):
-            start, end = 0, operand.bytes
+            start, size = 0, operand.bytes
             if window := call.kernel.windows[index]:
-                wanted, size = window.input_rows(first, count, operand.shape[1]), operand.row_bytes
-                start, end = wanted.start * size, wanted.stop * size
-            reads.append(self.tensor(operand, rows.offsets[index], max(end - start, 0)))
-            self.expect(reads[-1], _clip(labels, start, end), call.name)
+                wanted = window.input_rows(first, count, operand.shape[1])
+                start, size = wanted.start * operand.row_bytes, len(wanted) * operand.row_bytes
+            reads.append(self.tensor(operand, rows.offsets[index], size))
+            self.expect(reads[-1], _Memory(labels).read(start, size), call.name)
         if call.kernel.accumulates:
             start, end = 0, output.bytes if first + count == call.inputs[0].shape[1] else 0
         else:
@@ -299,7 +274,7 @@ class _Replay:
         if call.kernel.accumulates and first:
             self.expect(scratch, _fresh((call.name, first), call.kernel.scratch_bytes), call.name)
         self.write(scratch, _fresh((call.name, first + count), call.kernel.scratch_bytes))
-        self.write(written, _clip(effect.writes[0], start, end))
+        self.write(written, _Memory(effect.writes[0]).read(start, end - start))
 
     def scratch(self, call: Call, tensors: list[_Place]) -> _Place:
         if not call.kernel.scratch_bytes:
