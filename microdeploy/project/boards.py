@@ -270,7 +270,7 @@ def _merged_values(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     parent_name = values.get("extends")
     if not isinstance(parent_name, str):
         return values
-    parent = locate_board(parent_name, [path.parent], but=path.resolve())
+    parent = locate_board(typed_path(parent_name), [path.parent], but=path.resolve())
     if parent is None:
         error = _unknown(parent_name, [path.parent])
         raise InputError(f"{path}: extends: {error.message}", error.hint)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from microdeploy.config.file import FILE_NAME, FORMAT_VERSION
 from microdeploy.errors import InputError
-from microdeploy.files.saving import save_bytes
+from microdeploy.files.saving import save_text
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.names import library_name
 from microdeploy.project.boards import find_board
@@ -26,7 +26,8 @@ def write_config(model: Path | None, board: str = "host", name: str | None = Non
     if os.path.lexists(FILE_NAME):
         raise InputError(f"{FILE_NAME} already exists.", "Edit it, or move it away.")
     try:
-        save_bytes(Path(FILE_NAME), text.encode())
-    except UnicodeEncodeError as error:
+        # Where the locale is ASCII, a path in UTF-8 comes as escaped bytes.
+        save_text(Path(FILE_NAME), text.encode(errors="surrogateescape").decode())
+    except UnicodeError as error:
         raise InputError("TOML cannot hold a path that is not UTF-8.", "Rename it.") from error
     return FILE_NAME

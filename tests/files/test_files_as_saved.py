@@ -100,11 +100,12 @@ def test_a_tuning_log_that_an_editor_saved_takes_more_measurements(saving):
 def test_paths_with_accents_where_the_locale_is_ascii():
     dense_model(Path("modèle.tflite"))
     save("größe.c", "int unused;")
-    save("mine.toml", 'extends = "host"\n[baremetal]\nsources = ["größe.c"]')
-    save("microdeploy.toml", 'board = "mine"\nout = "à"\n[models.net]\npath = "modèle.tflite"')
+    save("père.toml", 'extends = "host"\n[baremetal]\nsources = ["größe.c"]')
+    save("mine.toml", 'extends = "père.toml"')
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    command = [sys.executable, "-m", "microdeploy", "build"]
-    subprocess.run(command, env=os.environ | locale, check=True)
+    for arguments in (["init", "modèle.tflite", "--board", "mine"], ["build", "-o", "à"]):
+        command = [sys.executable, "-m", "microdeploy", *arguments]
+        subprocess.run(command, env=os.environ | locale, check=True)
     assert Path("à/build/firmware.elf").is_file()
 
 
