@@ -111,6 +111,12 @@ class Twins:
         self.net.operator("PAD", [x, self.net.constant(widths)], y)
         return self._result(y, self.onnx.Pad(self.names[x], widths[_FIRST].T.ravel().tolist()))
 
+    def rows(self, x, start, end):
+        y = self.net.like(x, (x.shape[0], end - start, *x.shape[2:]))
+        box = (self.net.constant(np.int32(side)) for side in ([0, start, 0, 0], y.shape))
+        self.net.operator("SLICE", [x, *box], y, options("SliceOptions"))
+        return self._result(y, self.onnx.Slice(self.names[x], [start], [end], [2]))
+
     def there_and_back(self, x, between=lambda twins, x: x):
         """The transposes that a converter from channels-first leaves around an operator."""
         first = self._tflite_transpose(x, _FIRST)

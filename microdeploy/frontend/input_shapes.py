@@ -4,24 +4,35 @@ from collections.abc import Sequence
 
 from microdeploy.errors import InputError, suggestion
 from microdeploy.model_files.limits import check_tensor
-from microdeploy.program import Shape
+from microdeploy.program import C_TYPES, Port, Shape
 
 
-def resolve_input_shapes(
-    declared: Sequence[tuple[str, Sequence[int | None]]], given: dict[str, Shape]
-) -> list[Shape]:
-    """`declared` holds each input's name and extents, with None where the file leaves one open."""
-    names = [name for name, _ in declared]
+def resolve_inputs(
+    declared: Sequence[tuple[str, Sequence[int | None], str]], given: dict[str, Shape]
+) -> list[Port]:
+    """`declared` holds each input's name, extents and type. None is an extent that is open."""
+    names = [name for name, _, _ in declared]
+    for name, _, dtype in declared:
+        require_c_type(name, dtype)
     for name in given:
         if name not in names:
             hint = f"{suggestion(name, names)}Its inputs are: {', '.join(names)}."
             raise InputError(f"--input-shape names '{name}', which is not an input.", hint)
-    shapes = [_resolve(name, extents, given.get(name)) for name, extents in declared]
-    for name, shape in zip(names, shapes, strict=True):
-        check_tensor(f"the input '{name}'", shape)
-        if 0 in shape:
-            raise InputError(f"the input '{name}' is empty: its shape is {list(shape)}.")
-    return shapes
+    ports = [Port(name, _resolve(name, n, given.get(name)), dtype) for name, n, dtype in declared]
+    for port in ports:
+        check_tensor(f"the input '{port.name}'", port.shape)
+        if 0 in port.shape:
+            raise InputError(f"the input '{port.name}' is empty: its shape is {list(port.shape)}.")
+    return ports
+
+
+def require_c_type(name: str, dtype: str) -> None:
+    if dtype not in C_TYPES:
+        dtype = "string" if dtype == "object" else dtype
+        raise InputError(
+            f"'{name}' has the type {dtype}, which is not supported.",
+            "Export the model with float32 or integer inputs and outputs.",
+        )
 
 
 def _resolve(name: str, extents: Sequence[int | None], given: Shape | None) -> Shape:

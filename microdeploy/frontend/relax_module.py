@@ -9,27 +9,20 @@ from tvm import relax, tirx
 from tvm.relax import transform
 
 from microdeploy.errors import InputError
-from microdeploy.frontend.input_shapes import resolve_input_shapes
-from microdeploy.frontend.onnx.importer import require_c_type
+from microdeploy.frontend.input_shapes import resolve_inputs
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tvm_converters import emit_checked
 from microdeploy.model_files.relax_file import entry_name, load_module, with_weights
-from microdeploy.ops.graph import (
-    GraphBuilder,
-    Model,
-    Value,
-    constant_data,
-    dtype_of,
-    shape_of,
-    tensor_type,
-)
+from microdeploy.ops.control_flow import module_of, trace
+from microdeploy.ops.graph import GraphBuilder, Model, Value, constant_data, dtype_of, tensor_type
 from microdeploy.program import C_TYPES, Port, Shape, SourceOp
 
 
 def import_module(data: bytes, input_shapes: dict[str, Shape]) -> Model:
     module = with_weights(load_module(data))
     name = entry_name(module)
-    inputs = _input_ports(module[name], input_shapes)
+    declared = [(p.name, _extents(p), dtype_of(p)) for p in module[name].params]
+    inputs = resolve_inputs(declared, input_shapes)
     module[name] = _with_static_shapes(module[name], inputs).with_attr("global_symbol", name)
     for simplify in (transform.InlinePrivateFunctions(), transform.CanonicalizeBindings()):
         module = simplify(module)
@@ -38,29 +31,20 @@ def import_module(data: bytes, input_shapes: dict[str, Shape]) -> Model:
     parameters = [relax.Var("input", tensor_type(port.shape, port.dtype)) for port in inputs]
     blocks = relax.BlockBuilder()
     copier = _Copier(module, blocks, dict(zip(function.params, parameters, strict=True)))
-    with blocks.function("main", parameters):
-        with blocks.dataflow():
-            results = copier.results(function)
-            result = blocks.emit_output(relax.Tuple(results))
-        blocks.emit_func_output(result)
-    # Only now, since TVM's builder has one current function a process, which must be closed.
-    if copier.refusal:
-        raise InputError(copier.refusal, "Replace it, or do its work in your firmware.")
-    outputs = [Port(f"output{at}", shape_of(v), dtype_of(v)) for at, v in enumerate(results)]
-    return Model(blocks.get(), tuple(inputs), tuple(outputs), tuple(copier.source_ops))
+    body = trace(GraphBuilder(blocks), lambda: copier.results(function))
+    outputs = [
+        Port(f"output{at}", tuple(map(int, ty.shape)), str(ty.dtype))
+        for at, ty in enumerate(body.ty.fields)
+    ]
+    module = module_of(blocks, body, parameters)
+    return Model(module, tuple(inputs), tuple(outputs), tuple(copier.source_ops))
 
 
-def _input_ports(function: Any, input_shapes: dict[str, Shape]) -> list[Port]:
-    declared = []
-    for parameter in function.params:
-        ty = parameter.ty
-        if not (isinstance(ty, relax.TensorType) and isinstance(ty.shape, relax.ShapeExpr)):
-            raise InputError(f"the input '{parameter.name}' is not a tensor with a shape.")
-        require_c_type(parameter.name, dtype_of(parameter))
-        extents = [int(n) if isinstance(n, tirx.IntImm) else None for n in ty.shape]
-        declared.append((parameter.name, extents))
-    shapes = resolve_input_shapes(declared, input_shapes)
-    return [Port(p.name, s, dtype_of(p)) for p, s in zip(function.params, shapes, strict=True)]
+def _extents(parameter: Any) -> tuple[int | None, ...]:
+    ty = parameter.ty
+    if not (isinstance(ty, relax.TensorType) and isinstance(ty.shape, relax.ShapeExpr)):
+        raise InputError(f"the input '{parameter.name}' is not a tensor with a shape.")
+    return tuple(int(n) if isinstance(n, tirx.IntImm) else None for n in ty.shape)
 
 
 def _with_static_shapes(function: Any, ports: list[Port]) -> Any:
@@ -72,8 +56,7 @@ def _with_static_shapes(function: Any, ports: list[Port]) -> Any:
     if sizes:
         function = function.bind_symbolic_vars({n: tirx.IntImm("int64", sizes[n]) for n in sizes})
     for parameter, port in zip(function.params, ports, strict=True):
-        extents = [int(n) if isinstance(n, tirx.IntImm) else None for n in parameter.ty.shape]
-        if tuple(extents) != port.shape:
+        if _extents(parameter) != port.shape:
             raise InputError(f"the input '{port.name}' cannot take the shape {list(port.shape)}.")
     return function
 
@@ -84,7 +67,6 @@ class _Copier:
     def __init__(self, module: Any, blocks: relax.BlockBuilder, known: dict[Any, Any]) -> None:
         self.module, self.blocks, self.known = module, blocks, known
         self.source_ops: list[SourceOp] = []
-        self.refusal = ""
 
     def results(self, function: Any) -> list[Value]:
         place = "its result"
@@ -98,8 +80,8 @@ class _Copier:
             return results
         except Exception as error:
             reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-            self.refusal = f"{place} cannot be compiled: {reason.rstrip('.')}."
-            return []
+            message = f"{place} cannot be compiled: {reason.rstrip('.')}."
+            raise InputError(message, "Replace it, or do its work in your firmware.") from error
 
     def _bound(self, value: Value, name: str) -> Any:
         if not isinstance(value, tvm.ir.Call):

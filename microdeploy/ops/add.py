@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from tvm import te, topi
 
+from microdeploy.ops.elements import Element, cast
 from microdeploy.ops.epilogue import Residual
+from microdeploy.ops.formulas import broadcast
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
 from microdeploy.program import Shape
@@ -37,12 +37,7 @@ class Add(Layer):
         return Residual(self.scales, self.zero_points, self.clamp, self.dtype, self.subtracts)
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        return graph.compute(self.label, self._compute, *inputs)
+        def element(*values: Element) -> Element:
+            return cast(self.step.add(*values), self.dtype)
 
-    def _compute(self, *inputs: Any) -> Any:
-        tensors = [topi.broadcast_to(tensor, self.output_shape) for tensor in inputs]
-
-        def element(*index: Any) -> Any:
-            return self.step.add(*(tensor[index] for tensor in tensors)).astype(self.dtype)
-
-        return te.compute(self.output_shape, element, self.label)
+        return broadcast(graph, self.label, element, inputs)

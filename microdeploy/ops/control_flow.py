@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax, te
+from tvm import relax
 
 from microdeploy.errors import InputError
+from microdeploy.ops.formulas import generate
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
 from microdeploy.ops.layer import is_call_to
 
@@ -46,8 +47,12 @@ def scan(
     def condition() -> Values:
         return [graph.emit(relax.op.not_equal(index, relax.const(last, "int32")))]
 
+    def row_of(data: Value) -> Value:
+        shape = shape_of(data)[1:]
+        return generate(graph, "row", shape, lambda i, read, at: read(at(), *i), data, index)
+
     def body() -> Values:
-        updated, results = step(states, [load_row(graph, item, index) for item in sequences])
+        updated, results = step(states, list(map(row_of, sequences)))
         stacks = []
         for result in results:
             starts.append(constant(np.zeros((length, *shape_of(result)), dtype_of(result))))
@@ -85,15 +90,6 @@ def branch(
     types = list(arms[0].ty.fields)
     _require_same(types, arms[1].ty.fields, "from one branch to the other")
     return _emit_with_functions(graph, "branch", arms, [], [condition], types, {})
-
-
-def load_row(graph: GraphBuilder, sequence: Value, index: Value) -> Value:
-    """`sequence[index]`, for a scalar index within bounds."""
-
-    def definition(data: Any, at: Any) -> Any:
-        return te.compute(data.shape[1:], lambda *i: data[(at(), *i)], "row")
-
-    return graph.compute("row", definition, sequence, index)
 
 
 def store_row(graph: GraphBuilder, sequence: Value, index: Value, row: Value) -> Value:
@@ -136,6 +132,12 @@ def trace(graph: GraphBuilder, build: Callable[[], Values]) -> Value:
         blocks.end_scope()
         graph.sources = sources
     return blocks.normalize(relax.SeqExpr([block], result))
+
+
+def module_of(blocks: relax.BlockBuilder, body: Value, parameters: Values) -> tvm.IRModule:
+    """With a traced `body` as `main`."""
+    blocks.add_func(relax.Function(parameters, body).with_attr("global_symbol", "main"), "main")
+    return blocks.get()
 
 
 def _loop(

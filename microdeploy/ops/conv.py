@@ -19,7 +19,6 @@ from microdeploy.ops.epilogue import (
     Requantize,
     Scale,
     Step,
-    float_epilogue,
 )
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of
 from microdeploy.ops.layer import SlidingLayer
@@ -221,19 +220,3 @@ class Conv(SlidingLayer):
             return value * factor(index[3]) * scale
 
         return action
-
-
-def float_conv(
-    input_shape: Shape,
-    weights: np.ndarray,
-    bias: np.ndarray,
-    limits: Limits = UNLIMITED,
-    **window: Any,
-) -> Conv:
-    return Conv(
-        input_shape=input_shape,
-        dtype="float32",
-        weights=Weights(weights.astype(np.float32)),
-        epilogue=float_epilogue(bias, limits),
-        **window,
-    )

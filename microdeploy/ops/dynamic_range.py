@@ -1,12 +1,9 @@
 """Quantises float images to int8 at run time, each by its own range, as hybrid layers do."""
 
-from typing import Any
-
-from tvm import te
-
 from microdeploy.ops.elements import Element, cast, maximum, minimum, round_to_int, saturate, where
 from microdeploy.ops.formulas import elementwise
-from microdeploy.ops.graph import GraphBuilder, Value
+from microdeploy.ops.graph import GraphBuilder, Value, shape_of
+from microdeploy.ops.reduction import reduced
 
 
 def quantized_images(graph: GraphBuilder, images: Value, symmetric: bool) -> list[Value]:
@@ -20,20 +17,12 @@ def quantized_images(graph: GraphBuilder, images: Value, symmetric: bool) -> lis
     def inverse(low: Element, high: Element) -> Element:
         return steps / span(low, high) if symmetric else 1.0 / (span(low, high) / steps)
 
-    low, high = (_extreme(graph, images, reducer) for reducer in (te.min, te.max))
+    extremes = (reduced(graph, kind, images, (1, 2, 3)) for kind in ("min", "max"))
+    low, high = (graph.reshape(each, (*shape_of(each), 1, 1, 1)) for each in extremes)
     scale = elementwise(graph, "scale", lambda *ends: span(*ends) / steps, low, high)
     factor = elementwise(graph, "factor", inverse, low, high)
     zero = [] if symmetric else [elementwise(graph, "zero_point", _zero_point, low, scale)]
     return [elementwise(graph, "quantize", _quantize, images, factor, *zero), scale, *zero]
-
-
-def _extreme(graph: GraphBuilder, images: Value, reducer: Any) -> Value:
-    def definition(data: Any) -> Any:
-        axes = [te.reduce_axis((0, extent), "r") for extent in data.shape[1:]]
-        shape = (data.shape[0], 1, 1, 1)
-        return te.compute(shape, lambda n, *_: reducer(data[(n, *axes)], axis=axes), "extreme")
-
-    return graph.compute("range", definition, images)
 
 
 def _zero_point(low: Element, scale: Element) -> Element:

@@ -127,7 +127,7 @@ def round_to_int(value: Element) -> Element:
 
 def divide(a: Element, b: Element) -> Element:
     """Integers divide toward zero, and give 0 for a divisor of 0."""
-    if type_of(a) == "float32":
+    if "float" in type_of(a):
         return a / b
     if is_known(a, b):
         return cast((a - np.fmod(a, b)) // b, type_of(a))
@@ -144,9 +144,11 @@ def integer_power(base: Element, exponent: Element) -> Element:
 
 
 def requantize(value: Element, multiplier: Element, shift: Element) -> Element:
+    """`value * multiplier * 2**(shift - 31)`: rounded twice in int32, once in int64."""
     if is_known(value, multiplier, shift):
         return cast(fixed_point.requantize_array(value, multiplier, shift), "int32")
-    return fixed_point.requantize(value, multiplier, shift)
+    name = "requantize_wide" if type_of(value) == "int64" else "requantize"
+    return helper(name, "int32", value, multiplier, shift)
 
 
 def rescale(value: Element, factor: Any) -> Element:

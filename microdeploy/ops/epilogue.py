@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from tvm import tirx
 
-from microdeploy.ops.elements import limits_of
-from microdeploy.ops.fixed_point import clamp, quantize_multiplier, quantize_multipliers, requantize
+from microdeploy.ops.elements import Element, cast, clip, limits_of, requantize
+from microdeploy.ops.fixed_point import quantize_multiplier, quantize_multipliers
 from microdeploy.ops.graph import GraphBuilder, Value, constant
 from microdeploy.ops.layer import Record
 
@@ -133,7 +133,7 @@ class Clamp(Step):
     high: float
 
     def define(self, tables: ChannelTables, operand: Value = None) -> Action:
-        return lambda value, _: clamp(value, (self.low, self.high), str(value.ty.dtype))
+        return lambda value, _: clip(value, self.low, self.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,13 +172,13 @@ class Residual(Step):
         read = tables.whole(None, operand)
         return lambda value, index: self.add(value, read(*index))
 
-    def add(self, *values: Any) -> Any:
+    def add(self, *values: Element) -> Element:
         first, second = (
-            requantize((value.astype("int32") - zero) * 2**self.headroom, *factor)
+            requantize((cast(value, "int32") - zero) * 2**self.headroom, *factor)
             for value, zero, factor in zip(values, self.zero_points, self.factors, strict=False)
         )
         total = first - second if self.subtracts else first + second
-        return clamp(requantize(total, *self.factors[2]) + self.zero_points[2], self.clamp, "int32")
+        return clip(requantize(total, *self.factors[2]) + self.zero_points[2], *self.clamp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +205,7 @@ def scaled_epilogue(
     factors: np.ndarray, bias: np.ndarray, limits: Limits = UNLIMITED
 ) -> tuple[Step, ...]:
     """From sums of quantised weights to float results."""
-    return Scale(factors.astype(np.float32)), *float_epilogue(bias, limits)
+    return Scale(factors), Bias(bias), Clamp(*limits)
 
 
 def integer_epilogue(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import te, tirx
+from tvm import tirx
 
 # An operator of our own, since TVM crashes when it folds constants through `call_pure_extern`.
 HELPER_OP = "microdeploy.helper"
@@ -19,21 +19,6 @@ def helper(name: str, dtype: str, *arguments: Any) -> Any:
         tirx.const(int(a), "int32") if isinstance(a, int | np.integer) else a for a in arguments
     ]
     return tirx.call_intrin(dtype, HELPER_OP, tvm.ir.StringImm(name), *values)
-
-
-def requantize(value: Any, multiplier: Any, shift: Any) -> Any:
-    """In TE, `value * multiplier * 2**(shift - 31)`: rounded twice in int32, once in int64."""
-    name = "requantize_wide" if str(value.ty.dtype) == "int64" else "requantize"
-    return helper(name, "int32", value, multiplier, shift)
-
-
-def clamp(value: Any, limits: tuple[float, float], dtype: str) -> Any:
-    """In TE, `value` held within `limits` and cast. An infinite limit costs nothing."""
-    value = value.asobject() if isinstance(value, te.TensorSlice) else value
-    for limit, bound in zip(limits, (te.max, te.min), strict=True):
-        if math.isfinite(limit):
-            value = bound(value, tirx.const(limit, str(value.ty.dtype)))
-    return value.astype(dtype)
 
 
 def round_half_away(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Float arithmetic as Relax's own operators, which the folds can read."""
+"""Float functions, and arithmetic as Relax's own operators, which the folds can read."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from tvm import relax
 
+from microdeploy.ops.elements import Element, libm
 from microdeploy.ops.formulas import Operand, as_value, is_uniform, operand_shape
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
 
@@ -28,3 +29,13 @@ def clamped(graph: GraphBuilder, value: Value, low: float, high: float) -> Value
         if math.isfinite(limit):
             value = arithmetic(graph, bound, value, np.array(limit, dtype_of(value)))
     return value
+
+
+def logistic(x: Element) -> Element:
+    return 1.0 / (1.0 + libm("exp", 0.0 - x))
+
+
+def gelu(x: Element, is_approximate: bool) -> Element:
+    if is_approximate:
+        return 0.5 * x * (1.0 + libm("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1.0 + libm("erf", x * math.sqrt(0.5)))

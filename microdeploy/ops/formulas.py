@@ -15,6 +15,7 @@ from microdeploy.ops.graph import (
     Sources,
     Value,
     constant,
+    constant_data,
     dtype_of,
     shape_of,
     sources_of,
@@ -46,6 +47,10 @@ def as_value(operand: Operand) -> Value:
     return constant(operand) if are_known(operand) else operand
 
 
+def as_operand(value: Value) -> Operand:
+    return value if (array := constant_data(value)) is None else array
+
+
 def reshaped(graph: GraphBuilder, operand: Operand, shape: Sequence[int]) -> Operand:
     return operand.reshape(shape) if are_known(operand) else graph.reshape(operand, shape)
 
@@ -70,30 +75,32 @@ def generate(
     return graph.compute(name, definition, *(as_value(x) for x in inputs if not is_uniform(x)))
 
 
-def elementwise(
+def broadcast(
     graph: GraphBuilder,
     name: str,
     formula: Callable[..., Element],
-    *inputs: Operand,
+    inputs: Sequence[Operand],
     tables: Sequence[np.ndarray] = (),
 ) -> Operand:
-    """`formula` gets an element of each input, broadcast, then a reader for each table.
-
-    A function from one byte to another becomes a table itself.
-    """
+    """`formula` gets an element of each input, broadcast, then a reader for each table."""
     shapes = [operand_shape(operand) for operand in inputs]
-    shape = np.broadcast_shapes(*shapes)
 
     def element(index: Index, *readers: Any) -> Element:
-        values = [
-            read(*broadcast_index(index, s)) for read, s in zip(readers, shapes, strict=False)
-        ]
+        pairs = zip(readers, shapes, strict=False)
+        values = [read(*broadcast_index(index, shape)) for read, shape in pairs]
         return formula(*values, *readers[len(inputs) :])
 
-    origin = None if tables else _tabulated(graph, formula, inputs, shape)
+    return generate(graph, name, np.broadcast_shapes(*shapes), element, *inputs, *tables)
+
+
+def elementwise(
+    graph: GraphBuilder, name: str, formula: Callable[..., Element], *inputs: Operand
+) -> Operand:
+    """As `broadcast`, but a function from one byte to another becomes a table itself."""
+    origin = _tabulated(graph, formula, inputs)
     if origin and str(origin.table.dtype) in _BYTE_TYPES:
         return emit_lookup(graph.with_sources(origin.source_ops), name, origin.table, origin.source)
-    result = generate(graph, name, shape, element, *inputs, *tables)
+    result = broadcast(graph, name, formula, inputs)
     if origin:
         _origins(graph)[result] = replace(origin, source_ops=(*origin.source_ops, *graph.sources))
     return result
@@ -135,9 +142,7 @@ def _origin_of(graph: GraphBuilder, value: Operand) -> _Origin | None:
     return _Origin(value, byte_values(dtype_of(value)))
 
 
-def _tabulated(
-    graph: GraphBuilder, formula: Any, inputs: Sequence[Operand], shape: Shape
-) -> _Origin | None:
+def _tabulated(graph: GraphBuilder, formula: Any, inputs: Sequence[Operand]) -> _Origin | None:
     """The formula as one table, if all that varies in it comes from one tensor of bytes.
 
     That covers `x * logistic(x)` too, as one table over `x`.
@@ -145,7 +150,7 @@ def _tabulated(
     origins: list[Any] = [_origin_of(graph, x) for x in inputs if not is_uniform(x)]
     if not origins or not all(origins):
         return None
-    source = origins[0].source
+    source, shape = origins[0].source, np.broadcast_shapes(*map(operand_shape, inputs))
     if shape_of(source) != shape or not all(origin.source.same_as(source) for origin in origins):
         return None
     columns = (origin.table for origin in origins)

@@ -15,9 +15,7 @@ class Push(Layer):
 
     axis: int
 
-    @property
-    def label(self) -> str:
-        return "push"
+    label = "push"
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         axis, shape = self.axis, self.input_shape

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tvm import te
 
-from microdeploy.ops.elements import clip, limits_of
+from microdeploy.ops.elements import Element, cast, clip, limits_of
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of, shape_of
 from microdeploy.ops.layer import Layer
 
@@ -40,23 +40,17 @@ class Lookup(Layer):
         return np.array_equal(self.table, byte_values(self.output_dtype))
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        if self.offset is None:
-            return graph.compute(self.label, self._read, inputs[0], constant(self.table))
-        return graph.compute(self.label, self._add, inputs[0])
+        def element(value: Element, *table: Any) -> Element:
+            if table:
+                return table[0](cast(value, "int32") - limits_of(self.dtype)[0])
+            limits = int(self.table.min()), int(self.table.max())
+            return cast(clip(cast(value, "int32") + self.offset, *limits), self.output_dtype)
 
-    def _read(self, data: Any, table: Any) -> Any:
-        low = limits_of(self.dtype)[0]
-        return te.compute(data.shape, lambda *i: table[data[i].astype("int32") - low], self.label)
+        def definition(data: Any, *table: Any) -> Any:
+            return te.compute(data.shape, lambda *i: element(data(*i), *table), self.label)
 
-    def _add(self, data: Any) -> Any:
-        limits = int(self.table.min()), int(self.table.max())
-
-        def element(*index: Any) -> Any:
-            return clip(data[index].astype("int32") + self.offset, *limits).astype(
-                self.output_dtype
-            )
-
-        return te.compute(data.shape, element, self.label)
+        tables = [constant(self.table)] if self.offset is None else []
+        return graph.compute(self.label, definition, inputs[0], *tables)
 
 
 def byte_values(dtype: str) -> np.ndarray:
@@ -70,7 +64,9 @@ def emit_lookup(graph: GraphBuilder, name: str, table: np.ndarray, value: Value)
     return value if np.array_equal(table, byte_values(layer.dtype)) else layer.emit(graph, value)
 
 
-def flipped(graph: GraphBuilder, value: Value) -> Value:
+def flipped(graph: GraphBuilder, value: Value | np.ndarray) -> Value:
     """uint8 as int8 or the reverse, moved by 128."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value.view(np.uint8) ^ 128).view("i1" if value.dtype == "u1" else "u1")
     dtype = "int8" if dtype_of(value) == "uint8" else "uint8"
     return emit_lookup(graph, f"to_{dtype}", byte_values(dtype), value)

@@ -26,9 +26,7 @@ class MatMul(Layer):
     # The multiplier and shift of an integer layer.
     factor: tuple[int, int] | None = None
 
-    @property
-    def label(self) -> str:
-        return "matmul"
+    label = "matmul"
 
     @property
     def depth(self) -> int:

@@ -88,9 +88,7 @@ class Pad(Layer):
     widths: Widths
     fill: float
 
-    @property
-    def label(self) -> str:
-        return "pad"
+    label = "pad"
 
     @property
     def output_shape(self) -> Shape:
@@ -107,9 +105,7 @@ class SpaceToBatch(Pad):
     # For each axis, with 1 for the batch.
     block: Shape
 
-    @property
-    def label(self) -> str:
-        return "space_to_batch"
+    label = "space_to_batch"
 
     @property
     def output_shape(self) -> Shape:
@@ -137,9 +133,7 @@ class BatchToSpace(Layer):
     widths: Widths
     block: Shape
 
-    @property
-    def label(self) -> str:
-        return "batch_to_space"
+    label = "batch_to_space"
 
     @property
     def output_shape(self) -> Shape:

@@ -3,19 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from tvm import te
+from tvm import te, tirx
 
 from microdeploy.ops import elements
-from microdeploy.ops.elements import Element, cast, clip, libm, minimum, saturate, where
+from microdeploy.ops.elements import Element, cast, clip, equal, libm, minimum, saturate, where
 from microdeploy.ops.fixed_point import helper, quantize_multiplier
 from microdeploy.ops.graph import GraphBuilder, Value, constant, shape_of
 from microdeploy.ops.interpolation import interpolate, segment_table
+from microdeploy.ops.reduction import over_rows
 from microdeploy.ops.softmax import Softmax
-
-
-def _over_rows(data: Any, reducer: Any, term: Callable[..., Element], name: str) -> Any:
-    k = te.reduce_axis((0, int(data.shape[-1])), "k")
-    return te.compute(data.shape[:-1], lambda *row: reducer(term(*row, k), k), name)
 
 
 def _map(tensor: Any, function: Callable[[Element], Element], name: str) -> Any:
@@ -24,7 +20,7 @@ def _map(tensor: Any, function: Callable[[Element], Element], name: str) -> Any:
 
 def _below_best(data: Any) -> Callable[..., Element]:
     """Reads how far an element lies below the largest of its row, as a negative int32."""
-    best = _over_rows(data, te.max, lambda *index: cast(data(*index), "int32"), "best")
+    best = over_rows(data, te.max, lambda *index: cast(data(*index), "int32"), "best")
     return lambda *index: cast(data(*index), "int32") - best(*index[:-1])
 
 
@@ -39,9 +35,8 @@ def softmax_16(graph: GraphBuilder, value: Value, scale: float) -> Value:
         below = _below_best(data)
 
         def exponent(*index: Any) -> Element:
-            return clip(
-                elements.rescale(below(*index), scale / (10 / 65535)) + 32767, -32768, 32767
-            )
+            steps = elements.rescale(below(*index), scale / (10 / 65535))
+            return clip(steps + 32767, -32768, 32767)
 
         def fraction(total: Element) -> Element:
             raised = elements.shift_left(total, elements.leading_zeros(total) - 1)
@@ -51,7 +46,7 @@ def softmax_16(graph: GraphBuilder, value: Value, scale: float) -> Value:
         exponential = _map(
             exponents, lambda x: cast(interpolate(x, exponential_table), "int16"), "power"
         )
-        total = _over_rows(data, te.sum, lambda *index: cast(exponential(*index), "int32"), "sum")
+        total = over_rows(data, te.sum, lambda *index: cast(exponential(*index), "int32"), "sum")
         fractions = _map(total, fraction, "fraction")
         inverse = _map(fractions, lambda x: interpolate(x, inverse_table), "inverse")
 
@@ -79,7 +74,7 @@ def log_softmax_8(graph: GraphBuilder, value: Value, scale: float) -> Value:
             entry = minimum(0 - below(*index), int(table.shape[0]) - 1)
             return elements.rounding_shift(table(entry), 12)
 
-        total = _over_rows(data, te.sum, term, "sum")
+        total = over_rows(data, te.sum, term, "sum")
         logarithm = _map(total, lambda x: helper("logarithm", "int32", x), "logarithm")
 
         def element(*index: Any) -> Element:
@@ -94,9 +89,32 @@ def log_softmax_8(graph: GraphBuilder, value: Value, scale: float) -> Value:
     return graph.compute("log_softmax", definition, value, constant(softmax.exponentials))
 
 
+def log_softmax(data: Any) -> Any:
+    """In TE. The largest term stays out of the sum, where it would round a sure answer to 0."""
+    zero, one = (tirx.const(number, data.dtype) for number in (0, 1))
+    top = over_rows(data, te.max, data, "top")
+
+    def is_top(*index: Any) -> Element:
+        return equal(data(*index), top(*index[:-1]))
+
+    def term(*index: Any) -> Element:
+        return tirx.Select(is_top(*index), zero, te.exp(data(*index) - top(*index[:-1])))
+
+    ties = over_rows(data, te.sum, lambda *index: tirx.Select(is_top(*index), one, zero), "ties")
+    rest = over_rows(data, te.sum, term, "rest")
+
+    def logarithm(*row: Any) -> Element:
+        # Near 1 this is the series of log1p, which not every C library has.
+        total, small = ties(*row) + rest(*row), rest(*row)
+        return where(total < 1.01, small * (one - small * (one / 2 - small / 3)), te.log(total))
+
+    shift = te.compute(top.shape, logarithm, "shift")
+    return te.compute(data.shape, lambda *i: data(*i) - top(*i[:-1]) - shift(*i[:-1]), "result")
+
+
 def l2_normalize(data: Any) -> Any:
     """In TE, float rows scaled to a length of 1."""
-    squares = _over_rows(data, te.sum, lambda *index: data(*index) * data(*index), "squares")
+    squares = over_rows(data, te.sum, lambda *index: data(*index) * data(*index), "squares")
     length = _map(squares, lambda x: elements.maximum(libm("sqrt", x), 1e-6), "length")
     return te.compute(data.shape, lambda *index: data(*index) / length(*index[:-1]), "normalize")
 
@@ -107,7 +125,7 @@ def l2_normalize_8(data: Any, zero_point: int) -> Any:
     def read(*index: Any) -> Element:
         return cast(data(*index), "int32") - zero_point
 
-    squares = _over_rows(data, te.sum, lambda *index: read(*index) * read(*index), "squares")
+    squares = over_rows(data, te.sum, lambda *index: read(*index) * read(*index), "squares")
     multiplier = _map(squares, lambda x: elements.inverse_sqrt(x)[0], "multiplier")
     shift = _map(squares, lambda x: elements.inverse_sqrt(x)[1] + 7, "shift")
 

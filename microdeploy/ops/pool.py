@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from tvm import te, tirx
 
-from microdeploy.ops.fixed_point import clamp, helper
+from microdeploy.ops.elements import clip
+from microdeploy.ops.fixed_point import helper
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import SlidingLayer
 
@@ -43,12 +44,12 @@ class Pool(SlidingLayer):
         gathered = te.compute(self.output_shape, gather, "best" if is_max else "sum")
 
         def finish(n: Any, y: Any, x: Any, c: Any) -> Any:
-            value = gathered[n, y, x, c]
+            value = gathered(n, y, x, c)
             if not is_max:
                 count = (self._taps_inside(0, y) * self._taps_inside(1, x)).astype(wide)
                 is_float = wide == "float32"
                 value = value / count if is_float else helper("rounding_divide", wide, value, count)
-            return clamp(value, self.clamp, self.dtype)
+            return clip(value, *self.clamp).astype(self.dtype)
 
         return te.compute(self.output_shape, finish, self.label)
 

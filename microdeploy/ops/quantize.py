@@ -1,13 +1,12 @@
-"""From real numbers to int8 as ONNX does it, with ties rounded to even."""
+"""From real numbers to integers as ONNX does it, with ties rounded to even."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from tvm import tirx
 
-from microdeploy.ops.fixed_point import clamp, helper
-from microdeploy.ops.formulas import Index, generate
+from microdeploy.ops.elements import Element, cast, clip, saturate
+from microdeploy.ops.fixed_point import helper
+from microdeploy.ops.formulas import broadcast
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
 
@@ -18,23 +17,27 @@ def quantize_array(real: np.ndarray, scale: float, zero_point: int) -> np.ndarra
     return np.asarray(np.clip(steps + zero_point, -128, 127), np.int8)
 
 
+def quantize_element(dtype: str, real: Element, scale: Element, zero_point: Element) -> Element:
+    """In TE, where the scale and the zero point vary."""
+    # Far enough out to saturate, whatever the zero point.
+    steps = helper("round_even", "int32", clip(real / scale, -1e5, 1e5))
+    return saturate(steps + cast(zero_point, "int32"), dtype)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quantize(Layer):
     scale: float
     zero_point: int
 
-    @property
-    def label(self) -> str:
-        return "quantize"
+    label = "quantize"
 
     @property
     def output_dtype(self) -> str:
         return "int8"
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        def element(index: Index, read: Any) -> Any:
-            limits = (-128 - self.zero_point, 127 - self.zero_point)
-            steps = clamp(read(*index) / tirx.const(self.scale, "float32"), limits, "float32")
-            return (helper("round_even", "int32", steps) + self.zero_point).astype("int8")
+        def element(real: Element) -> Element:
+            steps = clip(real / self.scale, -128 - self.zero_point, 127 - self.zero_point)
+            return cast(helper("round_even", "int32", steps) + self.zero_point, "int8")
 
-        return generate(graph, self.label, self.input_shape, element, *inputs)
+        return broadcast(graph, self.label, element, inputs)

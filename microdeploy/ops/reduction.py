@@ -5,15 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import te, tirx
+import numpy as np
+from tvm import relax, te, tirx
 
-from microdeploy.ops.elements import Element, equal, requantize, saturate, where
+from microdeploy.ops.elements import Element, cast, divide, equal, requantize, saturate, where
 from microdeploy.ops.fixed_point import quantize_multiplier
+from microdeploy.ops.formulas import Operand, are_known, operand_dtype, operand_shape
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
 from microdeploy.program import Shape
 
-product = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), name="product")
+_PRODUCT = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), name="product")
+_REDUCERS = {"sum": te.sum, "mean": te.sum, "prod": _PRODUCT, "max": te.max, "min": te.min}
 
 
 def kept_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -30,12 +33,34 @@ def reduce_axes(
     def gather(*index: Any) -> Any:
         kept = iter(index)
         element = data(*(steps[a] if a in steps else next(kept) for a in range(len(shape))))
-        return (
-            reducer(element.astype(dtype), list(steps.values())) if steps else element.astype(dtype)
-        )
+        element = cast(element, dtype)
+        return reducer(element, list(steps.values())) if steps else element
 
     total = te.compute(kept_shape(shape, axes), gather, "total")
     return te.compute(total.shape, lambda *index: finish(total(*index)), "reduce")
+
+
+def over_rows(data: Any, reducer: Any, term: Callable[..., Element], name: str) -> Any:
+    """In TE, a reduction along the last axis of `data`. `term` gets each element's index."""
+    k = te.reduce_axis((0, int(data.shape[-1])), "k")
+    return te.compute(data.shape[:-1], lambda *row: reducer(term(*row, k), k), name)
+
+
+def reduced(
+    graph: GraphBuilder, kind: str, data: Operand, axes: tuple[int, ...], reducer: Any = None
+) -> Operand:
+    """The sum, mean, prod, max or min of the stored numbers, by `reducer` if one is given."""
+    dtype, count = operand_dtype(data), math.prod(operand_shape(data)[axis] for axis in axes)
+    wide, reducer = dtype if np.dtype(dtype).itemsize >= 4 else "int32", reducer or _REDUCERS[kind]
+
+    def finish(total: Element) -> Element:
+        return cast(divide(total, count) if kind == "mean" else total, dtype)
+
+    if are_known(data):
+        return finish(cast(getattr(np, kind.replace("mean", "sum"))(data, axes), wide))
+    if (kind, dtype) == ("mean", "float32") and axes:
+        return graph.emit(relax.op.mean(data, list(axes)))
+    return graph.compute(kind, lambda x: reduce_axes(x, axes, reducer, wide, finish), data)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,9 +116,7 @@ def scaled_product(
         return where(equal(total, empty), value, requantize(wide, *factor))
 
     def finish(total: Element) -> Element:
-        return saturate(
-            requantize(total.astype("int64"), *factor) + zero_points[1], str(data.dtype)
-        )
+        return saturate(requantize(cast(total, "int64"), *factor) + zero_points[1], str(data.dtype))
 
     terms = te.compute(data.shape, lambda *i: data(*i).astype("int32") - zero_points[0], "term")
     return reduce_axes(terms, axes, te.comm_reducer(step, lambda _: empty), "int32", finish)

@@ -21,6 +21,8 @@ class RunningSum:
     # Whether each total leaves out its own element.
     exclusive: bool
     reverse: bool
+    # The product instead, for elements that are not known yet.
+    multiplies: bool = False
     # From an element to a term of the sum, and from a total back to an element.
     term: Callable[[Element], Element] = lambda value: value
     finish: Callable[[Element], Element] = lambda value: value
@@ -53,11 +55,12 @@ class RunningSum:
             elements, results = script.buffer_proxy(source), script.buffer_proxy(target)
             with script.serial(0, math.prod(shape) // length) as line:
                 total = script.alloc_buffer((1,), self.term(elements[0]).ty.dtype)
-                script.buffer_store(total, tirx.const(0, total.dtype), [0])
+                script.buffer_store(total, tirx.const(int(self.multiplies), total.dtype), [0])
                 with script.serial(0, length) as step:
                     place = length - 1 - step if self.reverse else step
                     at = (line // inner * length + place) * inner + line % inner
-                    added = total[0] + self.term(elements[at])
+                    term = self.term(elements[at])
+                    added = total[0] * term if self.multiplies else total[0] + term
                     results[at] = self.finish(total[0] if self.exclusive else added)
                     script.buffer_store(total, added, [0])
             return builder.get()

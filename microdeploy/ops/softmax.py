@@ -7,9 +7,11 @@ import numpy as np
 from tvm import te
 
 from microdeploy.ops import fixed_point
-from microdeploy.ops.fixed_point import clamp, helper
+from microdeploy.ops.elements import leading_zeros, reciprocal, saturate
+from microdeploy.ops.fixed_point import helper
 from microdeploy.ops.graph import GraphBuilder, Value, constant
 from microdeploy.ops.layer import Layer
+from microdeploy.ops.reduction import over_rows
 
 # Exponentials are summed with this many integer bits.
 _SUM_BITS = 12
@@ -23,9 +25,7 @@ class Softmax(Layer):
     scale: float
     result_dtype: str
 
-    @property
-    def label(self) -> str:
-        return "softmax"
+    label = "softmax"
 
     @property
     def output_dtype(self) -> str:
@@ -44,28 +44,24 @@ class Softmax(Layer):
         return graph.compute(self.label, self._compute, inputs[0], constant(self.exponentials))
 
     def _compute(self, data: Any, table: Any) -> Any:
-        *rows, length = self.input_shape
         limits = np.iinfo(self.result_dtype)
-        j, k = te.reduce_axis((0, length), "j"), te.reduce_axis((0, length), "k")
-        best = te.compute(rows, lambda *row: te.max(data[(*row, j)].astype("int32"), j), "best")
+        best = over_rows(data, te.max, lambda *index: data(*index).astype("int32"), "best")
 
         def exponential(*index: Any) -> Any:
             distance = best[index[:-1]] - data[index].astype("int32")
             return table[helper("min_i32", "int32", distance, int(table.shape[0]) - 1)]
 
-        def term(*row: Any) -> Any:
-            return te.sum(helper("rounding_shift", "int32", exponential(*row, k), _SUM_BITS), k)
+        def term(*index: Any) -> Any:
+            return helper("rounding_shift", "int32", exponential(*index), _SUM_BITS)
 
-        total = te.compute(rows, term, "sum")
-        inverse = te.compute(
-            rows, lambda *row: helper("reciprocal", "int32", total[row]), "inverse"
-        )
+        total = over_rows(data, te.sum, term, "sum")
+        inverse = te.compute(best.shape, lambda *row: reciprocal(total(*row)), "inverse")
 
         def share(*index: Any) -> Any:
             row = index[:-1]
-            bits = _SUM_BITS + 31 - limits.bits - helper("leading_zeros", "int32", total[row])
+            bits = _SUM_BITS + 31 - limits.bits - leading_zeros(total(*row))
             product = helper("high_multiply", "int32", inverse[row], exponential(*index))
             value = helper("rounding_shift", "int32", product, bits) + int(limits.min)
-            return clamp(value, (int(limits.min), int(limits.max)), self.result_dtype)
+            return saturate(value, self.result_dtype)
 
         return te.compute(self.input_shape, share, self.label)

@@ -12,13 +12,10 @@ from microdeploy.program import Shape
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class View(Layer):
-    structural = True
-
     shape: Shape
 
-    @property
-    def label(self) -> str:
-        return "view"
+    label = "view"
+    structural = True
 
     @property
     def output_shape(self) -> Shape:
@@ -34,9 +31,7 @@ class Excerpt(View):
 
     first_element: int
 
-    @property
-    def label(self) -> str:
-        return "slice"
+    label = "slice"
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         flat = graph.reshape(inputs[0], [math.prod(self.input_shape)])
@@ -48,9 +43,7 @@ class Excerpt(View):
 class Join(View):
     """Its inputs end to end. The planner has them written there to begin with, if it can."""
 
-    @property
-    def label(self) -> str:
-        return "concat"
+    label = "concat"
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         parts = [graph.reshape(part, [math.prod(shape_of(part))]) for part in inputs]

@@ -19,10 +19,10 @@ from microdeploy.passes.folds.unsigned import (
 )
 from microdeploy.passes.folds.windows import fold_windows
 from microdeploy.passes.fusion import fuse
-from microdeploy.passes.layers import define_untuned_layers, reshapes_to_views
+from microdeploy.passes.layers import define_untuned_layers
 from microdeploy.passes.plugin_patterns import offer_to_plugins
 from microdeploy.passes.prune_channels import prune_channels
-from microdeploy.passes.views import slices_to_views
+from microdeploy.passes.views import reshapes_to_views, slices_to_views
 
 Pass = Callable[[tvm.IRModule], tvm.IRModule]
 

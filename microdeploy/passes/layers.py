@@ -1,17 +1,13 @@
 """Decides what stays a layer for the AOT executor, and what TVM lowers."""
 
 import tvm
-from tvm import relax
 
 from microdeploy.kernels import has_kernel
-from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
+from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import is_call_to, layer_of
-from microdeploy.ops.view import View
 from microdeploy.options import CompileOptions
 from microdeploy.passes.fusion import MACS
 from microdeploy.passes.rewriting import rewrite
-
-_RESHAPES = ("relax.reshape", "relax.squeeze", "relax.expand_dims", "relax.flatten")
 
 
 def define_untuned_layers(module: tvm.IRModule, options: CompileOptions) -> tvm.IRModule:
@@ -28,18 +24,5 @@ def define_untuned_layers(module: tvm.IRModule, options: CompileOptions) -> tvm.
             name = definition.args[0]
             graph.blocks.update_func(name, graph.blocks.get()[name].with_attr(MACS, layer.macs))
         return result
-
-    return rewrite(module, rule)
-
-
-def reshapes_to_views(module: tvm.IRModule) -> tvm.IRModule:
-    """Keep reshapes from TVM, which would lower each to a copy."""
-
-    def rule(graph: GraphBuilder, variable: Value, value: Value) -> Value | None:
-        if not is_call_to(value, *_RESHAPES) or not isinstance(value.args[0], relax.Var):
-            return None
-        data = value.args[0]
-        view = View(input_shape=shape_of(data), dtype=dtype_of(data), shape=shape_of(variable))
-        return view.emit(graph, data)
 
     return rewrite(module, rule)

@@ -1,4 +1,4 @@
-"""Keeps from TVM the slices, splits and concatenations that are plain runs of bytes."""
+"""Keeps from TVM the reshapes, slices, splits and concatenations that are plain runs of bytes."""
 
 import math
 from collections.abc import Sequence
@@ -8,11 +8,25 @@ from tvm import relax
 
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
 from microdeploy.ops.layer import is_call_to
-from microdeploy.ops.view import Excerpt, Join
+from microdeploy.ops.view import Excerpt, Join, View
 from microdeploy.passes.rewriting import rewrite
 
+_RESHAPES = ("relax.reshape", "relax.squeeze", "relax.expand_dims", "relax.flatten")
 # Each part is an argument of one C function, and arguments take stack.
 _MOST_PARTS = 32
+
+
+def reshapes_to_views(module: tvm.IRModule) -> tvm.IRModule:
+    """Keep reshapes from TVM, which would lower each to a copy."""
+
+    def rule(graph: GraphBuilder, variable: Value, value: Value) -> Value | None:
+        if not is_call_to(value, *_RESHAPES) or not isinstance(value.args[0], relax.Var):
+            return None
+        data = value.args[0]
+        view = View(input_shape=shape_of(data), dtype=dtype_of(data), shape=shape_of(variable))
+        return view.emit(graph, data)
+
+    return rewrite(module, rule)
 
 
 def slices_to_views(module: tvm.IRModule) -> tvm.IRModule:

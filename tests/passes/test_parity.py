@@ -38,6 +38,15 @@ def transposed_around_a_relu(t):
     return t.conv(t.there_and_back(x), 4, 1)
 
 
+def transposed_around_a_sigmoid(t):
+    x = t.there_and_back(t.conv(t.input(1, 6, 5, 4), 8), Twins.sigmoid)
+    return t.conv(x, 4, 1)
+
+
+def cropped(t):
+    return t.conv(t.rows(t.conv(t.input(1, 8, 5, 4), 4), 2, 6), 4, 1)
+
+
 def global_average(t):
     return t.dense(t.mean(t.conv(t.input(1, 6, 6, 4), 8, activation="RELU")), 3)
 
@@ -60,10 +69,11 @@ COMMON = {
     padded: 1,
     dilated: 1,
     transposed_around_a_relu: 2,
+    cropped: 2,
     global_average: 2,
 }
 NETWORKS = {
-    "int8": COMMON | {grouped: 1},
+    "int8": COMMON | {grouped: 1, transposed_around_a_sigmoid: 2},
     "uint8": COMMON,
     "float32": COMMON | {grouped: 1, normalised: 3},
 }

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from tvm import relax
 
 from microdeploy.errors import DamagedModelError, InputError
-from microdeploy.frontend.input_shapes import resolve_input_shapes
+from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
 from microdeploy.frontend.onnx.node import Node, Scope
 from microdeploy.frontend.onnx.operation import Operation, from_proto
 from microdeploy.frontend.onnx.specification import dtype_name
@@ -19,6 +19,7 @@ from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.walk import Walk
 from microdeploy.model_files.onnx_checks import sort_nodes
 from microdeploy.model_files.onnx_file import runtime_inputs
+from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
 from microdeploy.program import C_TYPES, Port, Shape, SourceOp
 
@@ -68,21 +69,19 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
 
 
 def input_ports(graph: onnx.GraphProto, input_shapes: dict[str, Shape]) -> list[Port]:
-    declared, dtypes = [], []
+    declared = []
     for value in runtime_inputs(graph):
         ty = value.type.tensor_type
         is_typed = ty.elem_type in onnx.helper.get_all_tensor_dtypes()
-        dtypes.append(dtype_name(ty.elem_type) if is_typed else "sequence, map or optional")
-        require_c_type(value.name, dtypes[-1])
+        dtype = dtype_name(ty.elem_type) if is_typed else "sequence, map or optional"
         extents = [n.dim_value if n.dim_value > 0 else None for n in ty.shape.dim]
-        if not ty.HasField("shape"):
+        if dtype in C_TYPES and not ty.HasField("shape"):
             if value.name not in input_shapes:
                 hint = f"Give it with --input-shape {value.name}=1,..."
                 raise InputError(f"the input '{value.name}' has no shape.", hint)
             extents = [None] * len(input_shapes[value.name])
-        declared.append((value.name, extents))
-    shapes = resolve_input_shapes(declared, input_shapes)
-    return list(map(Port, (name for name, _ in declared), shapes, dtypes))
+        declared.append((value.name, extents, dtype))
+    return resolve_inputs(declared, input_shapes)
 
 
 def import_graph(graph: Graph) -> Model:
@@ -91,22 +90,18 @@ def import_graph(graph: Graph) -> Model:
     scope = Scope(blocks, graph.opsets, {name: Known(a) for name, a in graph.constants.items()})
     scope.items.update(zip((p.name for p in graph.inputs), map(Tensor.of, parameters), strict=True))
     walk = Walk(scope)
-    with blocks.function("main", parameters):
-        with blocks.dataflow():
-            walk.run(graph.operations, graph.outputs)
-            result = blocks.emit_output(relax.Tuple(_results(graph, scope)))
-        blocks.emit_func_output(result)
-    if walk.refusals:
-        raise InputError(
-            "these operators cannot be compiled:\n"
-            + "\n".join(
-                f"  {_describe(graph.source_ops[source])}: {reason}"
-                for source, reason in sorted(walk.refusals.items())
-            ),
-            "Replace them in the model, or cut them off and do their work in your firmware.",
-        )
+
+    def build() -> list[Value]:
+        walk.run(graph.operations, graph.outputs)
+        return _results(graph, scope)
+
+    module = module_of(blocks, trace(GraphBuilder(blocks), build), parameters)
+    if refused := [(graph.source_ops[at], why) for at, why in sorted(walk.refusals.items())]:
+        lines = [f"  #{op.index} {op.type} '{op.name}': {why}" for op, why in refused]
+        hint = "Replace them in the model, or cut them off and do their work in your firmware."
+        raise InputError("\n".join(["these operators cannot be compiled:", *lines]), hint)
     return Model(
-        module=relax.transform.DeadCodeElimination()(blocks.get()),
+        module=relax.transform.DeadCodeElimination()(module),
         inputs=tuple(_with_scale(port, scope.readers[port.name], scope) for port in graph.inputs),
         outputs=tuple(_output_port(name, scope) for name in graph.outputs),
         source_ops=tuple(graph.source_ops),
@@ -173,16 +168,3 @@ def _with_scale(port: Port, neighbours: Sequence[Operation | None], scope: Scope
                 scale, zero_point = node.array(1).item(), node.array(2, 0).item()
                 return replace(port, scale=float(scale), zero_point=int(zero_point))
     return port
-
-
-def require_c_type(name: str, dtype: str) -> None:
-    if dtype not in C_TYPES:
-        dtype = "string" if dtype == "object" else dtype
-        raise InputError(
-            f"'{name}' has the type {dtype}, which is not supported.",
-            "Export the model with float32 or integer inputs and outputs.",
-        )
-
-
-def _describe(operator: SourceOp) -> str:
-    return f"#{operator.index} {operator.type} '{operator.name}'"

@@ -1,6 +1,6 @@
 """What the `onnx` package knows of an operator: its types, its value and its definition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,18 @@ def schema_of(node: Node) -> Any:
         return None
 
 
+def evaluator(node: Node, nodes: Any, inputs: Iterable[str], outputs: Iterable[str]) -> Any:
+    """ONNX's own interpreter for these nodes, at the opsets of `node`."""
+    ends: Any = [list(map(helper.make_empty_tensor_value_info, n)) for n in (inputs, outputs)]
+    return ReferenceEvaluator(helper.make_graph(nodes, "part", *ends), opsets=node.scope.opsets)
+
+
 def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
     """The operator's results for these inputs."""
     proto = _standalone(node.operation)
     feeds = {name: array for name, array in zip(proto.input, arrays, strict=True) if name}
-    graph = helper.make_graph(
-        [proto],
-        "operator",
-        [helper.make_empty_tensor_value_info(name) for name in feeds],
-        [helper.make_empty_tensor_value_info(name) for name in proto.output],
-    )
     with np.errstate(all="ignore"):
-        results: Any = ReferenceEvaluator(graph, opsets=node.scope.opsets).run(None, feeds)
+        results = evaluator(node, [proto], feeds, proto.output).run(None, feeds)
     return [np.asarray(result) for result in results]
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from tvm import te, tirx
+from tvm import tirx
 
-from microdeploy.ops.formulas import Index, are_known, broadcast_index, generate
+from microdeploy.ops.formulas import are_known, as_operand, broadcast
 from microdeploy.ops.graph import (
     GraphBuilder,
     Sources,
@@ -231,28 +231,18 @@ def elementwise(
     graph: GraphBuilder, name: str, function: Callable[..., Any], *values: Value
 ) -> Value:
     """Bind `function` of one TE element from each of the values, which broadcast."""
-    shapes, arrays = list(map(shape_of, values)), list(map(constant_data, values))
     # As an array, a constant with one value throughout becomes a literal.
-    operands = [v if a is None else a for v, a in zip(values, arrays, strict=True)]
-
-    def element(index: Index, *readers: Any) -> Any:
-        pairs = zip(readers, shapes, strict=True)
-        return function(*(read(*broadcast_index(index, shape)) for read, shape in pairs))
-
-    shape = np.broadcast_shapes(*shapes)
-    return generate(graph, name, shape, element, *(values if are_known(*operands) else operands))
+    operands = list(map(as_operand, values))
+    return broadcast(graph, name, function, values if are_known(*operands) else operands)
 
 
 def _decode(graph: GraphBuilder, value: Value, coding: Coding) -> Value:
     if coding.levels is not None:
-        lowest = int(np.iinfo(dtype_of(value)).min)
 
-        def definition(data: Any, table: Any) -> Any:
-            return te.compute(
-                data.shape, lambda *i: table[data(*i).astype("int32") - lowest], "level"
-            )
+        def level(element: Any, table: Any) -> Any:
+            return table(element.astype("int32") - int(np.iinfo(dtype_of(value)).min))
 
-        return graph.compute("table", definition, value, constant(coding.levels))
+        return broadcast(graph, "table", level, [value], [coding.levels])
     if (array := constant_data(value)) is not None:
         steps = (array.astype(np.int32) - coding.zero_point).astype(coding.dtype)
         return constant(steps if coding.scale is None else steps * np.float32(coding.scale))

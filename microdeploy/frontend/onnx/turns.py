@@ -1,14 +1,12 @@
 """Counts the turns of a Loop at compile time, by running the part of it that decides them."""
 
-from typing import Any
-
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
+from onnx import numpy_helper
 
 from microdeploy.frontend.onnx.node import Node
 from microdeploy.frontend.onnx.operation import UnsupportedError, from_proto, require
+from microdeploy.frontend.onnx.specification import evaluator
 from microdeploy.frontend.onnx.tensors import Known
 
 _MOST_TURNS = 2**14
@@ -29,15 +27,10 @@ def count_turns(node: Node) -> int:
     values = {name: _initial(node, name) for name in free - {counter}}
     carried = [name for name in successors if name in free]
     is_steady = carried == [condition] and counter not in free
-    inputs, outputs = (
-        list(map(helper.make_empty_tensor_value_info, names))
-        for names in (free, {successors[name] for name in carried})
-    )
-    graph = helper.make_graph(nodes, "turn", inputs, outputs)
-    part = ReferenceEvaluator(graph, opsets=node.scope.opsets)
+    part = evaluator(node, nodes, free, {successors[name] for name in carried})
     for turn in range(min(limit, _MOST_TURNS)):
         feeds = values | {counter: np.array(turn, np.int64)}
-        results: Any = part.run([successors[name] for name in carried], feeds)
+        results = part.run([successors[name] for name in carried], feeds)
         values |= dict(zip(carried, results, strict=True))
         if not values[condition].item() or turn + 1 == limit:
             return turn + 1

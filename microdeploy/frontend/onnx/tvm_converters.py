@@ -11,8 +11,9 @@ from tvm import relax, tirx
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from microdeploy.frontend.onnx.node import Node
-from microdeploy.frontend.onnx.operation import UnsupportedError, require
+from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.specification import schema_of
+from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.graph import GraphBuilder, Value, constant, constant_data, tensor_type
 from microdeploy.ops.layer import is_call_to
 
@@ -55,8 +56,9 @@ def through_tvm(node: Node, values: Sequence[Value | None]) -> list[Value]:
     # TVM would fail on this one too, but with another reason and with noise of its own.
     require(node.type != "NonMaxSuppression", _DYNAMIC)
     proto = node.operation.proto
+    given = {item.name: helper.get_attribute_value(item) for item in proto.attribute}
     attributes = _WatchedAttributes(
-        {item.name: _as_tvm_expects(helper.get_attribute_value(item)) for item in proto.attribute}
+        {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
     )
     attributes["tvm_custom"] = {"name": proto.name, "num_outputs": len(node.outputs)}
 
@@ -64,16 +66,14 @@ def through_tvm(node: Node, values: Sequence[Value | None]) -> list[Value]:
         converter = _BY_TYPE[node.type].get_converter(node.opset)
         with warnings.catch_warnings(action="ignore"):
             result = converter(blocks, onnx_frontend.onnx_input(inputs), attributes, [{}, {}])
-        _require_all_seen(node, attributes)
+        _require_defaults(node, {n: v for n, v in given.items() if n not in attributes.seen})
         return result
 
     return emit_checked(node.graph, convert, values)
 
 
 def emit_checked(
-    graph: GraphBuilder,
-    convert: Convert,
-    values: Sequence[Value | None],
+    graph: GraphBuilder, convert: Convert, values: Sequence[Value | None]
 ) -> list[Value]:
     """Let `convert` work in a function of its own, and copy that over if it can be compiled."""
     inputs = [relax.Var("input", v.ty) if isinstance(v, relax.Var) else v for v in values]
@@ -96,19 +96,9 @@ def computed_by_tvm(convert: Convert, arrays: Sequence[np.ndarray]) -> list[np.n
 
 def _as_module(convert: Convert, inputs: list[Value]) -> tvm.IRModule:
     blocks = relax.BlockBuilder()
-    failure = None
-    with blocks.function("main", [value for value in inputs if isinstance(value, relax.Var)]):
-        with blocks.dataflow():
-            try:
-                fields = _fields(blocks, convert(blocks, inputs))
-            except Exception as error:
-                # TVM's builder has one current function a process, which must be closed.
-                failure, fields = error, []
-            result = blocks.emit_output(relax.Tuple(fields))
-        blocks.emit_func_output(result)
-    if failure is not None:
-        raise failure
-    return relax.transform.DeadCodeElimination()(blocks.get())
+    body = trace(GraphBuilder(blocks), lambda: _fields(blocks, convert(blocks, inputs)))
+    parameters = [value for value in inputs if isinstance(value, relax.Var)]
+    return relax.transform.DeadCodeElimination()(module_of(blocks, body, parameters))
 
 
 def _fields(blocks: relax.BlockBuilder, result: Any) -> list[Value]:
@@ -165,16 +155,10 @@ def _copy(graph: GraphBuilder, module: tvm.IRModule, known: dict[Any, Any]) -> A
     return copied(module["main"].body.body)
 
 
-def _require_all_seen(node: Node, attributes: _WatchedAttributes) -> None:
+def _require_defaults(node: Node, attributes: dict[str, Any]) -> None:
     schema = schema_of(node)
-    for item in node.operation.proto.attribute:
-        declared: Any = schema.attributes.get(item.name) if schema else None
+    for name, value in attributes.items():
+        declared: Any = schema.attributes.get(name) if schema else None
         is_given = declared is not None and declared.default_value.type
         default: Any = helper.get_attribute_value(declared.default_value) if is_given else None
-        value = helper.get_attribute_value(item)
-        if item.name not in attributes.seen and not np.array_equal(value, default):
-            raise UnsupportedError(f"{item.name}={node.attribute(item.name)} is not supported")
-
-
-def _as_tvm_expects(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+        require(np.array_equal(value, default), f"{name}={node.attribute(name)} is not supported")

@@ -9,11 +9,7 @@ import numpy as np
 
 from microdeploy.frontend.onnx import operators  # noqa: F401  (registers the converters)
 from microdeploy.frontend.onnx.node import CONVERTERS, Item, Node, Scope
-from microdeploy.frontend.onnx.operation import (
-    Operation,
-    UnsupportedError,
-    require,
-)
+from microdeploy.frontend.onnx.operation import Operation, UnsupportedError, require
 from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_out
 from microdeploy.frontend.onnx.rounding import rounded_early
 from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of

@@ -62,10 +62,8 @@ def transposed_window(node: Node) -> dict[str, Any]:
     lengths, mode = node.shape(0)[2:], node.attribute("auto_pad", "NOTSET")
     rank, axes = len(lengths), [(1, 1, 1, 0)]
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
-    pads, extra = (
-        node.attribute("pads", [0] * 2 * rank),
-        node.attribute("output_padding", [0] * rank),
-    )
+    pads = node.attribute("pads", [0] * 2 * rank)
+    extra = node.attribute("output_padding", [0] * rank)
     require(min(*strides, *dilations) > 0, "its window is malformed")
     for at, length in enumerate(lengths):
         taps = (node.shape(1)[2 + at] - 1) * dilations[at] + 1
@@ -77,9 +75,8 @@ def transposed_window(node: Node) -> dict[str, Any]:
             crop = total // 2 if mode == "SAME_UPPER" else total - total // 2
         require(size > 0 and crop >= 0, "its padding does not fit its input")
         axes.append((strides[at], dilations[at], size, crop))
-    return dict(
-        zip(("stride", "dilation", "size", "crop"), zip(*axes[-2:], strict=True), strict=True)
-    )
+    stride, dilation, size, crop = zip(*axes[-2:], strict=True)
+    return {"stride": stride, "dilation": dilation, "size": size, "crop": crop}
 
 
 def layer_window(slides: Sequence[Slide]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ import tflite
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, UnsupportedError, require
 from microdeploy.model_files.limits import check_tensor
-from microdeploy.ops.elements import Element, cast, saturate
+from microdeploy.ops.elements import Element, cast, limits_of
 from microdeploy.ops.fixed_point import round_half_away
-from microdeploy.ops.formulas import Operand, elementwise, operand_shape
+from microdeploy.ops.formulas import Operand, broadcast, elementwise, operand_shape
 from microdeploy.program import Shape
 
 _ACTIVATIONS = {
@@ -45,36 +45,17 @@ def activation_limits(node: Node) -> tuple[Any, ...]:
     """The range that the fused activation leaves, in the output's own type."""
     activation = node.option("fused_activation_function")
     require(activation in _ACTIVATIONS, "its fused activation is not a ReLU")
-    low, high = _ACTIVATIONS[activation]
-    output = node.output
+    return stored_limits(node.output, *_ACTIVATIONS[activation])
+
+
+def stored_limits(output: Tensor, low: float, high: float) -> tuple[Any, ...]:
     if output.dtype == "float32":
         return low, high
-    if not is_scaled(output):
+    if not output.is_scaled:
         return tuple(int(limit) if math.isfinite(limit) else limit for limit in (low, high))
-    limits = np.iinfo(output.dtype)
     steps = round_half_away(np.array([low, high], np.float32) / output.scales[0])
-    low, high = np.clip(steps + output.zero_point, limits.min, limits.max)
+    low, high = np.clip(steps + output.zero_point, *limits_of(output.dtype))
     return int(low), int(high)
-
-
-def operand(node: Node, position: int) -> Operand:
-    node.tensor(position)
-    return node.values[position]
-
-
-def operands(node: Node) -> list[Operand]:
-    return [operand(node, position) for position in range(len(node.values))]
-
-
-def integers(node: Node, position: int) -> list[int]:
-    """A constant input that holds a shape, axes or the like."""
-    return [int(value) for value in node.array(position).ravel()]
-
-
-def integer(node: Node, position: int) -> int:
-    values = integers(node, position)
-    require(len(values) == 1, f"input {position} must hold one number")
-    return values[0]
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -96,24 +77,18 @@ def require_one_type(*tensors: Tensor) -> None:
     require(len({tensor.dtype for tensor in tensors}) == 1, "its tensors must have one type")
 
 
-def is_scaled(tensor: Tensor) -> bool:
-    """Whether integers stand for real numbers in arithmetic. Wide ones never do."""
-    return tensor.is_quantized and tensor.dtype in ("int8", "uint8", "int16")
-
-
-def centered(value: Element, tensor: Tensor) -> Element:
-    """A quantised element less its zero point, as int32."""
-    return cast(value, "int32") - tensor.zero_point
-
-
-def stored(steps: Element, tensor: Tensor) -> Element:
-    """The quantised element that lies `steps` from the zero point, or the nearest that exists."""
-    return saturate(steps + tensor.zero_point, tensor.dtype)
+def ends(node: Node) -> tuple[Tensor, Tensor]:
+    """The input and the output, which have one type, and scales if it is narrow."""
+    tensors = node.tensor(0), node.output
+    require_one_type(*tensors)
+    if node.output.dtype in ("int8", "int16"):
+        require_quantized(*tensors)
+    return tensors
 
 
 def map_elements(node: Node, formula: Callable[..., Element], *tables: np.ndarray) -> Operand:
     """Apply `formula` to the broadcast elements of all the node's inputs."""
-    inputs = operands(node)
+    inputs = node.operands
     try:
         inspect.signature(formula).bind(*inputs, *tables)
     except TypeError:
@@ -124,7 +99,10 @@ def map_elements(node: Node, formula: Callable[..., Element], *tables: np.ndarra
         # In TE, a Python integer widens a narrow operand.
         return cast(formula(*values), node.output.dtype)
 
-    return elementwise(node.graph, node.operator.type.lower(), element, *inputs, tables=tables)
+    name = node.operator.type.lower()
+    if tables:
+        return broadcast(node.graph, name, element, inputs, tables)
+    return elementwise(node.graph, name, element, *inputs)
 
 
 def window_options(node: Node, taps: tuple[int, int]) -> dict[str, Any]:

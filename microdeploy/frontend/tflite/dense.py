@@ -1,6 +1,7 @@
 """Matrix products with constant weights, for the operators that hold several."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,13 +54,13 @@ def integer_product(
     rows: Value,
     source: Tensor,
     positions: Sequence[int],
-    bias: np.ndarray | None,
-    result: tuple[str, np.ndarray],
+    result: tuple[str, Any],
+    bias: np.ndarray | None = None,
 ) -> Value:
-    """The same for `rows` that are quantised like `source`.
-
-    `result` holds the output's type, and the real factor from each sum to the output.
-    """
+    """The same for `rows` that are quantised like `source`, to a `result`'s type and scale."""
+    require_quantized(source)
+    # In float32, as the reference multiplies them.
+    ratios = _stacked_scales(node, positions) * source.scales[0] / result[1]
     weights = _stacked(node, rows, positions)
     require(weights.dtype == np.int8, "its weights must be int8")
     wide = "int32" if dtype_of(rows) == "int8" else "int64"
@@ -68,15 +69,9 @@ def integer_product(
         node.graph,
         rows,
         weights=Weights(weights),
-        epilogue=integer_epilogue(bias, result[1], 0, result[0]),
+        epilogue=integer_epilogue(bias, ratios, 0, result[0]),
         input_zero_point=source.zero_point,
     )
-
-
-def product_scales(node: Node, source: Tensor, positions: Sequence[int]) -> np.ndarray:
-    """The scale of each sum, multiplied in float32 as the reference does."""
-    require_quantized(source)
-    return _stacked_scales(node, positions) * source.scales[0]
 
 
 def _stacked_scales(node: Node, positions: Sequence[int]) -> np.ndarray:

@@ -3,16 +3,16 @@
 from tvm import relax
 
 from microdeploy.errors import InputError
-from microdeploy.frontend.input_shapes import resolve_input_shapes
+from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
 from microdeploy.frontend.tflite import operators  # noqa: F401  (registers the converters)
 from microdeploy.frontend.tflite.checks import check_subgraphs
 from microdeploy.frontend.tflite.reader import Tensor, read_subgraphs
 from microdeploy.frontend.tflite.scope import Conversion, Scope
-from microdeploy.ops.control_flow import trace
+from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.formulas import as_value
 from microdeploy.ops.graph import GraphBuilder, Model, Value, shape_of, tensor_type
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Port, Shape
+from microdeploy.program import Port, Shape
 
 
 def import_tflite(
@@ -24,15 +24,14 @@ def import_tflite(
     main, blocks, states = conversion.subgraphs[0], conversion.blocks, conversion.states
     if not main.outputs:
         raise InputError("the model has no outputs.")
-    for tensor in (*main.inputs, *main.outputs):
-        if tensor.dtype not in C_TYPES:
-            hint = "Convert the model with inputs and outputs of a numeric type."
-            raise InputError(f"'{tensor.name}' has the type {tensor.dtype}.", hint)
+    for tensor in main.outputs:
+        require_c_type(tensor.name, tensor.dtype)
     declared = [
-        (t.name, [None if axis in t.dynamic_axes else n for axis, n in enumerate(t.shape)])
+        (t.name, [None if axis in t.dynamic_axes else n for axis, n in enumerate(t.shape)], t.dtype)
         for t in main.inputs
     ]
-    inputs = tuple(map(_port, main.inputs, resolve_input_shapes(declared, input_shapes)))
+    shapes = [port.shape for port in resolve_inputs(declared, input_shapes)]
+    inputs = tuple(map(_port, main.inputs, shapes))
     parameters = [relax.Var("input", tensor_type(port.shape, port.dtype)) for port in inputs]
     results: list[Value] = []
 
@@ -42,10 +41,8 @@ def import_tflite(
         return [*results, *states.read_all(list(states.parameters))]
 
     body = trace(GraphBuilder(blocks), build)
-    function = relax.Function([*parameters, *states.parameters.values()], body)
-    blocks.add_func(function.with_attr("global_symbol", "main"), "main")
     return Model(
-        module=blocks.get(),
+        module=module_of(blocks, body, [*parameters, *states.parameters.values()]),
         inputs=inputs,
         outputs=tuple(map(_port, main.outputs, map(shape_of, results))),
         source_ops=conversion.source_ops,

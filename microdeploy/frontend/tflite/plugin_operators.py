@@ -18,14 +18,10 @@ from microdeploy.plugin.loaded import Answer, LoadedPlugin, decoded_options
 from microdeploy.program import C_TYPES
 
 
-def is_offered(operator: Operator, options: CompileOptions | None) -> bool:
-    return options is not None and bool(_offers(operator, options))
-
-
 def supplied_results(node: Node, options: CompileOptions | None) -> list[Value] | None:
     """From the first plug-in that takes the operator, if any does."""
     operator = node.operator
-    if options is None or not (offers := _offers(operator, options)):
+    if options is None or not (offers := offers_of(operator, options)):
         return None
     for owner, rule in offers:
         where = f"#{operator.index} {operator.type}"
@@ -36,9 +32,11 @@ def supplied_results(node: Node, options: CompileOptions | None) -> list[Value] 
     return None
 
 
-def _offers(operator: Operator, options: CompileOptions) -> list[tuple[LoadedPlugin, Rule]]:
-    name = operator.type.removeprefix("CUSTOM:")
-    return [(owner, rule) for owner in options.plugins for rule in owner.operator_rules(name)]
+def offers_of(
+    operator: Operator, options: CompileOptions | None
+) -> list[tuple[LoadedPlugin, Rule]]:
+    name, plugins = operator.type.removeprefix("CUSTOM:"), options.plugins if options else ()
+    return [(owner, rule) for owner in plugins for rule in owner.operator_rules(name)]
 
 
 def _public_view(node: Node) -> plugin.Operator:

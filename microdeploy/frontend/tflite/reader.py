@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ import tflite
 from microdeploy.errors import DamagedModelError, InputError
 from microdeploy.frontend.tflite.sparse import expanded
 from microdeploy.model_files import limits
+from microdeploy.ops.elements import Element, cast, saturate
 from microdeploy.program import Shape, size_in_bytes
 
 _log = logging.getLogger(__name__)
@@ -44,12 +45,25 @@ class Tensor:
         return self.scales.size > 0 and self.dtype != "float32"
 
     @property
+    def is_scaled(self) -> bool:
+        """Whether integers stand for real numbers in arithmetic. Wide ones never do."""
+        return self.is_quantized and self.dtype in ("int8", "uint8", "int16")
+
+    @property
     def scale(self) -> float:
         return float(self.scales[0])
 
     @property
     def zero_point(self) -> int:
         return int(self.zero_points[0]) if self.zero_points.size else 0
+
+    def centered(self, value: Element) -> Element:
+        """A quantised element less its zero point, as int32."""
+        return cast(value, "int32") - self.zero_point
+
+    def stored(self, steps: Element) -> Element:
+        """The quantised element `steps` from the zero point, or the nearest that exists."""
+        return saturate(steps + self.zero_point, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +88,16 @@ class Subgraph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+
+    @cached_property
+    def producers(self) -> dict[int, Operator]:
+        return {tensor.index: op for op in self.operators for tensor in op.outputs}
+
+    def inputs_of(self, tensor: Tensor | None, kind: str, count: int) -> list[Tensor]:
+        """The inputs of the operator that writes `tensor`, if it is of that kind."""
+        operator = self.producers.get(tensor.index) if tensor else None
+        inputs = [t for t in operator.inputs if t] if operator and operator.type == kind else []
+        return inputs if len(inputs) == count else []
 
 
 class _WholeBytes(bytes):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from microdeploy.frontend.tflite.reader import Operator, Tensor
-from microdeploy.ops.graph import GraphBuilder, Value, constant, shape_of
+from microdeploy.ops.formulas import Operand, as_value, operand_shape
+from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.program import Shape
 
 
@@ -46,10 +47,16 @@ class Node:
             raise UnsupportedError(f"input {position} is missing")
         return tensor
 
-    def value(self, position: int) -> Value:
+    def operand(self, position: int) -> Operand:
         self.tensor(position)
-        value = self.values[position]
-        return constant(value) if isinstance(value, np.ndarray) else value
+        return self.values[position]
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [self.operand(position) for position in range(len(self.values))]
+
+    def value(self, position: int) -> Value:
+        return as_value(self.operand(position))
 
     def is_constant(self, position: int) -> bool:
         return self.has(position) and isinstance(self.values[position], np.ndarray)
@@ -60,10 +67,16 @@ class Node:
             raise NotConstantError(position, tensor)
         return value
 
+    def integers(self, position: int) -> list[int]:
+        """A constant input that holds a shape, axes or the like."""
+        return [int(value) for value in self.array(position).ravel()]
+
+    def integer(self, position: int) -> int:
+        require(self.array(position).size == 1, f"input {position} must hold one number")
+        return self.integers(position)[0]
+
     def shape(self, position: int) -> Shape:
-        if self.is_constant(position):
-            return self.array(position).shape
-        return shape_of(self.value(position))
+        return operand_shape(self.operand(position))
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)

@@ -11,7 +11,7 @@ import numpy as np
 from tvm import relax
 
 from microdeploy.errors import InputError
-from microdeploy.frontend.tflite.plugin_operators import is_offered, supplied_results
+from microdeploy.frontend.tflite.plugin_operators import offers_of, supplied_results
 from microdeploy.frontend.tflite.reader import Operator, Subgraph, Tensor
 from microdeploy.frontend.tflite.refusals import DEPENDS_ON_DATA, Refusals, missing_converter
 from microdeploy.frontend.tflite.registry import (
@@ -178,10 +178,11 @@ class Scope:
         """Returns the condition of a `Pause`."""
         proceed, guessing = None, any(t and t.index in self.guessed for t in operator.inputs)
         try:
-            is_known = operator.type in CONVERTERS or is_offered(operator, self.conversion.options)
+            is_known = operator.type in CONVERTERS or offers_of(operator, self.conversion.options)
             require(is_known, missing_converter(operator))
             node = Node(operator, tuple(map(self._value_of, operator.inputs)), graph, self)
-            results = self._convert(node)
+            results = supplied_results(node, self.conversion.options) or convert(node)
+            require(len(results) == len(operator.outputs), "it has the wrong number of outputs")
             if results and isinstance(results[0], Pause):
                 proceed, results = results[0].proceed, [results[0].result]
             _require_declared_types(operator.outputs, results)
@@ -199,11 +200,6 @@ class Scope:
         self.values.update(zip(indices, results, strict=True))
         self.guessed.update(indices if guessing else ())
         return proceed
-
-    def _convert(self, node: Node) -> list[Any]:
-        results = supplied_results(node, self.conversion.options) or convert(node)
-        require(len(results) == len(node.operator.outputs), "it has the wrong number of outputs")
-        return results
 
     def _value_of(self, tensor: Tensor | None) -> Any:
         if tensor is None:

@@ -21,7 +21,7 @@ def with_row_stores(graph: Subgraph) -> Subgraph:
 
 class _Matcher:
     def __init__(self, graph: Subgraph) -> None:
-        self.producers = {t.index: op for op in graph.operators for t in op.outputs}
+        self.producers, self.inputs_of = graph.producers, graph.inputs_of
         read = [*graph.outputs, *(t for op in graph.operators for t in op.inputs)]
         self.readers = Counter(tensor.index for tensor in read if tensor)
         self.replaced: list[Operator] = []
@@ -50,21 +50,14 @@ class _Matcher:
         self.replaced += [self.producers[first.index], self.producers[last.index]]
         return replace(operator, type=STORE_ROW, inputs=(before[0], index, element))
 
-    def inputs_of(self, tensor: Tensor | None, kind: str, count: int) -> list[Tensor]:
-        """The inputs of the operator that writes `tensor`, if it is of that kind."""
-        operator = self.producers.get(tensor.index) if tensor else None
-        inputs = [t for t in operator.inputs if t] if operator and operator.type == kind else []
-        return inputs if len(inputs) == count else []
-
     def leading_index(self, vector: Tensor, rest: int) -> Tensor | None:
         """The scalar `i`, if `vector` is `(i, rest, rest, ...)`."""
         parts = self.inputs_of(vector, "CONCATENATION", 2)
         if not (parts and _is_all(parts[1], rest) and parts[0].dtype == "int32"):
             return None
-        inputs = self.inputs_of(parts[0], "RESHAPE", 2) or self.inputs_of(
-            parts[0], "EXPAND_DIMS", 2
-        )
-        return inputs[0] if inputs and parts[0].shape == (1,) else None
+        head = parts[0]
+        inputs = self.inputs_of(head, "RESHAPE", 2) or self.inputs_of(head, "EXPAND_DIMS", 2)
+        return inputs[0] if inputs and head.shape == (1,) else None
 
 
 def _is_all(tensor: Tensor, value: int) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from microdeploy.errors import InputError
-from microdeploy.frontend.input_shapes import resolve_input_shapes
-from microdeploy.frontend.onnx.importer import Graph, import_graph, require_c_type
+from microdeploy.frontend.input_shapes import resolve_inputs
+from microdeploy.frontend.onnx.importer import Graph, import_graph
 from microdeploy.frontend.onnx.operation import Operation
 from microdeploy.frontend.torch.calls import Call
 from microdeploy.frontend.torch.layers import LAYERS
@@ -56,18 +56,15 @@ def _input_ports(program: Any, input_shapes: dict[str, Shape]) -> list[Port]:
         if node.name in names and isinstance(node.meta.get("val"), torch.Tensor)
     }
     declared = [
-        (name, [n if isinstance(n, int) else None for n in value.shape])
-        for name, value in values.items()
+        (name, [n if isinstance(n, int) else None for n in v.shape], str(v.dtype).split(".")[1])
+        for name, v in values.items()
     ]
-    dtypes = [str(value.dtype).removeprefix("torch.") for value in values.values()]
-    for name, dtype in zip(values, dtypes, strict=True):
-        require_c_type(name, dtype)
-    shapes = resolve_input_shapes(declared, input_shapes)
-    for (name, extents), shape in zip(declared, shapes, strict=True):
-        if extents and extents[0] not in (None, shape[0]):
+    ports = resolve_inputs(declared, input_shapes)
+    for (name, extents, _), port in zip(declared, ports, strict=True):
+        if extents and extents[0] not in (None, port.shape[0]):
             hint = "Export it with that batch, or with a dynamic one."
             raise InputError(f"the batch of '{name}' is fixed at {extents[0]}.", hint)
-    return list(map(Port, values, shapes, dtypes))
+    return ports
 
 
 def _decomposed(program: Any) -> Any:

@@ -1,6 +1,7 @@
 """The operators that become layers, or decide the layout between them, said in ONNX's terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,20 @@ LAYERS: dict[str, Translate] = {}
 
 _ARITHMETIC = {"add": "Add", "div": "Div", "mul": "Mul", "sub": "Sub"}
 _PAD_MODES = {"constant": "constant", "reflection": "reflect", "replication": "edge"}
+# Those that ONNX has as they are: its operator, the arguments that are its inputs, and by each of
+# its attributes the argument that gives it.
+_RENAMED: dict[str, tuple[str, tuple[int | str, ...], dict[str, str]]] = {
+    "mm bmm": ("MatMul", (0, 1), {}),
+    "relu": ("Relu", (0,), {}),
+    "gelu": ("Gelu", (0,), {"approximate": "approximate"}),
+    "_prelu_kernel": ("PRelu", (0, 1), {}),
+    "_softmax": ("Softmax", (0,), {"axis": "dim"}),
+    "_log_softmax": ("LogSoftmax", (0,), {"axis": "dim"}),
+    # TVM's own forms of these trust their indices.
+    "embedding": ("Gather", (0, 1), {}),
+    "select.int index_select": ("Gather", (0, "index"), {"axis": "dim"}),
+    "gather": ("GatherElements", (0, "index"), {"axis": "dim"}),
+}
 # Where ONNX's gates are among PyTorch's.
 _GATES = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn_tanh": (0,), "rnn_relu": (0,)}
 
@@ -25,6 +40,15 @@ def _translates(names: str) -> Callable[[Translate], Translate]:
         return translate
 
     return register
+
+
+def _renamed(type: str, inputs: Sequence[int | str], attributes: dict[str, str], call: Call) -> str:
+    options = {name: call[argument] for name, argument in attributes.items()}
+    return call.add(type, *(call[argument] for argument in inputs), **options)
+
+
+for _names, _form in _RENAMED.items():
+    _translates(_names)(partial(_renamed, *_form))
 
 
 def _name(call: Call) -> str:
@@ -49,9 +73,8 @@ def _convolution(call: Call) -> str:
     options = {**_window(call, rank), "group": call["groups"]}
     if call["transposed"]:
         options["output_padding"] = _per_axis(call["output_padding"], rank)
-    return call.add(
-        "ConvTranspose" if call["transposed"] else "Conv", call[0], call[1], call[2], **options
-    )
+    kind = "ConvTranspose" if call["transposed"] else "Conv"
+    return call.add(kind, call[0], call[1], call[2], **options)
 
 
 @_translates("linear")
@@ -66,31 +89,11 @@ def _product_and_sum(call: Call) -> str:
     return call.add("Gemm", call[1], call[2], call[0], **factors)
 
 
-@_translates("mm bmm")
-def _product(call: Call) -> str:
-    return call.add("MatMul", call[0], call[1])
-
-
 @_translates("_native_batch_norm_legit_no_training")
 def _batch_norm(call: Call) -> str:
     ones = np.ones(call.shape("running_mean"), np.float32)
-    terms = (
-        call["weight"] or ones,
-        call["bias"] or ones * 0,
-        call["running_mean"],
-        call["running_var"],
-    )
-    return call.add("BatchNormalization", call[0], *terms, epsilon=call["eps"])
-
-
-@_translates("relu")
-def _relu(call: Call) -> str:
-    return call.add("Relu", call[0])
-
-
-@_translates("gelu")
-def _gelu(call: Call) -> str:
-    return call.add("Gelu", call[0], approximate=call["approximate"])
+    terms = call["weight"] or ones, call["bias"] or ones * 0, call["running_mean"]
+    return call.add("BatchNormalization", call[0], *terms, call["running_var"], epsilon=call["eps"])
 
 
 @_translates("elu")
@@ -109,12 +112,15 @@ def _clip(call: Call) -> str:
 
 @_translates(" ".join(f"{name}.Tensor" for name in _ARITHMETIC))
 def _arithmetic(call: Call) -> str | None:
-    tensors = [call.examples[call[at]] for at in (0, 1) if isinstance(call[at], torch.fx.Node)]
-    if call["alpha"] not in (None, 1) or any(
-        getattr(t, "dtype", None) != call.result.dtype for t in tensors
-    ):
+    if call["alpha"] not in (None, 1) or not _keeps_type(call, call[0], call[1]):
         return None
     return call.add(_ARITHMETIC[_name(call)], _typed(call, call[0]), _typed(call, call[1]))
+
+
+def _keeps_type(call: Call, *arguments: Any) -> bool:
+    """Whether the tensors among them have the type of the result, as ONNX demands."""
+    tensors = (call.examples[item] for item in arguments if isinstance(item, torch.fx.Node))
+    return all(getattr(tensor, "dtype", None) == call.result.dtype for tensor in tensors)
 
 
 def _typed(call: Call, argument: Any) -> Any:
@@ -127,17 +133,11 @@ def _pool(call: Call) -> str | None:
     rank, is_max = int(_name(call)[-2]), _name(call).startswith("max")
     if call["divisor_override"] or len(call.shape(0)) != rank + 2:
         return None
-    options: dict[str, Any] = (
-        {} if is_max else {"count_include_pad": int(call["count_include_pad"])}
-    )
-    return call.add(
-        "MaxPool" if is_max else "AveragePool",
-        call[0],
-        kernel_shape=_per_axis(call["kernel_size"], rank),
-        ceil_mode=int(call["ceil_mode"]),
-        **_window(call, rank),
-        **options,
-    )
+    options = {**_window(call, rank), "kernel_shape": _per_axis(call["kernel_size"], rank)}
+    if not is_max:
+        options["count_include_pad"] = int(call["count_include_pad"])
+    kind = "MaxPool" if is_max else "AveragePool"
+    return call.add(kind, call[0], ceil_mode=int(call["ceil_mode"]), **options)
 
 
 @_translates("_adaptive_avg_pool2d adaptive_max_pool2d")
@@ -152,7 +152,7 @@ def _adaptive_pool(call: Call) -> str | None:
 
 @_translates("mean.dim amax amin sum.dim_IntList prod.dim_int")
 def _reduce(call: Call) -> str | None:
-    if call.examples[call[0]].dtype != call.result.dtype:
+    if not _keeps_type(call, call[0]):
         return None
     kind = "Reduce" + _name(call).removeprefix("a").title()
     axes = [call["dim"]] if isinstance(call["dim"], int) else call["dim"] or None
@@ -174,24 +174,12 @@ def _top(call: Call) -> str:
 
 @_translates("cumsum")
 def _running_sum(call: Call) -> str | None:
-    keeps_type = call.examples[call[0]].dtype == call.result.dtype
-    return call.add("CumSum", call[0], call["dim"]) if keeps_type else None
+    return call.add("CumSum", call[0], call["dim"]) if _keeps_type(call, call[0]) else None
 
 
 @_translates("pow.Tensor_Scalar")
 def _power(call: Call) -> str | None:
-    keeps_type = call.examples[call[0]].dtype == call.result.dtype
-    return call.add("Pow", call[0], _typed(call, call[1])) if keeps_type else None
-
-
-@_translates("_softmax _log_softmax")
-def _softmax(call: Call) -> str:
-    return call.add("LogSoftmax" if "log" in _name(call) else "Softmax", call[0], axis=call["dim"])
-
-
-@_translates("_prelu_kernel")
-def _parametric_relu(call: Call) -> str:
-    return call.add("PRelu", call[0], call[1])
+    return call.add("Pow", call[0], _typed(call, call[1])) if _keeps_type(call, call[0]) else None
 
 
 @_translates("split_with_sizes")
@@ -217,32 +205,13 @@ def _permute(call: Call) -> str:
 @_translates("cat")
 def _concatenate(call: Call) -> str | None:
     tensors = [node for node in call[0] if call.examples[node].numel()]
-    if any(call.examples[node].dtype != call.result.dtype for node in tensors):
-        return None
-    return call.add("Concat", *tensors, axis=call["dim"])
+    return call.add("Concat", *tensors, axis=call["dim"]) if _keeps_type(call, *tensors) else None
 
 
 @_translates("slice.Tensor")
 def _slice(call: Call) -> str:
     span = range(call.shape(0)[call["dim"]])[call["start"] : call["end"] : call["step"]]
     return call.add("Slice", call[0], [span.start], [span.stop], [call["dim"]], [span.step])
-
-
-@_translates("select.int")
-def _select(call: Call) -> str:
-    return call.add("Gather", call[0], call["index"], axis=call["dim"])
-
-
-@_translates("embedding")
-def _embedding(call: Call) -> str:
-    return call.add("Gather", call[0], call[1])
-
-
-# TVM's own forms of these trust their indices.
-@_translates("index_select gather")
-def _gather(call: Call) -> str:
-    kind = "GatherElements" if _name(call) == "gather" else "Gather"
-    return call.add(kind, call[0], call["index"], axis=call["dim"])
 
 
 @_translates("index.Tensor")
@@ -271,9 +240,8 @@ def _resize(call: Call) -> str:
     if "nearest" in _name(call):
         options = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     if call["scale_factors"]:
-        return call.add(
-            "Resize", call[0], None, np.array([1, 1, *call["scale_factors"]], np.float32), **options
-        )
+        scales = np.array([1, 1, *call["scale_factors"]], np.float32)
+        return call.add("Resize", call[0], None, scales, **options)
     return call.add("Resize", call[0], None, None, list(call.result.shape), **options)
 
 
@@ -308,9 +276,8 @@ def _recurrent(call: Call) -> bool:
         outputs = [f"{stem}/sequence/{layer}", *(names[layer] for names in finals)]
         inputs = sequence, weights, recurrence, bias, None, *initial
         call.add(kind.partition("_")[0].upper(), *inputs, outputs=outputs, **options)
-        sequence = call.add(
-            "Reshape", call.add("Transpose", outputs[0], perm=[0, 2, 1, 3]), [0, 0, -1]
-        )
+        directions_last = call.add("Transpose", outputs[0], perm=[0, 2, 1, 3])
+        sequence = call.add("Reshape", directions_last, [0, 0, -1])
     call.add("Transpose", sequence, perm=time_first, outputs=call.outputs[:1])
     for names, output in zip(finals, call.outputs[1:], strict=True):
         call.add("Concat", *names, axis=0, outputs=[output])

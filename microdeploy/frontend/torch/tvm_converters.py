@@ -51,19 +51,15 @@ def through_tvm(call: Call) -> None:
         values = emit_checked(node.graph, convert, [tensor.read(node.graph) for tensor in tensors])
         results = [restore(Tensor.of(value)) for value in values]
         for position, (result, example) in enumerate(zip(results, expected, strict=False)):
-            agrees = (result.shape, f"torch.{result.dtype}") == (
-                tuple(example.shape),
-                str(example.dtype),
-            )
+            agrees = result.shape == example.shape and f"torch.{result.dtype}" == str(example.dtype)
             reason = "TVM's importer gives it another shape or type than PyTorch does"
             require(agrees or not node.is_read(position), reason)
         # TVM ignores some arguments without a word, so each form of call is tried once.
         form = str((fx_node.target, torch.fx.node.map_arg((fx_node.args, fx_node.kwargs), type)))
         if form not in _AGREEING_FORMS:
             arrays = [np.asarray(call.examples[source]) for source in sources]
-            for at, pair in enumerate(
-                zip(computed_by_tvm(convert, arrays), expected, strict=False)
-            ):
+            pairs = zip(computed_by_tvm(convert, arrays), expected, strict=False)
+            for at, pair in enumerate(pairs):
                 reason = "TVM's importer gives it other values than PyTorch does"
                 require(not node.is_read(at) or _is_close(*pair), reason)
             _AGREEING_FORMS.add(form)

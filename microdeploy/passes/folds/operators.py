@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from tvm.relax.dpl import is_const, wildcard
 
-from microdeploy.ops.conv import float_conv
+from microdeploy.ops.conv import Conv
 from microdeploy.ops.dense import emit_float_dense
-from microdeploy.ops.epilogue import UNLIMITED
+from microdeploy.ops.epilogue import UNLIMITED, float_epilogue
 from microdeploy.ops.graph import Value, constant_data, dtype_of, shape_of
 from microdeploy.ops.layer import SlidingLayer
 from microdeploy.ops.moves import inverse, nhwc_shape, padded, transposed
 from microdeploy.ops.pool import Pool
+from microdeploy.ops.weights import Weights
 from microdeploy.passes.patterns import Match, folding, is_any, rule
 
 _DATA, _WEIGHTS = wildcard().has_dtype("float32"), is_const().has_dtype("float32")
@@ -27,9 +28,12 @@ def convolution(match: Match) -> Value | None:
     if not (order and filter_order) or attrs.out_layout != attrs.data_layout:
         return None
     filters = np.transpose(weights, filter_order)
-    filters = filters.reshape(nhwc_shape(filters.shape))
-    layer = float_conv(
-        _image(match[_DATA], order), filters, np.zeros(len(filters)), **_window(attrs)
+    layer = Conv(
+        input_shape=_image(match[_DATA], order),
+        dtype="float32",
+        weights=Weights(filters.reshape(nhwc_shape(filters.shape))),
+        epilogue=float_epilogue(np.zeros(len(filters))),
+        **_window(attrs),
     )
     return _in_layout(match, layer, order)
 

@@ -162,3 +162,10 @@ def test_a_pool_between_roundings_is_checked_and_moves_are_no_fallback(tmp_path)
     layers = microdeploy("validate", model, "-o", "out", "--per-layer", "--json").json["layers"]
     assert [item["verdict"] for item in layers if "max_pool" in item["function"]] == ["agrees"]
     assert microdeploy("report", model, "--json").json["float_fallbacks"] == []
+
+
+def test_blocks_that_do_not_cover_the_input_are_refused(tmp_path):
+    g = OnnxGraph(21)
+    y = g.DequantizeLinear(g.input(2, 8, dtype="int8"), g.input(2, 2), block_size=2)
+    error = microdeploy("compile", g.save(tmp_path / "blocks.onnx", y), status=2).stderr
+    assert "its blocks do not cover its input" in error

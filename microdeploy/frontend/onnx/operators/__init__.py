@@ -1,15 +1,7 @@
-"""One module for each family of operators. Importing it registers its converters."""
+"""One module for each family of operators. Importing a module registers its converters."""
 
-from microdeploy.frontend.onnx.operators import (  # noqa: F401
-    arithmetic,
-    control_flow,
-    convolution,
-    indexing,
-    machine_learning,
-    pooling,
-    quantization,
-    recurrent,
-    reductions,
-    reshaping,
-    resizing,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

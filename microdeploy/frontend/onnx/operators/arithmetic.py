@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,18 @@ from tvm import relax, te, tirx
 from microdeploy.frontend.onnx.alignment import aligned
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.rounding import (
-    rounding_graph,
-    rounding_of,
-)
+from microdeploy.frontend.onnx.rounding import rounding_graph, rounding_of
 from microdeploy.frontend.onnx.specification import dtype_name, evaluate
 from microdeploy.frontend.onnx.tensors import Coding, Known, Tensor, elementwise
 from microdeploy.frontend.onnx.tvm_converters import through_tvm
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.elements import divide, libm, saturate
-from microdeploy.ops.epilogue import UNLIMITED, Bias, Clamp, Scale
-from microdeploy.ops.fixed_point import clamp, quantize_multiplier, quantize_multipliers, requantize
-from microdeploy.ops.floats import arithmetic, clamped
-from microdeploy.ops.graph import Value, constant, constant_data, dtype_of
+from microdeploy.ops.elements import clip, divide, libm, requantize, rescale, saturate, where
+from microdeploy.ops.epilogue import scaled_epilogue
+from microdeploy.ops.fixed_point import quantize_multipliers
+from microdeploy.ops.floats import arithmetic, clamped, gelu
+from microdeploy.ops.formulas import as_operand, broadcast
+from microdeploy.ops.graph import Value, constant, dtype_of
 from microdeploy.ops.moves import Order, channels_last
 from microdeploy.ops.weights import Weights
 
@@ -72,7 +69,7 @@ def each_element(node: Node) -> Tensor:
         return restore(result)
     values = [tensor.read(node.graph) for tensor in tensors]
     if node.dtype(0) == "float32" and node.type in _ARITHMETIC:
-        operands = (v if (array := constant_data(v)) is None else array for v in values)
+        operands = map(as_operand, values)
         return restore(Tensor.of(arithmetic(node.graph, _ARITHMETIC[node.type], *operands)))
     if node.dtype(0) == "float32" and node.type in ("Relu", "Clip") and node.is_known(1, 2):
         return restore(Tensor.of(clamped(node.graph, values[0], *_limits(node))))
@@ -89,10 +86,8 @@ def batch_normalization(node: Node) -> Tensor | None:
     if not node.is_known(1, 2, 3, 4):
         return None
     node.explain("folded into the layer before it")
-    graph, data = (
-        node.graph,
-        node.tensor(0).reshaped((*node.shape(0), 1)[: max(2, len(node.shape(0)))]),
-    )
+    graph, shape = node.graph, node.shape(0)
+    data = node.tensor(0).reshaped(shape if len(shape) > 1 else (*shape, 1))
     if data.is_quantized and rounding_of(node, past_layers=True):
         data = _as_layer(node, data, channels_last(len(data.shape)))
     terms = [constant(node.array(at).astype(node.dtype(0))) for at in range(1, 5)]
@@ -122,11 +117,7 @@ def _as_layer(node: Node, data: Tensor, order: Order) -> Tensor:
         dtype=dtype_of(data.value),
         # The largest weight leaves the offset the finest steps.
         weights=Weights(np.full((count, 1, 1, 1), 127, np.int8)),
-        epilogue=(
-            Scale(np.full(count, data.scale / 127)),
-            Bias(np.zeros(count)),
-            Clamp(*UNLIMITED),
-        ),
+        epilogue=scaled_epilogue(np.full(count, data.scale / 127), np.zeros(count)),
         input_zero_point=data.zero_point,
     )
     result = Tensor.of(layer.emit(node.graph, image.stored(node.graph)))
@@ -168,10 +159,8 @@ def _on_levels(node: Node) -> Tensor | None:
     if levels.dtype.kind != "f":
         return None
     earlier = [source for t in varying if t.coding for source in t.coding.sources]
-    coding = Coding(
-        "float32", levels=levels.astype(np.float32), sources=(*earlier, *node.graph.sources)
-    )
-    return replace(first, coding=coding)
+    sources = (*earlier, *node.graph.sources)
+    return first.recoded(Coding("float32", levels=levels.astype(np.float32), sources=sources))
 
 
 def _on_integers(node: Node, tensors: Sequence[Tensor]) -> Tensor | None:
@@ -199,9 +188,7 @@ def _on_integers(node: Node, tensors: Sequence[Tensor]) -> Tensor | None:
 
     def multiply(a: Any, b: Any) -> Any:
         product = (a.astype("int32") - first.zero_point) * (b.astype("int32") - second.zero_point)
-        return saturate(
-            requantize(product, *quantize_multiplier(ratio)) + target.zero_point, "int8"
-        )
+        return saturate(rescale(product, ratio) + target.zero_point, "int8")
 
     return Tensor.of(elementwise(graph, "mul", multiply, *values), target.coding)
 
@@ -211,8 +198,7 @@ def _integer_parametric_relu(node: Node, data: Tensor, slopes: Tensor) -> Tensor
     if not (target and data.is_quantized and node.is_known(1)):
         return None
     ratio = data.scale / target.scale
-    ratios: Any = constant_data(slopes.read(graph))
-    ratios = ratios.astype(np.float64) * ratio
+    ratios = as_operand(slopes.read(graph)).astype(np.float64) * ratio
     if not np.abs(ratios).max(initial=ratio) < 2**13:
         return None
     data = data.signed(graph)
@@ -220,14 +206,12 @@ def _integer_parametric_relu(node: Node, data: Tensor, slopes: Tensor) -> Tensor
     def rectify(x: Any, sign: Any, multiplier: Any, shift: Any) -> Any:
         steps = x.astype("int32") - data.zero_point
         below = requantize(steps * sign.astype("int32"), multiplier, shift)
-        value = tirx.if_then_else(steps < 0, below, requantize(steps, *quantize_multiplier(ratio)))
+        value = where(steps < 0, below, rescale(steps, ratio))
         return saturate(value + target.zero_point, "int8")
 
     tables = np.sign(ratios).astype(np.int8), *quantize_multipliers(np.abs(ratios).reshape(-1))
-    values = [constant(table.reshape(ratios.shape)) for table in tables]
-    return Tensor.of(
-        elementwise(graph, "prelu", rectify, data.stored(graph), *values), target.coding
-    )
+    operands = data.stored(graph), *(table.reshape(ratios.shape) for table in tables)
+    return Tensor.of(broadcast(graph, "prelu", rectify, operands), target.coding)
 
 
 def _like(element: Value, number: float) -> Any:
@@ -244,7 +228,7 @@ def _limits(node: Node) -> tuple[float, float]:
 @_formula("Relu", "Clip")
 def _clip(node: Node, x: Any, *bounds: Any) -> Any:
     if node.is_known(1, 2):
-        return clamp(x, _limits(node), dtype_of(x))
+        return clip(x, *_limits(node))
     x = te.max(bounds[0], x) if node.has(1) else x
     return te.min(bounds[-1], x) if node.has(2) else x
 
@@ -262,11 +246,7 @@ def _celu(node: Node, x: Any) -> Any:
 
 @_formula("Gelu")
 def _gelu(node: Node, x: Any) -> Any:
-    if node.attribute("approximate") == "tanh":
-        share = te.tanh((x + x * x * x * _like(x, 0.044715)) * _like(x, math.sqrt(2 / math.pi)))
-    else:
-        share = te.erf(x * _like(x, math.sqrt(0.5)))
-    return x * _like(x, 0.5) * (share + _like(x, 1))
+    return gelu(x, node.attribute("approximate") == "tanh")
 
 
 @_formula("Swish")
@@ -301,7 +281,7 @@ def _power(node: Node, base: Any, exponent: Any) -> Any:
 def _divide(_: Node, a: Any, b: Any) -> Any:
     if dtype_of(a) in ("uint32", "uint64"):
         return tirx.if_then_else(tirx.EQ(b, _like(b, 0)), b, te.truncdiv(a, b))
-    return a / b if "float" in dtype_of(a) else divide(a, b)
+    return divide(a, b)
 
 
 @_formula("Log1p")

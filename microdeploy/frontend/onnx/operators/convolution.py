@@ -8,10 +8,7 @@ from tvm import relax
 
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.rounding import (
-    rounding_graph,
-    rounding_of,
-)
+from microdeploy.frontend.onnx.rounding import rounding_graph, rounding_of
 from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
 from microdeploy.frontend.onnx.tvm_converters import through_tvm
 from microdeploy.frontend.onnx.windows import (
@@ -23,9 +20,9 @@ from microdeploy.frontend.onnx.windows import (
 )
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.dense import emit_dense
-from microdeploy.ops.epilogue import UNLIMITED, Bias, Clamp, Scale, float_epilogue
+from microdeploy.ops.epilogue import float_epilogue, scaled_epilogue
 from microdeploy.ops.fixed_point import quantize_multiplier
-from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
+from microdeploy.ops.graph import Value, dtype_of, shape_of
 from microdeploy.ops.matmul import MatMul
 from microdeploy.ops.moves import channels_last, nhwc_shape
 from microdeploy.ops.transposed_conv import TransposedConv
@@ -39,9 +36,7 @@ def convolution(node: Node) -> Tensor | None:
     is_usual = rank <= 4 and not (is_transposed and node.attribute("group", 1) > 1)
     if not is_usual or node.dtype(0) != "float32" or not node.is_known(1, 2):
         return None
-    filters = _filters(
-        node, node.known(1).moved(lambda array: array.swapaxes(0, int(is_transposed)))
-    )
+    filters = _filters(node, node.known(1).moved(lambda x: x.swapaxes(0, int(is_transposed))))
     bias = _precise(node.known(2)) if node.has(2) else np.zeros(filters.shape[0])
     require(bias.shape == filters.shape[:1], "its bias does not match its channels")
     data, fields = _weighted(node, as_nhwc(node.tensor(0)), filters, bias)
@@ -62,7 +57,7 @@ def _weighted(
         return data.read(node.graph), {"weights": weights, "epilogue": float_epilogue(bias)}
     data = data if data.is_quantized else data.decoded(node.graph)
     units = narrow[1] * gain * (data.scale if data.is_quantized else 1)
-    epilogue = Scale(units), Bias(bias), Clamp(*UNLIMITED)
+    epilogue = scaled_epilogue(units, bias)
     fields = {"weights": narrow[0], "epilogue": epilogue, "input_zero_point": data.zero_point}
     return data.stored(node.graph), fields
 
@@ -187,15 +182,10 @@ def _weight_zero_points(node: Node) -> np.ndarray:
 
 def _centred(node: Node, position: int, zero_shape: tuple[int, ...]) -> Value:
     """An operand of an integer operator, less its zero point, in int32."""
-    zero = (
-        node.tensor(position + 2)
-        if node.has(position + 2)
-        else Tensor.of(constant(np.zeros((), np.int32)))
-    )
-    values = node.value(position), zero.reshaped(zero_shape).read(node.graph)
-    return elementwise(
-        node.graph, "centre", lambda a, b: a.astype("int32") - b.astype("int32"), *values
-    )
+    graph, at = node.graph, position + 2
+    zero = node.tensor(at).reshaped(zero_shape).read(graph) if node.has(at) else relax.const(0)
+    values = node.value(position), zero
+    return elementwise(graph, "centre", lambda a, b: a.astype("int32") - b.astype("int32"), *values)
 
 
 def _centred_data(node: Node) -> Value:

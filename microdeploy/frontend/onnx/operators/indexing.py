@@ -1,6 +1,6 @@
 """Operators that select, join and pad. They move stored numbers, so bytes stay bytes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,51 +9,24 @@ from tvm import relax, te, tirx
 from microdeploy.frontend.onnx.alignment import leader
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.rounding import (
-    quantized,
-    rounding_graph,
-    rounding_of,
-)
+from microdeploy.frontend.onnx.rounding import quantized, rounding_graph, rounding_of
 from microdeploy.frontend.onnx.tensors import Known, Tensor, elementwise
-from microdeploy.ops.formulas import Index, generate, replaced
+from microdeploy.ops.formulas import Index, as_value, generate, replaced
 from microdeploy.ops.graph import Value, constant, dtype_of
 from microdeploy.ops.moves import padded
 from microdeploy.ops.quantize import quantize_array
+from microdeploy.ops.selection import selected, taken_along
 
 
-def selected(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
+def picked(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
     """Along each axis of `picks`, only the listed positions."""
-    picks = {a: p for a, p in picks.items() if not np.array_equal(p, np.arange(data.shape[a]))}
-    if not picks:
+    if all(np.array_equal(p, np.arange(data.shape[axis])) for axis, p in picks.items()):
         node.explain("a view of the same bytes")
         return data
-    order = data.order
-    rules = {order.index(axis): _index_rule(positions) for axis, positions in picks.items()}
-    tables = {at: picks[order[at]] for at, rule in rules.items() if rule is None}
-    shape = [len(picks[axis]) if axis in picks else data.shape[axis] for axis in order]
-
-    def definition(source: Any, *lists: Any) -> Any:
-        find: dict[int, Any] = rules | dict(zip(tables, lists, strict=True))
-
-        def element(*index: Any) -> Any:
-            return source(*(find[a](at) if a in find else at for a, at in enumerate(index)))
-
-        return te.compute(shape, element, "selected")
-
-    lists = [constant(positions.astype(np.int32)) for positions in tables.values()]
+    order, name = data.order, node.type.rpartition(".")[2].lower()
     stored = data.transposed(order).stored(node.graph)
-    result = node.graph.compute(node.type.rpartition(".")[2].lower(), definition, stored, *lists)
-    return Tensor.of(result, data.coding).restored(order)
-
-
-def _index_rule(positions: np.ndarray) -> Callable[[Any], Any] | None:
-    """A formula for evenly spaced or evenly repeated positions, which spares their table."""
-    first, index = int(positions[0]), np.arange(len(positions))
-    repeats = int(np.argmax(positions != first)) or len(positions)
-    step = int(positions[repeats]) - first if repeats < len(positions) else 0
-    if np.array_equal(positions, first + index // repeats * step):
-        return lambda at: at // repeats * step + first
-    return None
+    result = selected(node.graph, name, stored, {order.index(a): p for a, p in picks.items()})
+    return Tensor.of(as_value(result), data.coding).restored(order)
 
 
 @converts("Slice")
@@ -64,33 +37,30 @@ def slice_(node: Node) -> Tensor:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         length = node.shape(0)[node.axis(axis)]
         picks[node.axis(axis)] = np.arange(length)[max(start, -length) : end : step]
-    return selected(node, node.tensor(0), picks)
+    return picked(node, node.tensor(0), picks)
 
 
 @converts("Split")
 def split(node: Node) -> list[Any]:
     axis, data = node.axis(node.attribute("axis", 0)), node.tensor(0)
-    sizes = node.integers(1, "split") or [-(-data.shape[axis] // len(node.outputs))] * len(
-        node.outputs
-    )
+    count = len(node.outputs)
+    sizes = node.integers(1, "split") or [-(-data.shape[axis] // count)] * count
     parts = np.split(np.arange(data.shape[axis]), np.cumsum(sizes[:-1], dtype=int))
     empty = np.zeros((*data.shape[:axis], 0, *data.shape[axis + 1 :]), data.dtype)
-    return [selected(node, data, {axis: part}) if part.size else empty for part in parts]
+    return [picked(node, data, {axis: part}) if part.size else empty for part in parts]
 
 
 @converts("Tile")
 def tile(node: Node) -> Tensor:
-    repeats = zip(node.shape(0), node.array(1).tolist(), strict=True)
-    return selected(
-        node, node.tensor(0), dict(enumerate(np.tile(np.arange(n), r) for n, r in repeats))
-    )
+    axes = zip(node.shape(0), node.array(1).tolist(), strict=True)
+    return picked(node, node.tensor(0), {a: np.arange(n * r) % n for a, (n, r) in enumerate(axes)})
 
 
 @converts("Expand")
 def expand(node: Node) -> Tensor:
     shape = np.broadcast_shapes(node.shape(0), tuple(node.array(1).tolist()))
     data = node.tensor(0).reshaped((1,) * (len(shape) - len(node.shape(0))) + node.shape(0))
-    return selected(node, data, {a: np.arange(n) % data.shape[a] for a, n in enumerate(shape)})
+    return picked(node, data, {a: np.arange(n) % data.shape[a] for a, n in enumerate(shape)})
 
 
 @converts("Gather")
@@ -104,7 +74,7 @@ def taken(node: Node, axis: int) -> Tensor:
     if node.is_known(1):
         positions = node.array(1).reshape(-1)
         require(np.all((positions >= -length) & (positions < length)), "an index is out of bounds")
-        return selected(node, data, {axis: positions % length}).reshaped(shape)
+        return picked(node, data, {axis: positions % length}).reshaped(shape)
     values = data.stored(node.graph), _within_bounds(node, [length])
     return Tensor.of(node.graph.emit(relax.op.take(*values, axis, "clip")), data.coding)
 
@@ -112,12 +82,8 @@ def taken(node: Node, axis: int) -> Tensor:
 @converts("GatherElements")
 def gather_elements(node: Node) -> Tensor:
     data, axis = node.tensor(0), node.axis(node.attribute("axis", 0))
-
-    def element(index: Index, read: Any, position: Any) -> Any:
-        return read(*replaced(index, axis, position(*index).astype("int32")))
-
     values = data.stored(node.graph), _within_bounds(node, [data.shape[axis]])
-    return Tensor.of(generate(node.graph, "gather", node.shape(1), element, *values), data.coding)
+    return Tensor.of(taken_along(node.graph, *values, axis), data.coding)
 
 
 @converts("GatherND")
@@ -189,11 +155,11 @@ def pad(node: Node) -> Tensor | Known:
     }
     added = [np.maximum(widths.get(axis, (0, 0)), 0).tolist() for axis in range(len(data.shape))]
     if mode != "constant":
-        return selected(node, data, {a: np.pad(kept[a], added[a], mode) for a in axes})
+        return picked(node, data, {a: np.pad(kept[a], added[a], mode) for a in axes})
     if not all(positions.size for positions in kept.values()):
         shape = [n + sum(widths.get(axis, ())) for axis, n in enumerate(data.shape)]
         return Known(np.full(shape, node.array(2, 0), data.dtype))
-    graph, data = node.graph, selected(node, data, kept)
+    graph, data = node.graph, picked(node, data, kept)
     fill = node.array(2, 0).reshape(()) if node.is_known(2) else None
     if data.is_quantized and fill is not None and (not fill or _keeps_scale(node, data)):
         data = data.signed(graph)
@@ -215,10 +181,8 @@ def _keeps_scale(node: Node, data: Tensor) -> bool:
 
 @converts("OneHot")
 def one_hot(node: Node) -> Value:
-    depth, axis = (
-        int(node.array(1).item()),
-        node.axis(node.attribute("axis", -1), len(node.shape(0)) + 1),
-    )
+    depth = int(node.array(1).item())
+    axis = node.axis(node.attribute("axis", -1), len(node.shape(0)) + 1)
 
     def element(index: Index, indices: Any, values: Any) -> Any:
         chosen, own = indices(*replaced(index, axis)).astype("int64"), index[axis].astype("int64")
@@ -231,16 +195,11 @@ def one_hot(node: Node) -> Value:
 
 @converts("Trilu")
 def triangle(node: Node) -> Value:
-    def definition(data: Any, diagonal: Any) -> Any:
-        def element(*index: Any) -> Any:
-            distance = (index[-1] - index[-2]).astype("int64")
-            is_kept = (
-                distance >= diagonal() if node.attribute("upper", 1) else distance <= diagonal()
-            )
-            return tirx.Select(is_kept, data(*index), tirx.const(0, node.dtype(0)))
-
-        return te.compute(data.shape, element, "triangle")
+    def element(index: Index, read: Any, diagonal: Any) -> Any:
+        distance = (index[-1] - index[-2]).astype("int64")
+        is_kept = distance >= diagonal() if node.attribute("upper", 1) else distance <= diagonal()
+        return tirx.Select(is_kept, read(*index), tirx.const(0, node.dtype(0)))
 
     main = constant(np.zeros((), np.int64))
     diagonal = node.tensor(1).reshaped(()).read(node.graph) if node.has(1) else main
-    return node.graph.compute("triangle", definition, node.value(0), diagonal)
+    return generate(node.graph, "triangle", node.shape(0), element, node.value(0), diagonal)

@@ -7,10 +7,12 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.node import Item, Node, converts
-from microdeploy.frontend.onnx.operation import UnsupportedError, require
+from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.operators.indexing import taken
+from microdeploy.frontend.onnx.operators.reductions import normalized
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
 from microdeploy.ops.dense import emit_float_dense
+from microdeploy.ops.elements import equal
 from microdeploy.ops.graph import Value, constant, dtype_of
 
 _STRINGS = "its labels are strings: train it on integer labels"
@@ -36,10 +38,7 @@ def imputer(node: Node) -> Value:
     missing = node.attribute("replaced_value_float", 0.0)
 
     def impute(x: Any, fill: Any) -> Any:
-        is_missing = (
-            te.isnan(x) if np.isnan(missing) else tirx.EQ(x, tirx.const(missing, "float32"))
-        )
-        return tirx.Select(is_missing, fill, x)
+        return tirx.Select(te.isnan(x) if np.isnan(missing) else equal(x, missing), fill, x)
 
     fills = _floats(node, "imputed_value_floats", 0)
     return elementwise(node.graph, "imputer", impute, node.value(0), fills)
@@ -47,18 +46,7 @@ def imputer(node: Node) -> Value:
 
 @converts("ai.onnx.ml.Normalizer")
 def normalizer(node: Node) -> Value:
-    value, norm, op = _real(node), node.attribute("norm", "MAX"), relax.op
-    if norm == "MAX":
-        size = op.max(value, -1, keepdims=True)
-    elif norm == "L1":
-        size = op.sum(op.abs(value), -1, keepdims=True)
-    else:
-        size = op.sqrt(op.sum(op.multiply(value, value), -1, keepdims=True))
-
-    def divide(x: Any, divisor: Any) -> Any:
-        return tirx.if_then_else(tirx.EQ(divisor, tirx.const(0, "float32")), x, x / divisor)
-
-    return elementwise(node.graph, "normalizer", divide, value, node.graph.emit(size))
+    return normalized(node, _real(node), -1, node.attribute("norm", "MAX"))
 
 
 @converts("ai.onnx.ml.ArrayFeatureExtractor")
@@ -111,6 +99,5 @@ def _transformed(node: Node, scores: Value) -> Value:
     name = node.attribute("post_transform", "NONE")
     if name == "NONE":
         return scores
-    if name not in ("SOFTMAX", "LOGISTIC"):
-        raise UnsupportedError(f"post_transform={name} is not supported")
+    require(name in ("SOFTMAX", "LOGISTIC"), f"post_transform={name} is not supported")
     return node.graph.emit((relax.op.nn.softmax if name == "SOFTMAX" else relax.op.sigmoid)(scores))

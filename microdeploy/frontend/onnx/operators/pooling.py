@@ -10,15 +10,12 @@ from tvm import te, tirx
 
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
-from microdeploy.frontend.onnx.rounding import (
-    rounding_graph,
-    rounding_of,
-)
+from microdeploy.frontend.onnx.rounding import rounding_graph, rounding_of
 from microdeploy.frontend.onnx.tensors import Tensor
 from microdeploy.frontend.onnx.windows import Slide, as_nhwc, from_nhwc, layer_window, slides_of
-from microdeploy.ops.elements import libm, saturate, where
+from microdeploy.ops.elements import libm, rescale, saturate, where
 from microdeploy.ops.epilogue import UNLIMITED
-from microdeploy.ops.fixed_point import helper, quantize_multiplier, requantize
+from microdeploy.ops.fixed_point import helper
 from microdeploy.ops.formulas import broadcast_index
 from microdeploy.ops.graph import GraphBuilder, Value, constant, dtype_of
 from microdeploy.ops.moves import channels_last
@@ -85,7 +82,7 @@ def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
         return means.reshaped((*means.shape, *[1] * len(slides)))
 
     def finish(total: Any, count: Any) -> Any:
-        scaled = requantize(total, *quantize_multiplier(ratio * 2**bits))
+        scaled = rescale(total, ratio * 2**bits)
         value = helper("rounding_divide", "int32", scaled, count) + target.zero_point
         return saturate(value, "int8")
 

@@ -12,8 +12,10 @@ from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
 from microdeploy.ops.control_flow import scan
 from microdeploy.ops.dense import emit_float_dense
-from microdeploy.ops.fixed_point import clamp
-from microdeploy.ops.graph import Value, constant, constant_data, shape_of
+from microdeploy.ops.elements import clip
+from microdeploy.ops.formulas import Index, as_operand, as_value, generate, reshaped
+from microdeploy.ops.graph import Value, constant, shape_of
+from microdeploy.ops.selection import selected
 
 # Each with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
@@ -27,7 +29,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     "elu": (lambda a, x: tirx.Select(x < 0.0, (te.exp(x) - 1.0) * a, x), (1.0,)),
     "affine": (lambda a, b, x: x * a + b, (1.0, 0.0)),
     "scaledtanh": (lambda a, b, x: te.tanh(x * b) * a, (1.0, 1.0)),
-    "hardsigmoid": (lambda a, b, x: clamp(x * a + b, (0, 1), "float32"), (0.2, 0.5)),
+    "hardsigmoid": (lambda a, b, x: clip(x * a + b, 0, 1), (0.2, 0.5)),
 }
 _DEFAULT_ACTIVATIONS = {
     "RNN": ["tanh"],
@@ -52,9 +54,8 @@ def recurrent(node: Node) -> list[Tensor | None]:
         parts, axis = [run[position] for run in runs], 0 if position else 1
         parts = [graph.emit(relax.op.expand_dims(part, axis)) for part in parts]
         whole = Tensor.of(graph.emit(relax.op.concat(parts, axis)) if parts[1:] else parts[0])
-        return (
-            whole.transposed(time_first if position else (2, 0, 1, 3)) if is_batch_first else whole
-        )
+        order = time_first if position else (2, 0, 1, 3)
+        return whole.transposed(order) if is_batch_first else whole
 
     return [joined(position) for position in range(len(node.outputs))]
 
@@ -134,9 +135,9 @@ class _Direction:
     def long_short_term(self, x: Value, hidden: Value, cell: Value) -> list[Value]:
         gate, squash, squash_cell = self.activations
         sums = self.sums(x, hidden)
-        peepholes = []
+        peepholes, width = [], 3 * self.size
         if self.node.has(_PEEPHOLES):
-            peepholes = [self.graph.reshape(self.part(_PEEPHOLES), (1, 3 * self.size))]
+            peepholes = [self.graph.reshape(self.part(_PEEPHOLES, range(width)), (1, width))]
 
         def opening(index: int, a: Any, b: Any, c: Any, *peephole: Any) -> Any:
             """The gates are input, output and forget."""
@@ -173,16 +174,15 @@ class _Direction:
     def gates(self, formula: Callable[..., Any], *values: Value) -> Value:
         """`formula` gets, for each value, a function from a gate's number to its element."""
 
-        def definition(*tensors: Any) -> Any:
-            def element(n: Any, unit: Any) -> Any:
-                def load(tensor: Any, gate: int) -> Any:
-                    return tensor(n if tensor.shape[0] > 1 else 0, gate * self.size + unit)
+        def element(index: Index, *readers: Any) -> Any:
+            def load(read: Any, value: Value) -> Callable[[int], Any]:
+                row = index[0] if shape_of(value)[0] > 1 else 0
+                return lambda gate: read(row, gate * self.size + index[1])
 
-                return formula(*(functools.partial(load, tensor) for tensor in tensors))
+            return formula(*map(load, readers, values))
 
-            return te.compute((self.batch, self.size), element, "gates")
-
-        return self.graph.compute(f"{self.node.type.lower()}_gates", definition, *values)
+        name = f"{self.node.type.lower()}_gates"
+        return generate(self.graph, name, (self.batch, self.size), element, *values)
 
     def initial(self, position: int) -> Value:
         if not self.node.has(position):
@@ -190,18 +190,14 @@ class _Direction:
         order = (1, 0, 2) if self.node.attribute("layout") else (0, 1, 2)
         return self.own(self.node.tensor(position).transposed(order))
 
-    def part(self, position: int, rows: range | None = None) -> Value:
-        value = self.own(self.node.tensor(position))
-        if rows is None:
-            return value
-        return self.graph.emit(relax.op.strided_slice(value, [0], [rows.start], [rows.stop]))
+    def part(self, position: int, rows: range) -> Value:
+        return selected(self.graph, "slice", self.own(self.node.tensor(position)), {0: rows})
 
     def own(self, tensor: Tensor) -> Value:
         """This direction's entry. It may be inside the loop, so the tensor must not keep it."""
         value = Tensor(tensor.value, tensor.layout, tensor.coding).read(self.graph)
-        if (array := constant_data(value)) is not None:
-            return constant(array[self.index])
-        return self.graph.emit(relax.op.take(value, relax.const(self.index, "int32"), 0, "clip"))
+        entry = selected(self.graph, "slice", as_operand(value), {0: [self.index]})
+        return as_value(reshaped(self.graph, entry, tensor.shape[1:]))
 
 
 def _until(time: Any, length: Any, during: Any, after: Any) -> Any:
@@ -223,4 +219,4 @@ def _activations(node: Node) -> list[Callable[[Any], Any]]:
 
 
 def _clipped(function: Callable[[Any], Any], limit: float, x: Any) -> Any:
-    return function(clamp(x, (-limit, limit), "float32"))
+    return function(clip(x, -limit, limit))

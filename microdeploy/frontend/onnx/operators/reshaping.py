@@ -80,7 +80,10 @@ def unsqueeze(node: Node) -> Item:
 @converts("Transpose")
 def transpose(node: Node) -> Item:
     order = node.attribute("perm") or range(len(node.shape(0)))[::-1]
-    return _transposed(node, node.item(0), order)
+    if isinstance(item := node.item(0), Known):
+        return item.moved(lambda array: array.transpose(order))
+    node.explain("its readers take the tensor in the order in which it is stored")
+    return item.transposed(order, node.graph.sources)
 
 
 @converts("DepthToSpace")
@@ -113,10 +116,3 @@ def _reshaped(node: Node, new: Sequence[int]) -> Item:
         return item.moved(lambda array: array.reshape(new))
     node.explain("a view of the same bytes")
     return item if tuple(new) == item.shape else item.reshaped(new)
-
-
-def _transposed(node: Node, item: Item, order: Sequence[int]) -> Item:
-    if isinstance(item, Known):
-        return item.moved(lambda array: array.transpose(order))
-    node.explain("its readers take the tensor in the order in which it is stored")
-    return item.transposed(order, node.graph.sources)

@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
-from microdeploy.frontend.onnx.operators.indexing import selected
+from microdeploy.frontend.onnx.operators.indexing import picked
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 
@@ -38,7 +38,7 @@ def resize(node: Node) -> Tensor:
         picks = {
             a: np.clip(rounded(at), 0, axes[a].old - 1).astype(int) for a, at in places.items()
         }
-        data = selected(node, data, picks)
+        data = picked(node, data, picks)
     else:
         dtype, order = data.dtype, data.order
         require(dtype in ("float32", "int8", "uint8"), f"it cannot interpolate {dtype}")

@@ -10,14 +10,10 @@ from tvm import relax
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
-    centered,
     common_shape,
-    is_scaled,
     map_elements,
-    operands,
     require_one_type,
     require_quantized,
-    stored,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import elements
@@ -45,13 +41,13 @@ def _is_quantized(node: Node) -> bool:
     require(len(node.values) <= 2 or node.operator.type == "ADD_N", "it has more than two inputs")
     tensors = [*map(node.tensor, range(max(len(node.values), 2))), node.output]
     require_one_type(*tensors)
-    if any(map(is_scaled, tensors)):
+    if any(tensor.is_scaled for tensor in tensors):
         require_quantized(*tensors)
-    return is_scaled(node.output)
+    return node.output.is_scaled
 
 
 def _plain(node: Node, formula: Formula) -> Operand:
-    limits, inputs = activation_limits(node), operands(node)
+    limits, inputs = activation_limits(node), node.operands
     in_relax = _IN_RELAX.get(node.operator.type)
     if in_relax and node.output.dtype == "float32" and len(inputs) == 2 and not are_known(*inputs):
         common_shape(node.shape(0), node.shape(1))
@@ -64,7 +60,7 @@ def _quantized(node: Node, formula: Formula) -> Operand:
     limits, output = activation_limits(node), node.output
 
     def element(*values: Element) -> Element:
-        steps = formula(*(centered(value, node.tensor(i)) for i, value in enumerate(values)))
+        steps = formula(*(node.tensor(i).centered(value) for i, value in enumerate(values)))
         return cast(clip(steps + output.zero_point, *limits), output.dtype)
 
     return map_elements(node, element)
@@ -77,9 +73,8 @@ def _scales(node: Node) -> tuple[float, float, float]:
 @converts("ADD", "SUB", dtypes=_NUMBERS)
 def add(node: Node) -> Operand:
     subtracts = node.operator.type == "SUB"
-    combine = operator.sub if subtracts else operator.add
     if not _is_quantized(node):
-        return _plain(node, combine)
+        return _plain(node, operator.sub if subtracts else operator.add)
     common_shape(node.shape(0), node.shape(1))
     layer = Add(
         input_shape=node.shape(0),
@@ -90,19 +85,11 @@ def add(node: Node) -> Operand:
         clamp=activation_limits(node),
         subtracts=subtracts,
     )
-    known = [value for value in operands(node) if are_known(value)]
+    known = [value for value in node.operands if are_known(value)]
     # Known results fold, and adding one number is a function of one variable.
     if len(known) < 2 and not any(x.size == 1 for x in known):
         return layer.emit(node.graph, node.value(0), node.value(1))
-
-    def steps(*values: Element) -> Element:
-        first, second = (
-            elements.requantize(value * 2**layer.step.headroom, *factor)
-            for value, factor in zip(values, layer.step.factors, strict=False)
-        )
-        return elements.requantize(combine(first, second), *layer.step.factors[2])
-
-    return _quantized(node, steps)
+    return map_elements(node, layer.step.add)
 
 
 @converts("MUL", dtypes=_NUMBERS)
@@ -174,9 +161,9 @@ def prelu(node: Node) -> Operand:
     require_quantized(data, slopes, output)
 
     def element(value: Element, slope: Element) -> Element:
-        x = centered(value, data)
-        below = rescale(x * centered(slope, slopes), data.scale * slopes.scale / output.scale)
-        return stored(where(x >= 0, rescale(x, data.scale / output.scale), below), output)
+        x = data.centered(value)
+        below = rescale(x * slopes.centered(slope), data.scale * slopes.scale / output.scale)
+        return output.stored(where(x >= 0, rescale(x, data.scale / output.scale), below))
 
     return map_elements(node, element)
 

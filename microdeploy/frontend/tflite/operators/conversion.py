@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from microdeploy.frontend.tflite.attributes import (
-    centered,
-    checked_axis,
-    map_elements,
-    operand,
-    require_quantized,
-    stored,
-)
+from microdeploy.frontend.tflite.attributes import checked_axis, map_elements, require_quantized
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, cast, not_equal, rescale, round_to_int, saturate
@@ -28,13 +21,13 @@ def quantize(node: Node) -> Operand:
         require_quantized(data)
         require(data.scales.size == output.scales.size == 1, "it must have one scale a tensor")
         factor = data.scale / output.scale
-        return map_elements(node, lambda x: stored(rescale(centered(x, data), factor), output))
+        return map_elements(node, lambda x: output.stored(rescale(data.centered(x), factor)))
 
     def element(value: Element, scale: Element, zero_point: Element) -> Element:
         return saturate(round_to_int(value / scale) + zero_point, output.dtype)
 
     parameters = _quantization(output, node.shape(0))
-    return elementwise(node.graph, "quantize", element, operand(node, 0), *parameters)
+    return elementwise(node.graph, "quantize", element, node.operand(0), *parameters)
 
 
 @converts("DEQUANTIZE", dtypes=(*_QUANTIZED, "float16"))
@@ -47,7 +40,7 @@ def dequantize(node: Node) -> Operand:
         return cast(cast(value, "int32") - zero_point, "float32") * scale
 
     parameters = _quantization(node.tensor(0), node.shape(0))
-    return elementwise(node.graph, "dequantize", element, operand(node, 0), *parameters)
+    return elementwise(node.graph, "dequantize", element, node.operand(0), *parameters)
 
 
 def _quantization(tensor: Tensor, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +60,7 @@ def cast_values(node: Node) -> Operand:
     require(target in C_TYPES, f"it casts to {target}")
     require(source in C_TYPES or node.is_constant(0), f"it casts from {source}")
     if source == target:
-        return operand(node, 0)
+        return node.operand(0)
     return map_elements(node, lambda x: not_equal(x, 0) if target == "bool" else cast(x, target))
 
 

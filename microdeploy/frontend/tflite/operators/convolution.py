@@ -8,8 +8,6 @@ import tflite
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
-    integers,
-    operand,
     require_quantized,
     transposed_crop,
     window_options,
@@ -47,7 +45,7 @@ def _is_unsigned(node: Node) -> bool:
 def conv_2d(node: Node) -> Value:
     require(len(node.shape(1)) == 4, "its weights must have four dimensions")
     is_depthwise = node.operator.type == "DEPTHWISE_CONV_2D"
-    weights = transposed(node.graph, operand(node, 1), (3, 1, 2, 0) if is_depthwise else range(4))
+    weights = transposed(node.graph, node.operand(1), (3, 1, 2, 0) if is_depthwise else range(4))
     channels, rows, columns, depth = operand_shape(weights)
     window = window_options(node, (rows, columns))
     groups, rest = divmod(node.shape(0)[3], depth)
@@ -69,7 +67,7 @@ def fully_connected(node: Node) -> Value:
     require(rest == 0, f"its input {shape} does not split into rows of {depth}")
     keeps_axes = node.option("keep_num_dims")
     require(not keeps_axes or shape[-1:] == (depth,), "its weights do not match its input")
-    weights = reshaped(graph, operand(node, 1), (units, 1, 1, depth))
+    weights = reshaped(graph, node.operand(1), (units, 1, 1, depth))
     operands, fields = _weighted(node, 0, weights, not node.option("asymmetric_quantize_inputs"))
     data = graph.reshape(node.value(0), shape if keeps_axes else (rows, depth))
     return emit_dense(graph, data, *operands, **fields)
@@ -83,7 +81,7 @@ def transpose_conv(node: Node) -> Value:
     require(dtype in _DTYPES, f"supported only for {', '.join(_DTYPES)}")
     # TFLite Micro ignores the first input, so files for it may leave that to run time.
     is_stored = not node.is_constant(0) and set(node.output.dynamic_axes) <= {0}
-    wanted = node.output.shape if is_stored else integers(node, 0)
+    wanted = node.output.shape if is_stored else node.integers(0)
     require(len(shape) == len(filters) == len(wanted) == 4, "its tensors must have four dimensions")
     require(
         (filters[0], filters[3]) == (wanted[3], shape[3]), "its weights do not match its channels"
@@ -91,7 +89,7 @@ def transpose_conv(node: Node) -> Value:
     size, stride = (wanted[1], wanted[2]), (node.option("stride_h"), node.option("stride_w"))
     require(min(*stride, *size) > 0, "a stride or the size of its output is not positive")
     top, left = (transposed_crop(node, size[at], filters[1 + at], stride[at]) for at in (0, 1))
-    operands, fields = _weighted(node, 2, operand(node, 1), is_symmetric=False)
+    operands, fields = _weighted(node, 2, node.operand(1), is_symmetric=False)
     layer = TransposedConv(
         input_shape=shape, dtype=dtype, stride=stride, size=size, crop=(top, left), **fields
     )
@@ -148,7 +146,7 @@ def _bias(node: Node, position: int, channels: int) -> Operand:
         is_narrow = node.option("quantized_bias_type") == tflite.TensorType.INT32
         return np.zeros(channels, "int32" if is_narrow and accumulator == "int64" else accumulator)
     require(math.prod(node.shape(position)) == channels, "its bias does not match its channels")
-    bias = reshaped(node.graph, operand(node, position), (channels,))
+    bias = reshaped(node.graph, node.operand(position), (channels,))
     stored = operand_dtype(bias)
     require((stored == "float32") == (accumulator == "float32"), f"its bias is {stored}")
     if stored in ("int32", accumulator):

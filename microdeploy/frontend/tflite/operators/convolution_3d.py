@@ -6,8 +6,6 @@ from tvm import relax, te
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
-    integers,
-    operand,
     require_one_type,
     transposed_crop,
     window_padding,
@@ -15,7 +13,7 @@ from microdeploy.frontend.tflite.attributes import (
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, both, clip, equal, where
 from microdeploy.ops.formulas import elementwise
-from microdeploy.ops.graph import Value
+from microdeploy.ops.graph import Value, shape_of
 
 
 @converts("CONV_3D", dtypes=("float32",))
@@ -24,7 +22,6 @@ def conv_3d(node: Node) -> Value:
     require_one_type(node.tensor(0), node.tensor(1), node.output)
     require(len(shape) == len(filters) == 5, "its input and weights must have five dimensions")
     require(shape[4] == filters[3], "its weights do not match its channels")
-    require(not node.has(2) or node.shape(2) == filters[4:], "its bias does not match its channels")
     stride = tuple(node.option(f"stride_{axis}") for axis in "dhw")
     dilation = tuple(node.option(f"dilation_{axis}_factor", 1) for axis in "dhw")
     padding = window_padding(node, filters[:3], stride, dilation)
@@ -38,14 +35,11 @@ def conv_3d(node: Node) -> Value:
 @converts("CONV_3D_TRANSPOSE", note="Its data is float32.")
 def transposed_conv_3d(node: Node) -> Value:
     """Its inputs are the output's shape, the weights, the data and the bias."""
-    wanted, filters, shape = integers(node, 0), node.shape(1), node.shape(2)
+    wanted, filters, shape = node.integers(0), node.shape(1), node.shape(2)
     require_one_type(node.tensor(1), node.tensor(2), node.output)
     require(node.output.dtype == "float32", "supported only for float32")
     require(len(shape) == len(filters) == len(wanted) == 5, "its tensors must have five dimensions")
     require(filters[3:] == (wanted[4], shape[4]), "its weights do not match its channels")
-    require(
-        not node.has(3) or node.shape(3) == filters[3:4], "its bias does not match its channels"
-    )
     strides = [node.option(f"stride_{axis}") for axis in "dhw"]
     dilations = [node.option(f"dilation_{axis}_factor", 1) for axis in "dhw"]
     require(min(*strides, *dilations, *wanted) > 0, "a stride, dilation or size is not positive")
@@ -72,5 +66,7 @@ def transposed_conv_3d(node: Node) -> Value:
 
 
 def _with_bias(node: Node, total: Value, position: int) -> Value:
-    limits, bias = activation_limits(node), [operand(node, position)] if node.has(position) else []
+    limits, bias = activation_limits(node), [node.operand(position)] if node.has(position) else []
+    fits = not bias or node.shape(position) == shape_of(total)[-1:]
+    require(fits, "its bias does not match its channels")
     return elementwise(node.graph, "bias", lambda x, *b: clip(sum(b, x), *limits), total, *bias)

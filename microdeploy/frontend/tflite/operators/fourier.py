@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from tvm import te
 
-from microdeploy.frontend.tflite.attributes import integers, operand
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, libm
@@ -24,7 +23,7 @@ _LONGEST = 2**15
 )
 def magnitude_spectrum(node: Node) -> Value:
     require(node.output.dtype == "float32", "supported only where just its magnitude is used")
-    shape, (height, length) = node.shape(0), integers(node, 1)
+    shape, (height, length) = node.shape(0), node.integers(1)
     require(len(shape) > 1 and shape[-2] == height == 1, "supported only along one axis")
     require(0 < length <= _LONGEST, f"its length must be from 1 to {_LONGEST:,}")
     frames, bins = math.prod(shape[:-1]), length // 2 + 1
@@ -53,4 +52,4 @@ def magnitude_spectrum(node: Node) -> Value:
 def complex_abs(node: Node) -> Operand:
     require(node.tensor(0).dtype == "float32", "supported only straight after RFFT2D")
     node.scope.explain(node, "the transform before it computes the magnitude")
-    return operand(node, 0)
+    return node.operand(0)

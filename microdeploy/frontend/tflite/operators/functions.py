@@ -7,15 +7,13 @@ from functools import partial
 import numpy as np
 
 from microdeploy.frontend.tflite.attributes import (
-    centered,
-    is_scaled,
+    ends,
     map_elements,
     require_one_type,
     require_quantized,
-    stored,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops import elements
+from microdeploy.ops import elements, floats
 from microdeploy.ops.elements import Element, cast, libm, limits_of, rescale, round_to_int, where
 from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.formulas import Operand
@@ -28,14 +26,6 @@ _TABULATED = ("int8", "int16", "float32")
 
 def _elu(x: Element) -> Element:
     return where(x < 0, libm("exp", x) - 1.0, x)
-
-
-def _gelu(x: Element) -> Element:
-    return 0.5 * x * (1.0 + libm("erf", x * math.sqrt(0.5)))
-
-
-def _approximate_gelu(x: Element) -> Element:
-    return 0.5 * x * (1.0 + libm("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 def _sign(x: Element) -> Element:
@@ -67,16 +57,14 @@ for _type, (_, _dtypes) in _FUNCTIONS.items():
 
 @converts("GELU", dtypes=_TABULATED)
 def gelu(node: Node) -> Operand:
-    return _apply(node, _approximate_gelu if node.option("approximate") else _gelu)
+    return _apply(node, lambda x: floats.gelu(x, node.option("approximate")))
 
 
 def _apply(node: Node, function: Function) -> Operand:
     """For quantised types, the references sample the real function into a table."""
-    data, output = node.tensor(0), node.output
-    require_one_type(data, output)
+    data, output = ends(node)
     if data.dtype not in ("int8", "int16"):
         return map_elements(node, lambda x: function(x))
-    require_quantized(data, output)
     lowest = (np.float32(limits_of(data.dtype)[0]) - output.zero_point) * output.scale
 
     def bounded(x: np.ndarray) -> np.ndarray:
@@ -92,8 +80,8 @@ def _apply(node: Node, function: Function) -> Operand:
         )
 
     def element(value: np.ndarray) -> np.ndarray:
-        real = bounded(cast(centered(value, data), "float32") * data.scale)
-        return stored(round_to_int(real * (1 / output.scales[0])), output)
+        real = bounded(cast(data.centered(value), "float32") * data.scale)
+        return output.stored(round_to_int(real * (1 / output.scales[0])))
 
     return map_elements(node, element)
 
@@ -104,12 +92,12 @@ def absolute(node: Node) -> Operand:
     require_one_type(data, output)
     if data.dtype == "float32":
         return map_elements(node, lambda x: libm("abs", x))
-    if not is_scaled(data):
+    if not data.is_scaled:
         return map_elements(node, _magnitude)
     require_quantized(data, output)
     factor = data.scale / output.scale
     return map_elements(
-        node, lambda x: stored(rescale(_magnitude(centered(x, data)), factor), output)
+        node, lambda x: output.stored(rescale(_magnitude(data.centered(x)), factor))
     )
 
 
@@ -119,33 +107,29 @@ def _magnitude(x: Element) -> Element:
 
 @converts("SQRT", dtypes=_TABULATED)
 def root(node: Node) -> Operand:
-    data, output = node.tensor(0), node.output
+    data, output = ends(node)
     if data.dtype == "float32":
         return _apply(node, partial(libm, "sqrt"))
-    require_one_type(data, output)
-    require_quantized(data, output)
 
     def element(value: Element) -> Element:
-        real = cast(elements.maximum(centered(value, data), 0), "float32") * data.scale
+        real = cast(elements.maximum(data.centered(value), 0), "float32") * data.scale
         # The reference rounds down.
         steps = elements.minimum(libm("sqrt", real) / output.scale, 65536.0)
-        return stored(cast(steps, "int32"), output)
+        return output.stored(cast(steps, "int32"))
 
     return map_elements(node, element)
 
 
 @converts("RSQRT", dtypes=_TABULATED)
 def inverse_root(node: Node) -> Operand:
-    data, output = node.tensor(0), node.output
+    data, output = ends(node)
     if data.dtype == "float32":
         return _apply(node, lambda x: 1.0 / libm("sqrt", x))
-    require_one_type(data, output)
-    require_quantized(data, output)
     multiplier, shift = quantize_multiplier(1 / (math.sqrt(data.scale) * output.scale))
 
     def element(value: Element) -> Element:
-        x = centered(value, data)
+        x = data.centered(value)
         steps = elements.requantize(elements.inverse_root(x), multiplier, shift - 20)
-        return stored(where(x > 0, steps, 65535), output)
+        return output.stored(where(x > 0, steps, 65535))
 
     return map_elements(node, element)

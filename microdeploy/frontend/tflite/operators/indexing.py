@@ -9,16 +9,7 @@ from typing import Any
 import numpy as np
 from tvm import te
 
-from microdeploy.frontend.tflite.attributes import (
-    checked_axis,
-    integer,
-    integers,
-    operand,
-    operands,
-    require_one_type,
-    require_quantized,
-)
-from microdeploy.frontend.tflite.operators.slicing import sliced
+from microdeploy.frontend.tflite.attributes import checked_axis, require_one_type, require_quantized
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, both, cast, clip, equal, type_of, where
 from microdeploy.ops.formulas import (
@@ -30,6 +21,7 @@ from microdeploy.ops.formulas import (
     replaced,
     reshaped,
 )
+from microdeploy.ops.selection import selected
 from microdeploy.program import Shape
 
 _NEAREST = "An index out of range reads the nearest element."
@@ -57,10 +49,9 @@ def gather(node: Node) -> Operand:
     require(0 <= batch <= axis and shape[:batch] == picks[:batch], "its batch axes do not match")
     _check_positions(node, 1, shape[axis])
     if node.is_constant(1) and math.prod(picks) == 1:
-        whole, at = [range(extent) for extent in shape], integer(node, 1)
-        piece = sliced(node.graph, operand(node, 0), replaced(whole, axis, range(at, at + 1)))
+        piece = selected(node.graph, "slice", node.operand(0), {axis: node.integers(1)})
         return reshaped(node.graph, piece, replaced(shape, axis, *picks[batch:]))
-    return _take(node, operand(node, 0), operand(node, 1), axis, batch)
+    return _take(node, node.operand(0), node.operand(1), axis, batch)
 
 
 def _take(node: Node, data: Operand, positions: Operand, axis: int, batch: int = 0) -> Operand:
@@ -86,7 +77,7 @@ def gather_nd(node: Node) -> Operand:
         start = (_bounded(pick(*index[:leading], axis), shape[axis]) for axis in range(depth))
         return read(*start, *index[leading:])
 
-    return generate(node.graph, "gather", picks[:-1] + shape[depth:], element, *operands(node))
+    return generate(node.graph, "gather", picks[:-1] + shape[depth:], element, *node.operands)
 
 
 @converts("EMBEDDING_LOOKUP", dtypes=("int32",), note=_NEAREST)
@@ -94,7 +85,7 @@ def embedding_lookup(node: Node) -> Operand:
     table, shape = node.tensor(1), node.shape(1)
     require(len(node.shape(0)) == 1 and len(shape) > 1, "it needs a vector of indices and a table")
     _check_positions(node, 0, shape[0])
-    rows = _take(node, operand(node, 1), operand(node, 0), 0)
+    rows = _take(node, node.operand(1), node.operand(0), 0)
     if table.dtype == node.output.dtype:
         return rows
     require_quantized(table)
@@ -103,24 +94,24 @@ def embedding_lookup(node: Node) -> Operand:
     require(table.scales.size in (1, shape[0]), "its scales do not match its rows")
     scales: Operand = table.scales.reshape((-1,) + (1,) * (len(shape) - 1))
     if scales.size > 1:
-        scales = _take(node, scales, operand(node, 0), 0)
+        scales = _take(node, scales, node.operand(0), 0)
     return elementwise(node.graph, "dequantize", lambda x, s: cast(x, "float32") * s, rows, scales)
 
 
 @converts("ONE_HOT", dtypes=("int32", "int64"))
 def one_hot(node: Node) -> Operand:
-    shape, depth = node.shape(0), integer(node, 1)
+    shape, depth = node.shape(0), node.integer(1)
     axis = checked_axis(node.option("axis"), len(shape) + 1)
     require(depth > 0, "its depth is not positive")
     require_one_type(node.tensor(2), node.tensor(3), node.output)
     require(math.prod(node.shape(2) + node.shape(3)) == 1, "its two values must be single numbers")
-    values = (reshaped(node.graph, operand(node, position), ()) for position in (2, 3))
+    values = (reshaped(node.graph, node.operand(position), ()) for position in (2, 3))
 
     def element(index: Index, read: Any, on: Any, off: Any) -> Element:
         return where(equal(read(*replaced(index, axis)), index[axis]), on(), off())
 
     result = (*shape[:axis], depth, *shape[axis:])
-    return generate(node.graph, "one_hot", result, element, operand(node, 0), *values)
+    return generate(node.graph, "one_hot", result, element, node.operand(0), *values)
 
 
 @converts("REVERSE_SEQUENCE")
@@ -139,13 +130,13 @@ def reverse_sequence(node: Node) -> Operand:
         length, at = _bounded(lengths(index[batch]), shape[axis] + 1), cast(index[axis], "int32")
         return read(*replaced(index, axis, where(at < length, length - 1 - at, at)))
 
-    return generate(node.graph, "reverse", shape, element, *operands(node))
+    return generate(node.graph, "reverse", shape, element, *node.operands)
 
 
 @converts("SCATTER_ND", dtypes=("int32",))
 def scatter_nd(node: Node) -> Operand:
     """Each output element sums the updates that name it, so one out of range adds to none."""
-    picks, shape, dtype = node.shape(0), tuple(integers(node, 2)), node.output.dtype
+    picks, shape, dtype = node.shape(0), tuple(node.integers(2)), node.output.dtype
     require(dtype in ("int32", "int64", "float32"), "supported only for int32, int64, float32")
     require_one_type(node.tensor(1), node.output)
     require(picks and 0 < picks[-1] <= len(shape), "its indices do not match its output's shape")

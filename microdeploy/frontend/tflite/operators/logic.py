@@ -2,14 +2,7 @@
 
 import operator
 
-from microdeploy.frontend.tflite.attributes import (
-    centered,
-    is_scaled,
-    map_elements,
-    operands,
-    require_one_type,
-    require_quantized,
-)
+from microdeploy.frontend.tflite.attributes import map_elements, require_one_type, require_quantized
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import elements
 from microdeploy.ops.elements import Element, rescale, where
@@ -30,14 +23,14 @@ _CONNECTIVES = {"LOGICAL_AND": elements.both, "LOGICAL_OR": elements.either}
 def compare(node: Node) -> Operand:
     tensors, relation = (node.tensor(0), node.tensor(1)), _COMPARISONS[node.operator.type]
     require_one_type(*tensors)
-    if not any(map(is_scaled, tensors)):
+    if not any(tensor.is_scaled for tensor in tensors):
         return map_elements(node, relation)
     require_quantized(*tensors)
 
     def element(*values: Element) -> Element:
         # The references compare real values rounded to 1/256.
         pairs = zip(values, tensors, strict=True)
-        return relation(*(rescale(centered(x, t) * 256, t.scale) for x, t in pairs))
+        return relation(*(rescale(t.centered(x) * 256, t.scale) for x, t in pairs))
 
     return map_elements(node, element)
 
@@ -61,6 +54,6 @@ def select(node: Node) -> Operand:
     if node.operator.type == "SELECT_V2" or node.shape(0) != shape[:1] or shape != node.shape(2):
         return map_elements(node, where)
     # A vector chooses along the first axis, where broadcasting would take the last.
-    condition, *choices = operands(node)
+    condition, *choices = node.operands
     condition = reshaped(node.graph, condition, shape[:1] + (1,) * (len(shape) - 1))
     return elementwise(node.graph, "select", where, condition, *choices)

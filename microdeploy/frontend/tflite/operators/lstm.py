@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import tflite
 
-from microdeploy.frontend.tflite.attributes import require_one_type, require_quantized, stored
-from microdeploy.frontend.tflite.dense import float_product, integer_product, product_scales
-from microdeploy.frontend.tflite.operators.activations import logistic
-from microdeploy.frontend.tflite.reader import Tensor
+from microdeploy.frontend.tflite.attributes import require_one_type, require_quantized
+from microdeploy.frontend.tflite.dense import float_product, integer_product
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import sigmoid
 from microdeploy.ops.control_flow import scan
 from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, rescale, saturate
+from microdeploy.ops.floats import logistic
 from microdeploy.ops.formulas import Index, generate
 from microdeploy.ops.graph import Value
 from microdeploy.ops.moves import transposed
@@ -128,15 +127,10 @@ class _Integers:
         self.tables = (sigmoid.sigmoid_table(),)
 
     def products(self, row: Value, hidden: Value) -> list[Value]:
-        node = self.node
-
-        def product(rows: Value, source: Tensor, weights: range, bias: Any) -> Value:
-            factors = product_scales(node, source, weights) / _GATE_SCALE
-            return integer_product(node, rows, source, weights, bias, ("int16", factors))
-
+        node, gate = self.node, ("int16", _GATE_SCALE)
         return [
-            product(row, node.tensor(0), _INPUT_WEIGHTS, _biases(node)),
-            product(hidden, self.hidden, _RECURRENT_WEIGHTS, None),
+            integer_product(node, row, node.tensor(0), _INPUT_WEIGHTS, gate, _biases(node)),
+            integer_product(node, hidden, self.hidden, _RECURRENT_WEIGHTS, gate),
         ]
 
     def add(self, a: Element, b: Element) -> Element:
@@ -160,7 +154,7 @@ class _Integers:
     def next_hidden(self, gate: Any, cell: Element, table: Any) -> Element:
         squashed = sigmoid.tanh_16(cell, 2.0 ** round(math.log2(self.cell.scale)), table)
         shown = sigmoid.logistic_16(gate(_OUTPUT_GATE), _GATE_SCALE, table)
-        return stored(_product(squashed, shown, _UNIT_SCALE**2 / self.hidden.scale), self.hidden)
+        return self.hidden.stored(_product(squashed, shown, _UNIT_SCALE**2 / self.hidden.scale))
 
 
 def _product(a: Element, b: Element, factor: float) -> Element:

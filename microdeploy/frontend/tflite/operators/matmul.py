@@ -6,7 +6,7 @@ import numpy as np
 
 from microdeploy.frontend.tflite.attributes import common_shape, require_one_type, require_quantized
 from microdeploy.frontend.tflite.dense import float_product, is_hybrid
-from microdeploy.frontend.tflite.operators.slicing import joined, sliced
+from microdeploy.frontend.tflite.operators.slicing import joined
 from microdeploy.frontend.tflite.registry import Node, adapts, converts, require
 from microdeploy.model_files.limits import check_operator_count
 from microdeploy.ops.dense import emit_dense
@@ -16,6 +16,7 @@ from microdeploy.ops.formulas import broadcast_index
 from microdeploy.ops.graph import Value, shape_of
 from microdeploy.ops.matmul import MatMul
 from microdeploy.ops.moves import transposed
+from microdeploy.ops.selection import selected
 from microdeploy.ops.weights import Weights
 
 
@@ -70,7 +71,7 @@ def hybrid_batch_matmul(node: Node) -> Value:
     if node.option("adj_x"):
         data = transposed(graph, data, (*range(rank - 2), rank - 1, rank - 2))
     matrices = matrices if node.option("adj_y") else matrices.swapaxes(-1, -2)
-    *own, count, depth = shape_of(data)
+    *own, count, _ = shape_of(data)
     batch = common_shape(tuple(own), matrices.shape[:-2])
 
     def product(rows: Value, matrix: np.ndarray) -> Value:
@@ -82,7 +83,7 @@ def hybrid_batch_matmul(node: Node) -> Value:
         check_operator_count(math.prod(batch))
         parts = []
         for index in np.ndindex(batch):
-            spans = [range(at, at + 1) for at in broadcast_index(index, tuple(own))]
-            rows = sliced(graph, data, [*spans, range(count), range(depth)])
+            picks = {axis: [at] for axis, at in enumerate(broadcast_index(index, tuple(own)))}
+            rows = selected(graph, "slice", data, picks)
             parts.append(product(rows, matrices[broadcast_index(index, matrices.shape[:-2])]))
     return graph.reshape(joined(graph, parts, 0), (*batch, count, matrices.shape[-2]))

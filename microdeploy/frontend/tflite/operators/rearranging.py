@@ -1,63 +1,50 @@
 """Operators that move elements to places known at compile time."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from microdeploy.frontend.tflite.attributes import (
-    checked_axis,
-    integers,
-    is_scaled,
-    operand,
-    require_one_type,
-)
-from microdeploy.frontend.tflite.operators.slicing import sliced
+from microdeploy.frontend.tflite.attributes import checked_axis, require_one_type
 from microdeploy.frontend.tflite.registry import Node, converts, require
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, maximum, minimum
 from microdeploy.ops.formulas import Index, Operand, generate, reshaped
 from microdeploy.ops.layer import Layer
 from microdeploy.ops.moves import BatchToSpace, SpaceToBatch, grown, padded, transposed
-
-
-def moved(node: Node, shape: Sequence[int], origin: Callable[..., Sequence[Element]]) -> Operand:
-    """Each element comes from the place in the first input that `origin` gives for its index."""
-    name = node.operator.type.lower()
-    return generate(
-        node.graph, name, tuple(shape), lambda index, read: read(*origin(*index)), operand(node, 0)
-    )
+from microdeploy.ops.selection import selected
 
 
 @converts("TRANSPOSE")
 def transpose(node: Node) -> Operand:
     rank = len(node.shape(0))
-    order = [checked_axis(axis, rank) for axis in integers(node, 1)]
+    order = [checked_axis(axis, rank) for axis in node.integers(1)]
     require(sorted(order) == list(range(rank)), f"{order} is not an order of {rank} axes")
-    return transposed(node.graph, operand(node, 0), order)
+    return transposed(node.graph, node.operand(0), order)
 
 
 @converts("REVERSE_V2")
 def reverse(node: Node) -> Operand:
     shape = node.shape(0)
-    axes = {checked_axis(axis, len(shape)) for axis in integers(node, 1)}
-    ranges = [range(n)[:: -1 if axis in axes else 1] for axis, n in enumerate(shape)]
-    return sliced(node.graph, operand(node, 0), ranges)
+    axes = {checked_axis(axis, len(shape)) for axis in node.integers(1)}
+    picks = {axis: np.arange(shape[axis])[::-1] for axis in axes}
+    return selected(node.graph, "slice", node.operand(0), picks)
 
 
 @converts("TILE")
 def tile(node: Node) -> Operand:
-    shape, repeats = node.shape(0), integers(node, 1)
+    shape, repeats = node.shape(0), node.integers(1)
     require(
         len(repeats) == len(shape) and min(repeats, default=1) > 0, "it needs a count for each axis"
     )
-    tiled = [extent * count for extent, count in zip(shape, repeats, strict=True)]
-    return moved(node, tiled, lambda *index: [at % n for at, n in zip(index, shape, strict=True)])
+    check_tensor("a result", [n * count for n, count in zip(shape, repeats, strict=True)])
+    picks = {axis: np.arange(n * repeats[axis]) % n for axis, n in enumerate(shape)}
+    return selected(node.graph, "tile", node.operand(0), picks)
 
 
 def _margins(node: Node, position: int, count: int) -> list[tuple[int, int]]:
     """What is added or cut before and after each of `count` axes."""
-    values = integers(node, position)
+    values = node.integers(position)
     require(len(values) == 2 * count, f"input {position} must hold two numbers for each axis")
     require(min(values, default=0) >= 0, f"input {position} holds a negative number")
     return list(zip(values[::2], values[1::2], strict=True))
@@ -65,7 +52,7 @@ def _margins(node: Node, position: int, count: int) -> list[tuple[int, int]]:
 
 def _real_zero(node: Node) -> np.ndarray:
     output = node.output
-    return np.array(output.zero_point if is_scaled(output) else 0, output.dtype)
+    return np.array(output.zero_point if output.is_scaled else 0, output.dtype)
 
 
 @converts("PAD", "PADV2")
@@ -74,8 +61,8 @@ def pad(node: Node) -> Operand:
     if node.has(2):
         require_one_type(node.tensor(0), node.tensor(2))
         require(math.prod(node.shape(2)) == 1, "its value must be one number")
-        fill = reshaped(node.graph, operand(node, 2), ())
-    return padded(node.graph, operand(node, 0), margins, fill)
+        fill = reshaped(node.graph, node.operand(2), ())
+    return padded(node.graph, node.operand(0), margins, fill)
 
 
 @converts("MIRROR_PAD")
@@ -91,7 +78,10 @@ def mirror_pad(node: Node) -> Operand:
         at = maximum(at - margin[0], margin[0] - at - edge) if margin[0] else at
         return minimum(at, 2 * extent - 2 + edge - at) if margin[1] else at
 
-    return moved(node, grown(shape, margins), lambda *i: list(map(mirrored, i, shape, margins)))
+    def element(index: Index, read: Any) -> Element:
+        return read(*map(mirrored, index, shape, margins))
+
+    return generate(node.graph, "mirror_pad", grown(shape, margins), element, node.operand(0))
 
 
 def _image_and_block(node: Node) -> tuple[int, ...]:
@@ -106,10 +96,12 @@ def depth_to_space(node: Node) -> Operand:
     depth, rest = divmod(channels, block**2)
     require(rest == 0, "its channels do not split into blocks")
 
-    def origin(n: Element, y: Element, x: Element, c: Element) -> Index:
-        return n, y // block, x // block, (y % block * block + x % block) * depth + c
+    def element(index: Index, read: Any) -> Element:
+        n, y, x, c = index
+        return read(n, y // block, x // block, (y % block * block + x % block) * depth + c)
 
-    return moved(node, (batch, height * block, width * block, depth), origin)
+    shape = (batch, height * block, width * block, depth)
+    return generate(node.graph, "depth_to_space", shape, element, node.operand(0))
 
 
 @converts("SPACE_TO_DEPTH")
@@ -118,13 +110,13 @@ def space_to_depth(node: Node) -> Operand:
     require(height % block == width % block == 0, "its rows and columns do not split into blocks")
     # Each row of a block is one run of elements.
     runs = (batch, height // block, block, width // block, block * channels)
-    result = transposed(node.graph, reshaped(node.graph, operand(node, 0), runs), (0, 1, 3, 2, 4))
+    result = transposed(node.graph, reshaped(node.graph, node.operand(0), runs), (0, 1, 3, 2, 4))
     return reshaped(node.graph, result, (batch, runs[1], runs[3], channels * block**2))
 
 
 @converts("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
 def exchange_space_and_batch(node: Node) -> Operand:
-    shape, block = node.shape(0), integers(node, 1)
+    shape, block = node.shape(0), node.integers(1)
     rest = len(shape) - len(block) - 1
     require(rest >= 0 and min(block, default=0) > 0, "its block does not match its input")
     fields: dict[str, Any] = {
@@ -141,4 +133,4 @@ def exchange_space_and_batch(node: Node) -> Operand:
         layer = BatchToSpace(**fields)
         fits = shape[0] % math.prod(block) == 0 and min(layer.output_shape) > 0
         require(fits, "its block and crops do not match its input")
-    return (layer.define if node.is_constant(0) else layer.emit)(node.graph, operand(node, 0))
+    return (layer.define if node.is_constant(0) else layer.emit)(node.graph, node.operand(0))

@@ -5,14 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from microdeploy.frontend.tflite.attributes import (
-    checked_axis,
-    common_shape,
-    integer,
-    integers,
-    operand,
-    operands,
-)
+from microdeploy.frontend.tflite.attributes import checked_axis, common_shape
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, equal, maximum, where
@@ -22,7 +15,7 @@ from microdeploy.program import Shape
 
 @converts("RESHAPE")
 def reshape(node: Node) -> Operand:
-    wanted = integers(node, 1) if node.has(1) else node.option("new_shape", None)
+    wanted = node.integers(1) if node.has(1) else node.option("new_shape", None)
     # Old files write the shape of a scalar as [0].
     is_stored = wanted is None or (wanted in ([], [0]) and not node.has(1))
     shape = list(node.output.shape if is_stored else wanted)
@@ -31,14 +24,14 @@ def reshape(node: Node) -> Operand:
         shape[shape.index(-1)] = size // max(-math.prod(shape), 1)
     fits = math.prod(shape) == size and min(shape, default=0) >= 0
     require(fits, f"{node.shape(0)} cannot take the shape {tuple(shape)}")
-    return reshaped(node.graph, operand(node, 0), shape)
+    return reshaped(node.graph, node.operand(0), shape)
 
 
 @converts("EXPAND_DIMS")
 def expand_dims(node: Node) -> Operand:
     shape = node.shape(0)
-    axis = checked_axis(integer(node, 1), len(shape) + 1)
-    return reshaped(node.graph, operand(node, 0), (*shape[:axis], 1, *shape[axis:]))
+    axis = checked_axis(node.integer(1), len(shape) + 1)
+    return reshaped(node.graph, node.operand(0), (*shape[:axis], 1, *shape[axis:]))
 
 
 @converts("SQUEEZE")
@@ -47,7 +40,7 @@ def squeeze(node: Node) -> Operand:
     named = {checked_axis(axis, len(shape)) for axis in node.option("squeeze_dims", ())}
     require(all(shape[axis] == 1 for axis in named), "it drops an axis whose size is not 1")
     kept = [n for axis, n in enumerate(shape) if (axis not in named if named else n != 1)]
-    return reshaped(node.graph, operand(node, 0), kept)
+    return reshaped(node.graph, node.operand(0), kept)
 
 
 @converts("SHAPE")
@@ -63,7 +56,7 @@ def rank(node: Node) -> Operand:
 @converts("BROADCAST_ARGS", dtypes=("int32", "int64"))
 def broadcast_args(node: Node) -> Operand:
     if node.is_constant(0) and node.is_constant(1):
-        shapes = (tuple(integers(node, position)) for position in (0, 1))
+        shapes = (tuple(node.integers(position)) for position in (0, 1))
         return np.array(common_shape(*shapes), node.output.dtype)
     require(len(node.shape(0)) == len(node.shape(1)) == 1, "its inputs must be vectors")
     lengths = node.shape(0)[0], node.shape(1)[0]
@@ -76,19 +69,19 @@ def broadcast_args(node: Node) -> Operand:
         )
         return where(equal(a, 1), b, a)
 
-    return generate(node.graph, "broadcast_args", (max(lengths),), extent, *operands(node))
+    return generate(node.graph, "broadcast_args", (max(lengths),), extent, *node.operands)
 
 
 @converts("BROADCAST_TO")
 def broadcast_to(node: Node) -> Operand:
-    shape = tuple(integers(node, 1))
+    shape = tuple(node.integers(1))
     require(common_shape(node.shape(0), shape) == shape, f"{node.shape(0)} cannot fill {shape}")
     return _broadcast(node, 0, shape)
 
 
 @converts("FILL")
 def fill(node: Node) -> Operand:
-    shape = tuple(integers(node, 0))
+    shape = tuple(node.integers(0))
     require(min(shape, default=0) >= 0, f"{shape} is not a shape")
     require(node.shape(1) in ((), (1,)), "its value must be one number")
     return _broadcast(node, 1, shape)
@@ -97,12 +90,12 @@ def fill(node: Node) -> Operand:
 def _broadcast(node: Node, position: int, shape: Shape) -> Operand:
     own = node.shape(position)
     if math.prod(own) == math.prod(shape):
-        return reshaped(node.graph, operand(node, position), shape)
+        return reshaped(node.graph, node.operand(position), shape)
 
     def element(index: Index, read: Any) -> Element:
         return read(*broadcast_index(index, own))
 
-    return generate(node.graph, "broadcast", shape, element, operand(node, position))
+    return generate(node.graph, "broadcast", shape, element, node.operand(position))
 
 
 @converts("ZEROS_LIKE")

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from microdeploy.frontend.tflite.attributes import integers, operand, require_one_type
-from microdeploy.frontend.tflite.operators.rearranging import moved
+from microdeploy.frontend.tflite.attributes import require_one_type
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element, cast, rounding_shift
 from microdeploy.ops.fixed_point import round_half_away
 from microdeploy.ops.formulas import Index, Operand, generate
+from microdeploy.ops.selection import selected
 from microdeploy.program import Shape
 
 # Integer images are interpolated at positions with this many bits of fraction.
@@ -18,7 +18,7 @@ _BITS = 10
 
 
 def _output_shape(node: Node) -> Shape:
-    shape, size = node.shape(0), integers(node, 1)
+    shape, size = node.shape(0), node.integers(1)
     require_one_type(node.tensor(0), node.output)
     require(len(shape) == 4, "its input must have four dimensions")
     require(len(size) == 2 and min(size) > 0, f"{size} is not the size of an image")
@@ -45,19 +45,9 @@ def _in_image(positions: np.ndarray, size: int) -> np.ndarray:
 
 @converts("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(node: Node) -> Operand:
-    own, shape = node.shape(0), _output_shape(node)
     nearest = round_half_away if node.option("align_corners") else np.floor
-    tables = [_in_image(nearest(_positions(node, axis)), own[axis]) for axis in (1, 2)]
-    down, across = (max(shape[axis] // own[axis], 1) for axis in (1, 2))
-    pairs = zip(tables, (down, across), strict=True)
-    if all(np.array_equal(table, np.arange(len(table)) // factor) for table, factor in pairs):
-        return moved(node, shape, lambda n, y, x, c: (n, y // down, x // across, c))
-
-    def element(index: Index, read: Any, rows: Any, columns: Any) -> Element:
-        n, y, x, c = index
-        return read(n, cast(rows(y), "int32"), cast(columns(x), "int32"), c)
-
-    return generate(node.graph, "resize", shape, element, operand(node, 0), *tables)
+    picks = {a: _in_image(nearest(_positions(node, a)), node.shape(0)[a]) for a in (1, 2)}
+    return selected(node.graph, "resize", node.operand(0), picks)
 
 
 @converts("RESIZE_BILINEAR", dtypes=("int8", "int16", "float32"))
@@ -82,7 +72,7 @@ def resize_bilinear(node: Node) -> Operand:
         return total if dtype == "float32" else cast(rounding_shift(total, 2 * _BITS), dtype)
 
     tables = (*_neighbours(node, 1), *_neighbours(node, 2))
-    return generate(node.graph, "resize", shape, element, operand(node, 0), *tables)
+    return generate(node.graph, "resize", shape, element, node.operand(0), *tables)
 
 
 def _neighbours(node: Node, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

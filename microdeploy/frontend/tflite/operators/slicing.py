@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from microdeploy.frontend.tflite.attributes import (
-    checked_axis,
-    integer,
-    integers,
-    is_scaled,
-    operand,
-    operands,
-    require_one_type,
-)
+from microdeploy.frontend.tflite.attributes import checked_axis, require_one_type
 from microdeploy.frontend.tflite.refusals import DEPENDS_ON_DATA
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, both, cast, clip, round_to_int, saturate, where
@@ -26,33 +18,12 @@ from microdeploy.ops.formulas import (
     as_value,
     elementwise,
     generate,
-    operand_dtype,
     operand_shape,
     replaced,
     reshaped,
 )
 from microdeploy.ops.graph import GraphBuilder
-
-
-def sliced(graph: GraphBuilder, data: Operand, ranges: Sequence[range]) -> Operand:
-    """The elements at the positions in `ranges`, which has one entry for each axis."""
-    shape = tuple(map(len, ranges))
-    if 0 in shape:
-        return np.zeros(shape, operand_dtype(data))
-    if are_known(data) or any(span.step < 0 for span in ranges):
-
-        def element(index: Index, read: Any) -> Element:
-            return read(*(r.start + at * r.step for at, r in zip(index, ranges, strict=True)))
-
-        return generate(graph, "slice", shape, element, data)
-    cuts = [
-        (axis, span.start, span[-1] + 1, span.step)
-        for axis, span in enumerate(ranges)
-        if len(span) != operand_shape(data)[axis]
-    ]
-    if not cuts:
-        return data
-    return graph.emit(relax.op.strided_slice(data, *map(list, zip(*cuts, strict=True))))
+from microdeploy.ops.selection import selected
 
 
 def joined(graph: GraphBuilder, parts: Sequence[Operand], axis: int) -> Operand:
@@ -68,17 +39,17 @@ def joined(graph: GraphBuilder, parts: Sequence[Operand], axis: int) -> Operand:
 
 @converts("SLICE", note="The start may be computed at run time.")
 def slice_box(node: Node) -> Operand:
-    shape, sizes = node.shape(0), integers(node, 2)
+    shape, sizes = node.shape(0), node.integers(2)
     require(node.shape(1) == (len(sizes),) == (len(shape),), "it needs bounds for each axis")
     if not node.is_constant(1):
         require(-1 not in sizes, f"{DEPENDS_ON_DATA}: that of its output")
         require(min(sizes) > 0 and all(np.less_equal(sizes, shape)), f"it reaches outside {shape}")
         return _moving_window(node, sizes, {axis: axis for axis in range(len(shape))})
     ranges = []
-    for start, size, extent in zip(integers(node, 1), sizes, shape, strict=True):
+    for start, size, extent in zip(node.integers(1), sizes, shape, strict=True):
         ranges.append(range(start, extent if size == -1 else start + size))
         require(0 <= start <= ranges[-1].stop <= extent, f"it reaches outside {shape}")
-    return sliced(node.graph, operand(node, 0), ranges)
+    return selected(node.graph, "slice", node.operand(0), dict(enumerate(ranges)))
 
 
 def _moving_window(node: Node, sizes: Sequence[int], entries: dict[int, int]) -> Operand:
@@ -93,12 +64,12 @@ def _moving_window(node: Node, sizes: Sequence[int], entries: dict[int, int]) ->
             position[axis] = index[axis] + cast(clip(start, 0, shape[axis] - sizes[axis]), "int32")
         return read(*position)
 
-    return generate(node.graph, "slice", tuple(sizes), element, *operands(node)[:2])
+    return generate(node.graph, "slice", tuple(sizes), element, *node.operands[:2])
 
 
 @converts("STRIDED_SLICE", note="The index of a dropped axis may be computed at run time.")
 def strided_slice(node: Node) -> Operand:
-    shape, steps = node.shape(0), integers(node, 3)
+    shape, steps = node.shape(0), node.integers(3)
     require(node.shape(1) == node.shape(2) == (len(steps),), "its bounds differ in length")
     require(all(steps), "it has a stride of 0")
     ranges: list[range] = []
@@ -124,10 +95,10 @@ def strided_slice(node: Node) -> Operand:
                 stop += range(shape[axis])[start :: steps[entry]].start
             ranges.append(range(shape[axis])[start : stop : steps[entry]])
         result_shape.append(len(ranges[-1]))
-    if not moving:
-        return reshaped(node.graph, sliced(node.graph, operand(node, 0), ranges), result_shape)
-    window = _moving_window(node, [1 if a in moving else n for a, n in enumerate(shape)], moving)
-    return reshaped(node.graph, sliced(node.graph, window, ranges), result_shape)
+    sizes = [1 if axis in moving else extent for axis, extent in enumerate(shape)]
+    data = _moving_window(node, sizes, moving) if moving else node.operand(0)
+    result = selected(node.graph, "slice", data, dict(enumerate(ranges)))
+    return reshaped(node.graph, result, result_shape)
 
 
 def _is_set(node: Node, mask: str, entry: int) -> bool:
@@ -135,10 +106,7 @@ def _is_set(node: Node, mask: str, entry: int) -> bool:
 
 
 def _bound(node: Node, side: str, entry: int) -> int | None:
-    position = 1 if side == "begin" else 2
-    if _is_set(node, side, entry):
-        return None
-    return integers(node, position)[entry]
+    return None if _is_set(node, side, entry) else node.integers(1 + (side == "end"))[entry]
 
 
 def _entries(node: Node, count: int) -> list[int | None]:
@@ -152,14 +120,14 @@ def _entries(node: Node, count: int) -> list[int | None]:
 
 @converts("SPLIT")
 def split(node: Node) -> list[Operand]:
-    axis = checked_axis(integer(node, 0), len(node.shape(1)))
+    axis = checked_axis(node.integer(0), len(node.shape(1)))
     count = len(node.operator.outputs)
     return _pieces(node, 1, axis, [node.shape(1)[axis] // count] * count)
 
 
 @converts("SPLIT_V")
 def split_by_sizes(node: Node) -> list[Operand]:
-    axis, sizes = checked_axis(integer(node, 2), len(node.shape(0))), integers(node, 1)
+    axis, sizes = checked_axis(node.integer(2), len(node.shape(0))), node.integers(1)
     if -1 in sizes:
         sizes[sizes.index(-1)] = node.shape(0)[axis] - sum(sizes) - 1
     return _pieces(node, 0, axis, sizes)
@@ -178,9 +146,8 @@ def _pieces(node: Node, position: int, axis: int, sizes: list[int]) -> list[Oper
     shape = node.shape(position)
     fits = len(sizes) == len(node.operator.outputs) and sum(sizes) == shape[axis]
     require(fits and min(sizes) >= 0, f"its outputs do not add up to axis {axis} of {shape}")
-    whole = [range(extent) for extent in shape]
-    spans = (range(sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes)))
-    return [sliced(node.graph, operand(node, position), replaced(whole, axis, s)) for s in spans]
+    spans = np.split(np.arange(shape[axis]), np.cumsum(sizes[:-1], dtype=int))
+    return [selected(node.graph, "slice", node.operand(position), {axis: s}) for s in spans]
 
 
 @converts("CONCATENATION")
@@ -194,16 +161,16 @@ def _on_output_scale(node: Node, position: int) -> Operand:
     """Only old files join tensors of different scales."""
     data, output = node.tensor(position), node.output
     require_one_type(data, output)
-    are_scaled = is_scaled(data) and is_scaled(output)
+    are_scaled = data.is_scaled and output.is_scaled
     if not are_scaled or (data.scale, data.zero_point) == (output.scale, output.zero_point):
-        return operand(node, position)
+        return node.operand(position)
     ratio = float(data.scales[0] * (1 / output.scales[0]))
 
     def element(value: Element) -> Element:
         steps = cast(value, "float32") * ratio - data.zero_point * ratio
         return saturate(round_to_int(steps) + output.zero_point, output.dtype)
 
-    return elementwise(node.graph, "rescale", element, operand(node, position))
+    return elementwise(node.graph, "rescale", element, node.operand(position))
 
 
 @converts("PACK")
@@ -213,7 +180,7 @@ def pack(node: Node) -> Operand:
     require(all(node.shape(i) == shape for i in positions), "its inputs differ in shape")
     axis = checked_axis(node.option("axis"), len(shape) + 1)
     expanded = (*shape[:axis], 1, *shape[axis:])
-    return joined(node.graph, [reshaped(node.graph, x, expanded) for x in operands(node)], axis)
+    return joined(node.graph, [reshaped(node.graph, x, expanded) for x in node.operands], axis)
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
@@ -223,7 +190,7 @@ def dynamic_update_slice(node: Node) -> Operand:
     require(node.shape(2) == (len(shape),) == (len(sizes),), "it needs a start for each axis")
     require(all(np.less_equal(sizes, shape)), "its update is larger than its input")
     if sizes == shape or 0 in sizes:
-        return operand(node, 1 if sizes == shape else 0)
+        return node.operand(1 if sizes == shape else 0)
 
     def element(index: Index, read: Any, update: Any, starts: Any) -> Element:
         position, inside = list(index), []
@@ -233,4 +200,4 @@ def dynamic_update_slice(node: Node) -> Operand:
                 inside += [position[axis] >= 0, position[axis] < size]
         return where(both(*inside), update(*position), read(*index))
 
-    return generate(node.graph, "update_slice", shape, element, *operands(node)[:3])
+    return generate(node.graph, "update_slice", shape, element, *node.operands[:3])

@@ -7,12 +7,10 @@ from tvm import te
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
-    centered,
     require_one_type,
     require_quantized,
-    stored,
 )
-from microdeploy.frontend.tflite.dense import float_product, integer_product, product_scales
+from microdeploy.frontend.tflite.dense import float_product, integer_product
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops.elements import Element, cast, clip, rescale
 from microdeploy.ops.formulas import elementwise
@@ -46,17 +44,13 @@ def _features(node: Node) -> Value:
     require(state.dtype in ("int8", "int16"), "its state must be int8 or int16")
     require_one_type(state, node.tensor(_TIME_WEIGHTS))
     require_quantized(state, node.tensor(_TIME_WEIGHTS), node.output)
-    result = state.dtype, product_scales(node, data, [_FEATURE_WEIGHTS]) / state.scales[0]
-    features = integer_product(node, node.value(0), data, [_FEATURE_WEIGHTS], None, result)
+    result = state.dtype, state.scales[0]
+    features = integer_product(node, node.value(0), data, [_FEATURE_WEIGHTS], result)
     if not state.zero_point:
         return features
     # The reference clamps first, and then adds the zero point, which may wrap.
-    return elementwise(
-        node.graph,
-        "offset",
-        lambda x: cast(cast(x, "int32") + state.zero_point, state.dtype),
-        features,
-    )
+    graph, zero, dtype = node.graph, state.zero_point, state.dtype
+    return elementwise(graph, "offset", lambda x: cast(cast(x, "int32") + zero, dtype), features)
 
 
 def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
@@ -74,7 +68,7 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
             return clip(total + offset, *activation_limits(node))
         # Both references ignore an integer layer's activation: its output's range implies it.
         factor = state.scales[0] * time.scales[0] / output.scales[0]
-        return stored(rescale(total + offset, factor), output)
+        return output.stored(rescale(total + offset, factor))
 
     def definition(values: Any, weights: Any, biases: Any) -> Any:
         member, age = te.reduce_axis((0, rank), "r"), te.reduce_axis((0, memory), "t")
@@ -82,7 +76,7 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
         def product(n: Any, unit: Any) -> Any:
             value = values(n, unit * rank + member, age)
             weight = cast(weights(unit * rank + member, age), wide)
-            return te.sum((value if is_float else centered(value, state)) * weight, [member, age])
+            return te.sum((value if is_float else state.centered(value)) * weight, [member, age])
 
         sums = te.compute((batch, units), product, "sum")
         return te.compute((batch, units), lambda n, u: finish(sums(n, u), biases(u)), "svdf")

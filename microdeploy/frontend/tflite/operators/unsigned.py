@@ -5,8 +5,8 @@ from typing import Any
 
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import CONVERTERS, Node, adapts, convert
-from microdeploy.ops.elements import cast
-from microdeploy.ops.formulas import Operand, elementwise
+from microdeploy.ops.formulas import Operand
+from microdeploy.ops.lookup import flipped
 
 _THROUGH_INT8 = """
     ADD AVERAGE_POOL_2D EQUAL GREATER GREATER_EQUAL HARD_SWISH L2_NORMALIZATION LEAKY_RELU LESS
@@ -32,16 +32,15 @@ def as_int8(node: Node) -> list[Operand]:
         # Its ties round away from zero, which moves with the type.
         return [CONVERTERS[operator.type].convert(node)]
     values = tuple(
-        _moved(node, value, "int8") if _is_unsigned(tensor) else value
+        flipped(node.graph, value) if _is_unsigned(tensor) else value
         for tensor, value in zip(operator.inputs, node.values, strict=True)
     )
     inputs, outputs = (tuple(map(_signed, side)) for side in (operator.inputs, operator.outputs))
-    signed = replace(
-        node, operator=replace(operator, inputs=inputs, outputs=outputs), values=values
-    )
+    signed = replace(operator, inputs=inputs, outputs=outputs)
+    results = convert(replace(node, operator=signed, values=values))
     return [
-        _moved(node, result, "uint8") if _is_unsigned(tensor) else result
-        for tensor, result in zip(operator.outputs, convert(signed), strict=True)
+        flipped(node.graph, result) if _is_unsigned(tensor) else result
+        for tensor, result in zip(operator.outputs, results, strict=True)
     ]
 
 
@@ -49,10 +48,3 @@ def _signed(tensor: Any) -> Any:
     if not _is_unsigned(tensor):
         return tensor
     return replace(tensor, dtype="int8", zero_points=tensor.zero_points - 128)
-
-
-def _moved(node: Node, value: Operand, dtype: str) -> Operand:
-    offset = 128 if dtype == "uint8" else -128
-    return elementwise(
-        node.graph, f"to_{dtype}", lambda x: cast(cast(x, "int32") + offset, dtype), value
-    )
