@@ -13,6 +13,7 @@ from microdeploy.passes.folds.followers import fold_followers
 from microdeploy.passes.folds.operators import operators_to_layers
 from microdeploy.passes.folds.transposes import cancel_transposes
 from microdeploy.passes.folds.unsigned import (
+    join_tables,
     narrow_unsigned_weights,
     narrow_weights,
     unsigned_to_signed,
@@ -31,6 +32,7 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
     return [
         ("fold_constants", transform.FoldConstant()),
         ("operators_to_layers", operators_to_layers),
+        ("join_tables", join_tables),
         ("fold_followers", fold_followers),
         ("cancel_transposes", cancel_transposes),
         ("fold_windows", fold_windows),

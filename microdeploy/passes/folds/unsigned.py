@@ -95,6 +95,7 @@ def split_unsigned_channels(match: Match) -> Value | None:
     return split_channels.apply(match) if match.layer[0].weights.values.dtype == np.uint8 else None
 
 
+join_tables = folding(joined_tables)
 unsigned_to_signed = folding(signed_layer, joined_tables, unsigned_last)
 narrow_unsigned_weights = folding(split_unsigned_channels)
 narrow_weights = folding(split_channels)
