@@ -162,8 +162,9 @@ def test_onnx_nodes_may_come_in_any_order():
     model = _quantized_gather()
     model.graph.node.reverse()
     onnx.save(model, "net.onnx")
-    functions = assert_matches_reference("net.onnx", samples=1)["functions"]
-    assert {op["type"]: op["index"] for f in functions for op in f["source_ops"]}["Gather"] == 0
+    metadata = assert_matches_reference("net.onnx", samples=1)
+    with_code = [op for function in metadata["functions"] for op in function["source_ops"]]
+    assert {op["type"]: op["index"] for op in with_code + metadata["eliminated_ops"]}["Gather"] == 0
 
 
 def test_external_data_that_is_a_pointer():

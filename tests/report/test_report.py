@@ -137,7 +137,8 @@ def test_what_is_only_fused_with_a_conversion_is_no_fallback(tmp_path):
     x = net.operator("TRANSPOSE", [x, net.constant(np.int32([0, 2, 1]))], net.like(x, (1, 3, 2)))
     x = net.operator("QUANTIZE", [x], net.tensor(x.shape, "int8", 0.02, 0))
     x = net.dense(x, 4)
-    x = net.operator("MAXIMUM", [x, net.constant(np.int8([3]), x.scale, x.zero_point)], net.like(x))
+    floors = net.constant(np.int8([3, 2, 1, 0]), x.scale, x.zero_point)
+    x = net.operator("MAXIMUM", [x, floors], net.like(x))
     x = net.operator("DEQUANTIZE", [x], net.tensor(x.shape, "float32"))
     report = microdeploy("report", net.save(tmp_path / "net.tflite", x), "--json").json
     assert [len(item["source_ops"]) for item in report["functions"]] == [2, 1, 2]
