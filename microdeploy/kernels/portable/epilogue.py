@@ -132,10 +132,14 @@ class Epilogue:
             multipliers, shifts = (t[: 1 if self.is_uniform else None] for t in conv.requantization)
             if self.helper == "rescale_int16":
                 multipliers = np.minimum((multipliers + 0x8000) >> 16, 0x7FFF)
-            tables += [
-                Constant("multipliers", multipliers.astype(np.int32)),
-                Constant("shifts", (-shifts if self.is_fast else shifts).astype(np.int8)),
-            ]
+            if self.is_uniform and not (self.is_fast or self.is_generic):
+                # The general arithmetic branches on its shift, unless the C compiler knows it.
+                numbers |= {"only_multiplier": int(multipliers[0]), "only_shift": int(shifts[0])}
+            else:
+                tables += [
+                    Constant("multipliers", multipliers.astype(np.int32)),
+                    Constant("shifts", (-shifts if self.is_fast else shifts).astype(np.int8)),
+                ]
             limits, zero = np.iinfo(conv.output_dtype), -128 if conv.is_int8 else 0
             for name, value, usual in (
                 ("input_zero", conv.input_zero_point, zero),
