@@ -47,7 +47,7 @@ _SIMPLE_MATH = {"ceil", "copysign", "fabs", "floor", "nearbyint", "sqrt", "trunc
 _CYCLES_PER_HELPER = 10
 # A function such as `expf`: its branches and tables, and its operations on floats.
 _CYCLES_PER_SERIES, _OPERATIONS_PER_SERIES = 90, 25
-_BYTES_PER_NODE, _BYTES_PER_HELPER, _BYTES_PER_SERIES = 4, 32, 1000
+_BYTES_PER_NODE, _BYTES_PER_HELPER, _BYTES_PER_SERIES = 6, 36, 1000
 
 
 def dtype(expression: Any) -> str:
@@ -86,6 +86,7 @@ class ExpressionPrinter:
         self.helpers: set[str] = set()
         # Estimated: of what has been printed, and of the routines that it calls, by name.
         self.code_bytes: Counter[str | None] = Counter()
+        self._printed: set[str] = set()
         # How often the code being printed runs, and the estimate so far.
         self.trips, self.cycles = 1, 0.0
 
@@ -100,13 +101,20 @@ class ExpressionPrinter:
 
     def helper(self, name: str, *arguments: str) -> str:
         self.helpers.add(name)
-        self.code_bytes[None] += _BYTES_PER_HELPER
         return f"md_{name}({', '.join(arguments)})"
 
     def _print(self, node: Any) -> tuple[str, str]:
         """The text, and its outermost operator if that may need brackets."""
+        text, operator = self._spelt(node)
+        # The C compiler computes equal expressions once.
+        if text not in self._printed:
+            self._printed.add(text)
+            is_call = isinstance(node, tvm.ir.Call | tirx.Min | tirx.Max)
+            self.code_bytes[None] += _BYTES_PER_HELPER if is_call else _BYTES_PER_NODE
+        return text, operator
+
+    def _spelt(self, node: Any) -> tuple[str, str]:
         kind = type(node)
-        self.code_bytes[None] += _BYTES_PER_NODE
         if isinstance(node, tvm.ir.TensorLoad):
             return self.element(node.source, node.indices[0]), ""
         if isinstance(node, tirx.IntImm | tirx.FloatImm):

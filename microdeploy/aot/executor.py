@@ -26,6 +26,8 @@ from microdeploy.program import Call, Candidate, Control, Operand, Program, Shap
 
 # What a Relax value becomes: an operand, or a list of results for a tuple.
 Result = Any
+# Estimated: the bytes of the C compiler's routines for floats, which all layers share.
+_SOFT_FLOAT = {"soft float": 3000}
 _STORE_ROW = """
 const int32_t row = input1[0] < 0 ? 0 : input1[0] > {last} ? {last} : input1[0];
 (void)input0;
@@ -149,6 +151,11 @@ class Executor(Builder):
         name = unique(stem, self.names)
         outputs = [self.tensor(f"{name}_out", shape, dtype) for shape, dtype in results]
         self.origins[name] = origin
+        if not self.options.cpu.has("fpu"):
+            kernels = [
+                replace(k, code_bytes={**k.code_bytes, **_SOFT_FLOAT}) if k.uses_float else k
+                for k in kernels
+            ]
         call = Call(name, tuple(kernels), tuple(inputs), tuple(outputs), source_ops)
         if isinstance(origin, Layer):
             mask = getattr(origin, "channel_mask", ())
