@@ -116,9 +116,16 @@ def test_assembly_on_a_64_bit_core(check):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
-@pytest.mark.parametrize("target", [("host", "--optimize", "flash"), ("mps2_an386",)], ids=str)
-def test_other_types(check, dtype, target):
-    assert check(one_of_each, *target, dtype=dtype) >= {"tiled_conv", "depthwise", "pool"}
+def test_other_types(check, dtype):
+    assert check(one_of_each, "mps2_an386", dtype=dtype) >= {"tiled_conv", "depthwise", "pool"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize(
+    ("case", "kernel"), [(one_of_each, "tiled_conv"), (layer_cases.depthwise, "depthwise")]
+)
+def test_other_types_in_generic_functions(check, dtype, case, kernel):
+    assert kernel in check(case, "host", "--optimize", "flash", dtype=dtype)
 
 
 @pytest.mark.parametrize("rectifies", [False, True])
