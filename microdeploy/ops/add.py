@@ -1,6 +1,6 @@
 """Addition of quantised tensors, each with its own scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,12 @@ class Add(Layer):
     @property
     def output_shape(self) -> Shape:
         return np.broadcast_shapes(self.input_shape, self.second_shape)
+
+    @property
+    def commuted(self) -> "Add":
+        (a, b, scale), (y, z, zero) = self.scales, self.zero_points
+        swapped = replace(self, input_shape=self.second_shape, second_shape=self.input_shape)
+        return replace(swapped, scales=(b, a, scale), zero_points=(z, y, zero))
 
     @cached_property
     def step(self) -> Residual:

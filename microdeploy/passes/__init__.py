@@ -23,7 +23,7 @@ from microdeploy.passes.fusion import fuse
 from microdeploy.passes.layers import define_untuned_layers
 from microdeploy.passes.plugin_patterns import offer_to_plugins
 from microdeploy.passes.prune_channels import prune_channels
-from microdeploy.passes.views import reshapes_to_views, slices_to_views
+from microdeploy.passes.views import moves_to_views
 
 Pass = Callable[[tvm.IRModule], tvm.IRModule]
 
@@ -40,7 +40,6 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("narrow_unsigned_weights", narrow_unsigned_weights),
         ("drop_folded", transform.DeadCodeElimination()),
         ("decompose", transform.DecomposeOpsForInference()),
-        ("reshapes_to_views", reshapes_to_views),
         # Plug-ins see the layers after the classic folds, and with the model's own channels.
         ("offer_to_plugins", partial(offer_to_plugins, options=options)),
         ("narrow_weights", narrow_weights),
@@ -49,8 +48,7 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("drop_idle_clamps", drop_idle_clamps),
         ("define_untuned_layers", partial(define_untuned_layers, options=options)),
         ("fold_definitions", transform.FoldConstant()),
-        ("remaining_views", reshapes_to_views),
-        ("slices_to_views", slices_to_views),
+        ("moves_to_views", moves_to_views),
         ("legalize", transform.LegalizeOps()),
         ("drop_dead_code", transform.DeadCodeElimination()),
         ("annotate_patterns", transform.AnnotateTIROpPattern()),

@@ -119,6 +119,10 @@ class Match:
         """None for a parameter or a constant."""
         return self.graph.blocks.lookup_binding(value) if isinstance(value, relax.Var) else None
 
+    def place(self, value: Value) -> int:
+        """It grows with the order in which values are computed."""
+        return self._sweep.places.get(value, -1)
+
     def trail(self, value: Value) -> Trail:
         moves: list[tuple[Value, Value]] = []
         while is_call_to(call := self.producer(value), "relax.reshape", "relax.permute_dims"):
@@ -163,6 +167,7 @@ class _Sweep:
 
     def __init__(self, module: tvm.IRModule, rules: Sequence[Rule]) -> None:
         self.rules = rules
+        self.places: dict[Value, int] = {}
         self.readers: dict[Value, list[Value]] = defaultdict(list)
         for _, function in graph_functions(module):
             for binding in bindings(function):
@@ -174,6 +179,7 @@ class _Sweep:
             return None
         result = self.first_result(graph, value, self.readers[variable])
         result = graph.emit(value) if result is None else result
+        self.places.setdefault(result, len(self.places))
         self.readers[result] += self.readers[variable]
         return result
 

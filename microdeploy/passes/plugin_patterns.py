@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
@@ -10,9 +10,8 @@ from tvm import relax
 
 from microdeploy.ops.add import Add
 from microdeploy.ops.graph import GraphBuilder, Value, sources_of
-from microdeploy.ops.layer import Layer, layer_of
+from microdeploy.ops.layer import Layer, is_call_to, layer_of
 from microdeploy.ops.supplied import emit_supplied, target_of
-from microdeploy.ops.view import View
 from microdeploy.options import CompileOptions
 from microdeploy.passes.plugin_views import public_view
 from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
@@ -67,6 +66,7 @@ class _Matcher:
         # The variables that are computed from each. None stands for the function's result.
         self.readers: dict[Value, list[Value | None]] = defaultdict(list)
         self.claimed: set[Value] = set()
+        self.reshapes = {b.var for b in bindings(function) if is_call_to(b.value, "relax.reshape")}
         for binding in bindings(function):
             if found := layer_of(binding.value):
                 self.layers[binding.var] = found
@@ -100,29 +100,16 @@ class _Matcher:
         return run
 
     def _next(self, variable: Value, views: tuple[Value, ...] = ()) -> _Link | None:
-        readers = self.readers[variable]
-        if len(readers) != 1 or readers[0] not in self.layers or readers[0] in self.claimed:
-            return None
-        reader = readers[0]
-        layer, inputs = self.layers[reader]
-        if type(layer) is View:
+        reader, *more = self.readers[variable] or [None]
+        if not more and reader in self.reshapes:
             return self._next(reader, (*views, reader))
+        if more or reader not in self.layers or reader in self.claimed:
+            return None
+        layer, inputs = self.layers[reader]
         others = tuple(at for at, item in enumerate(inputs) if not item.same_as(variable))
-        if isinstance(layer, Add) and others == (0,):
-            layer = _commuted(layer)
+        # A plug-in always finds the layer before in the first operand.
+        layer = layer.commuted if isinstance(layer, Add) and others == (0,) else layer
         return _Link(reader, layer, others, views)
-
-
-def _commuted(add: Add) -> Add:
-    """So that a plug-in always finds the layer before in the first operand."""
-    scales, zeros = add.scales, add.zero_points
-    return replace(
-        add,
-        input_shape=add.second_shape,
-        second_shape=add.input_shape,
-        scales=(scales[1], scales[0], scales[2]),
-        zero_points=(zeros[1], zeros[0], zeros[2]),
-    )
 
 
 def _label(run: Sequence[_Link]) -> str:

@@ -1,6 +1,5 @@
 """Drops channels that are constant or that nothing reads. Every result stays bit-equal."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +9,8 @@ from tvm import relax
 
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.graph import GraphBuilder, Value, shape_of
-from microdeploy.ops.layer import SlidingLayer, layer_of
+from microdeploy.ops.layer import SlidingLayer, is_call_to, layer_of
 from microdeploy.ops.pool import Pool
-from microdeploy.ops.view import View
 from microdeploy.passes.constant_channels import Known, absorb, is_channelwise, known_outputs
 from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
 
@@ -48,7 +46,7 @@ def prune_channels(module: tvm.IRModule) -> tvm.IRModule:
     analysis.choose_kept()
     if all(channels.kept.all() for channels in analysis.channels.values()):
         return module
-    return rewrite(module, analysis.rule)
+    return relax.transform.DeadCodeElimination()(rewrite(module, analysis.rule))
 
 
 class _Analysis:
@@ -57,17 +55,19 @@ class _Analysis:
     def __init__(self) -> None:
         self.channels: dict[Value, _Channels] = {}
         self.known: dict[Value, Known] = {}
-        self.layers: dict[Value, tuple[SlidingLayer, Value]] = {}
+        # What makes each variable, and from which: a layer, or None for a reshape.
+        self.steps: dict[Value, tuple[Any, Value]] = {}
+        self.narrowed: dict[Value, Value] = {}
 
     def visit(self, variable: Value, value: Value) -> None:
         layer, inputs = layer_of(value) or (None, [])
         if _is_prunable(layer) and self._visit_layer(variable, layer, inputs[0]):
             return
-        if isinstance(layer, View) and (source := inputs[0]) in self.channels:
-            channels, shape = self.channels[source], layer.shape
-            is_whole = math.prod(shape) == math.prod(layer.input_shape)
-            if is_whole and shape and shape[-1] % channels.count == 0:
+        if is_call_to(value, "relax.reshape") and (source := value.args[0]) in self.channels:
+            channels, shape = self.channels[source], shape_of(variable)
+            if shape and shape[-1] % channels.count == 0:
                 self.channels[variable], self.known[variable] = channels, self.known[source]
+                self.steps[variable] = (None, source)
                 return
         self.expose(value)
 
@@ -89,7 +89,7 @@ class _Analysis:
         else:
             return False
         self.known[variable] = known_outputs(layer, known)
-        self.layers[variable] = (layer, source)
+        self.steps[variable] = (layer, source)
         return True
 
     def choose_kept(self) -> None:
@@ -98,27 +98,25 @@ class _Analysis:
                 continue
             channels.kept[:] = False
             for reader in channels.readers:
-                conv: Any = self.layers[reader][0]
+                conv = self.steps[reader][0]
                 is_read = conv.weights.numbers[self.channels[reader].kept].any(axis=(0, 1, 2))
                 channels.kept |= is_read.reshape(-1, channels.count).any(axis=0)
             # A tensor cannot be empty.
             channels.kept[0] |= not channels.kept.any()
 
     def rule(self, graph: GraphBuilder, variable: Value, value: Value) -> Value | None:
+        """A narrower value cannot take the old one's place, so its readers look it up."""
         if variable not in self.channels:
             return None
         *leading, extent = shape_of(variable)
-        kept = self.channels[variable].mask(extent)
-        data = value.args[1].fields[0]
-        if variable not in self.layers:
-            shape = (*leading, int(kept.sum()))
-            return View(input_shape=shape_of(data), dtype="int8", shape=shape).emit(graph, data)
-        layer, source = self.layers[variable]
-        depth = layer.input_shape[3]
-        read = (
-            self.channels[source].mask(depth) if source in self.channels else np.ones(depth, bool)
-        )
-        return _narrowed(layer, read, kept).emit(graph, data)
+        kept, (layer, source) = self.channels[variable].mask(extent), self.steps[variable]
+        data = self.narrowed.get(source, value.args[1].fields[0] if layer else value.args[0])
+        if layer:
+            read = self.channels.get(source, _Channels(1)).mask(layer.input_shape[3])
+            self.narrowed[variable] = _narrowed(layer, read, kept).emit(graph, data)
+        else:
+            self.narrowed[variable] = graph.reshape(data, (*leading, int(kept.sum())))
+        return self.narrowed[variable] if kept.all() else None
 
 
 def _is_prunable(layer: Any) -> bool:

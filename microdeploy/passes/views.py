@@ -16,21 +16,11 @@ _RESHAPES = ("relax.reshape", "relax.squeeze", "relax.expand_dims", "relax.flatt
 _MOST_PARTS = 32
 
 
-def reshapes_to_views(module: tvm.IRModule) -> tvm.IRModule:
-    """Keep reshapes from TVM, which would lower each to a copy."""
-
+def moves_to_views(module: tvm.IRModule) -> tvm.IRModule:
     def rule(graph: GraphBuilder, variable: Value, value: Value) -> Value | None:
-        if not is_call_to(value, *_RESHAPES) or not isinstance(value.args[0], relax.Var):
-            return None
-        data = value.args[0]
-        view = View(input_shape=shape_of(data), dtype=dtype_of(data), shape=shape_of(variable))
-        return view.emit(graph, data)
-
-    return rewrite(module, rule)
-
-
-def slices_to_views(module: tvm.IRModule) -> tvm.IRModule:
-    def rule(graph: GraphBuilder, variable: Value, value: Value) -> Value | None:
+        if is_call_to(value, *_RESHAPES) and isinstance(data := value.args[0], relax.Var):
+            view = View(input_shape=shape_of(data), dtype=dtype_of(data), shape=shape_of(variable))
+            return view.emit(graph, data)
         if is_call_to(value, "relax.concat"):
             return _join(graph, value, shape_of(variable))
         if is_call_to(value, "relax.strided_slice"):

@@ -77,6 +77,11 @@ def pad(match: Match) -> Value | None:
     return padded(match.graph, data, widths.tolist(), fill) if widths.min() >= 0 else None
 
 
+@rule(is_any("squeeze", "expand_dims", "flatten")(wildcard()))
+def reshape(match: Match) -> Value:
+    return match.graph.reshape(match.call.args[0], shape_of(match.call))
+
+
 def _order(layout: str, wanted: str) -> list[int]:
     """Empty for a layout that splits an axis."""
     is_plain = set(layout) <= set(wanted)
@@ -109,4 +114,4 @@ def _in_layout(match: Match, layer: SlidingLayer, order: Sequence[int]) -> Value
     return transposed(graph, result, inverse(order))
 
 
-operators_to_layers = folding(convolution, dense, pool, pad)
+operators_to_layers = folding(convolution, dense, pool, pad, reshape)
