@@ -12,8 +12,7 @@ from kit.networks import Network
 from kit.rig import STRICT, Build
 from kit.tflite_writer import options
 from microdeploy.frontend.tflite.importer import import_tflite
-from microdeploy.ops.graph import constant_data
-from microdeploy.passes.rewriting import bindings
+from microdeploy.ops.graph import bindings, constant_data
 from microdeploy.validate.comparison import Tolerance, compare
 from microdeploy.validate.references import RUNTIMES, Job
 from microdeploy.validate.references.child import run_in_child

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from microdeploy import kernels
-from microdeploy.memory.plan import align_up
-from microdeploy.program import C_TYPES, parameter_names
+from microdeploy.program import C_TYPES, align_up, parameter_names
 
 _GUARD = 32
 

@@ -14,7 +14,7 @@ from microdeploy.memory.planner import plan_memory
 from microdeploy.model_files.limits import check_memory_bytes
 from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
-from microdeploy.passes import pipeline, run_passes
+from microdeploy.passes import pipeline
 from microdeploy.program import Program
 from microdeploy.resources import render
 
@@ -22,15 +22,24 @@ _log = logging.getLogger(__name__)
 
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
-    model = load_model(path, options)
-    program = Executor(model, run_passes(model.module, options), options).program()
-    plan = plan_memory(program, options)
-    _warn_of_fallbacks(model, plan.program)
+    executor = _lowered(path, options)
+    plan = plan_memory(program := executor.program(), options)
+    _warn_of_fallbacks(executor.model, plan.program)
     sizes = [item.data.nbytes for item in program.constants]
     sizes += [call.kernel.constant_bytes for call in plan.program.calls]
     check_memory_bytes(f"{path}: its constants", sum(sizes))
     check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)
     return emit_library(plan, options)
+
+
+def _lowered(path: Path, options: CompileOptions, dumps: dict[str, str] | None = None) -> Executor:
+    model = load_model(path, options)
+    module = model.module
+    for number, (name, apply) in enumerate([("import", lambda same: same), *pipeline(options)]):
+        module = apply(module)
+        if dumps is not None:
+            dumps[f"{number:02}_{name}.txt"] = graph_dump(module, model)
+    return Executor(model, module, options)
 
 
 def _warn_of_fallbacks(model: Model, program: Program) -> None:
@@ -43,8 +52,7 @@ def _warn_of_fallbacks(model: Model, program: Program) -> None:
 
 def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, int]]:
     """For each workload, the estimated cycles of each distinct kernel, the default first."""
-    model = load_model(path, options)
-    program = Executor(model, run_passes(model.module, options), options).program()
+    program = _lowered(path, options).program()
     defaults = plan_memory(program, replace(options, kernel_choices=())).program.calls
     chosen = {call.kernel for call in defaults}
     variants: dict[str, dict[str, int]] = {}
@@ -57,13 +65,7 @@ def kernel_variants(path: Path, options: CompileOptions) -> dict[str, dict[str, 
 
 def dump_ir(path: Path, options: CompileOptions, files: dict[str, str]) -> None:
     """Adds to `files` as it goes, so that a pass that fails leaves those before it."""
-    model = load_model(path, options)
-    module = model.module
-    files["00_import.txt"] = graph_dump(module, model)
-    for number, (name, apply) in enumerate(pipeline(options), 1):
-        module = apply(module)
-        files[f"{number:02}_{name}.txt"] = graph_dump(module, model)
-    executor = Executor(model, module, options)
+    executor = _lowered(path, options, files)
     plan = plan_memory(executor.program(), options)
     symbols = Symbols(plan, options)
     for call in plan.program.calls:

@@ -28,7 +28,7 @@ _PREFIXES = """
     u_register ucontext uid uintmax uintptr useconds wint
 """
 _RESERVED = frozenset(f"{_KEYWORDS} {_HEADERS} {_DEVICES} {_PREFIXES}".split())
-_TYPE_INSTRUCTION_SETS = re.compile(
+_TYPE_FAMILIES = re.compile(
     r"(u_?)?(int|b?float|char)(_fast|_least)?(8|16|32|64)(x\d+){0,2}|pthread_\w+"
 )
 # File systems end at 255 bytes, and build systems add to a name.
@@ -47,7 +47,7 @@ def library_name(text: str) -> str:
     # Our own firmware's symbols and headers start so.
     if re.match(r"\d|md(_|$)|microdeploy_", name, re.IGNORECASE):
         return f"model_{name}"
-    is_taken = name.lower() in _RESERVED or _TYPE_INSTRUCTION_SETS.fullmatch(name.lower())
+    is_taken = name.lower() in _RESERVED or _TYPE_FAMILIES.fullmatch(name.lower())
     return f"{name}_model" if is_taken else name
 
 

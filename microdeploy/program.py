@@ -26,6 +26,10 @@ C_TYPES = {
 COPY = "copy"
 
 
+def align_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
 def size_in_bytes(shape: Shape, dtype: str) -> int:
     return math.prod(shape) * np.dtype(dtype).itemsize
 

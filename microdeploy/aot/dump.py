@@ -6,9 +6,10 @@ import tvm
 from tvm import relax
 
 from microdeploy.aot.schedule import lower_to_loops
-from microdeploy.ops.graph import GraphBuilder, Model, sources_of, tensor_type
+from microdeploy.ops.graph import GraphBuilder, Model, bindings, sources_of, tensor_type
 from microdeploy.ops.layer import Layer
-from microdeploy.passes.rewriting import bindings, graph_functions
+from microdeploy.ops.view import View
+from microdeploy.passes.rewriting import graph_functions
 from microdeploy.program import Call, SourceOp
 
 
@@ -26,11 +27,11 @@ def graph_dump(module: tvm.IRModule, model: Model) -> str:
 def loops_dump(call: Call, origin: Any) -> str:
     """`origin` is the layer or the TIR function that became `call`."""
     parts = [f"# {call.name}: {_labels(call.source_ops) or 'no source operator'}"]
-    if isinstance(origin, Layer):
+    if origin is None or isinstance(origin, View):
+        parts.append(f"# The kernel {call.kernel.name} is written as C, with no loops from TVM.")
+    elif isinstance(origin, Layer):
         parts.append(f"# The kernel {call.kernel.name} stands in for this plain definition.")
         parts.append(_definition(origin, call).script())
-    elif origin is None:
-        parts.append(f"# The kernel {call.kernel.name} is written as C, with no loops from TVM.")
     else:
         parts += ["# As defined:", origin.script()]
         parts += ["# Scheduled and lowered:", lower_to_loops(origin).script()]

@@ -15,13 +15,12 @@ from microdeploy.kernels.copying import copy_kernel
 from microdeploy.literals import times
 from microdeploy.names import identifier, unique
 from microdeploy.ops.control_flow import control_of, turns_of
-from microdeploy.ops.graph import Model, Sources, Value, constant_data, sources_of
+from microdeploy.ops.graph import Model, Sources, Value, bindings, constant_data, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
 from microdeploy.ops.supplied import Supplied
 from microdeploy.ops.view import Excerpt, Join, View
 from microdeploy.options import CompileOptions
 from microdeploy.passes.fusion import LABELS, MACS, SOURCES
-from microdeploy.passes.rewriting import bindings
 from microdeploy.program import Call, Candidate, Control, Operand, Program, Shape, size_in_bytes
 
 # What a Relax value becomes: an operand, or a list of results for a tuple.

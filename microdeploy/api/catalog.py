@@ -49,6 +49,9 @@ def list_boards() -> list[BoardInfo]:
 
 def list_operators() -> list[OperatorInfo]:
     # The converters import TVM, which takes seconds.
-    from microdeploy.frontend.support import supported_operators
+    from microdeploy.frontend.onnx.walk import supported_types
+    from microdeploy.frontend.tflite.importer import supported_operators
 
-    return [OperatorInfo(**vars(row)) for row in supported_operators()]
+    rows = [("tflite", *row) for row in supported_operators()]
+    rows += [("onnx", name, (), "") for name in sorted(supported_types())]
+    return [OperatorInfo(format=f, name=n, types=types, note=note) for f, n, types, note in rows]

@@ -191,12 +191,13 @@ def boards() -> None:
 
 def ops(markdown: bool = False) -> None:
     """List the supported operators. --markdown gives the documentation's TFLite table."""
-    from microdeploy.frontend.support import as_markdown, supported_operators
-
     found = microdeploy.list_operators()
     rows = [[row.format, row.name, ", ".join(row.types), row.note] for row in found]
     text = table(["Format", "Operator", "Types of the first input", "Notes"], rows)
-    show([asdict(row) for row in found], as_markdown(supported_operators()) if markdown else text)
+    if markdown:
+        lines = (f"| `{row[1]}` | {row[2]} | {row[3]} |" for row in rows if row[0] == "tflite")
+        text = "\n".join(["| Operator | Types | Notes |", "| --- | --- | --- |", *lines])
+    show([asdict(row) for row in found], text)
 
 
 def doctor(**flags: Any) -> int:

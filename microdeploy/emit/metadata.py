@@ -6,10 +6,10 @@ from dataclasses import asdict
 from microdeploy import metadata
 from microdeploy.emit.microtvm import microtvm_names
 from microdeploy.emit.symbols import Parameter, Symbols
-from microdeploy.memory.plan import Chain, Move, Plan, Rows, align_up, scratch_name
+from microdeploy.memory.plan import Chain, Move, Plan, Rows, scratch_name
 from microdeploy.metadata import Argument, Metadata, Place
 from microdeploy.options import CompileOptions
-from microdeploy.program import Call, Operand, Port
+from microdeploy.program import Call, Operand, Port, align_up
 from microdeploy.version import __version__
 
 

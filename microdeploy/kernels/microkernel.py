@@ -26,7 +26,7 @@ class Microkernel:
     # A template under `templates/kernels`, with the macros that the driver's skeleton calls.
     hooks: str
     values: Mapping[str, Any] = field(default_factory=dict)
-    # Templates name one as `routines[key]`. Only those that they name are written.
+    # Templates name one as `routine(key)`. Only those that they name are written.
     routines: Mapping[Any, Routine] = field(default_factory=dict)
     constants: tuple[Constant, ...] = ()
     # Templates name one as `{{ name }}`, like the layer's shape. Only those named are declared.

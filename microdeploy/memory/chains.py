@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from microdeploy.memory.costs import CALL_BYTES, DISPATCH_CYCLES, TURN_BYTES, move_cycles
-from microdeploy.memory.plan import Move, Rows, align_up, scratch_name
-from microdeploy.program import Call, RowWindow
+from microdeploy.memory.plan import Move, Rows, scratch_name
+from microdeploy.program import Call, RowWindow, align_up
 
 _SLIDE = "Slide the rows that are still needed down, to make room for new ones."
 

@@ -16,7 +16,6 @@ def move_cycles(size: int, *, by_words: bool = True) -> int:
 
 
 def kernel_flash(kernels: Collection[Candidate]) -> int:
-    shared = {key: size for kernel in kernels for key, size in kernel.code_bytes.items()}
-    shared.pop(None, None)
+    shared = {key: n for kernel in kernels for key, n in kernel.code_bytes.items() if key}
     own = (kernel.constant_bytes + kernel.code_bytes.get(None, 0) for kernel in kernels)
     return sum(shared.values()) + sum(own)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from microdeploy.memory.costs import move_cycles
-from microdeploy.memory.plan import align_up
+from microdeploy.program import align_up
 
 # How many layouts the sweep carries forward, and how many capacities are tried.
 _BEAM_WIDTH = 16

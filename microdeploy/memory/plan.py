@@ -82,7 +82,3 @@ class Plan:
 
 def scratch_name(call: Call) -> str:
     return f"{call.name}.scratch"
-
-
-def align_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment

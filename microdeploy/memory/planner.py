@@ -13,13 +13,13 @@ from microdeploy.memory.choices import Choice, cheapest, leanest, offers_of
 from microdeploy.memory.costs import kernel_flash
 from microdeploy.memory.lifetimes import whole_tensor_loads
 from microdeploy.memory.order import reordered
-from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan, align_up
+from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan
 from microdeploy.memory.search import Search
 from microdeploy.memory.segments import Segments
 from microdeploy.memory.verifier import verify
 from microdeploy.memory.views import with_views
 from microdeploy.options import CompileOptions, Pool
-from microdeploy.program import Candidate, Program
+from microdeploy.program import Candidate, Program, align_up
 
 
 @dataclass(frozen=True)

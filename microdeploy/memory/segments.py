@@ -9,8 +9,7 @@ import numpy as np
 from microdeploy.memory.chains import RowSchedule
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
 from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
-from microdeploy.memory.plan import align_up
-from microdeploy.program import Call, Candidate, Program, RowWindow, Step
+from microdeploy.program import Call, Candidate, Program, RowWindow, Step, align_up
 
 # The most rows that a chain's layers compute in one call.
 BATCHES = np.array([1, 2, 3, 4, 6, 8])

@@ -129,7 +129,7 @@ class Conv(SlidingLayer):
     @property
     def bias(self) -> np.ndarray:
         step = self.step(Bias)
-        assert step is not None and not step.is_computed
+        assert step is not None and not step.reads_input
         return step.values
 
     @property

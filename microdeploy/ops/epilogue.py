@@ -49,13 +49,11 @@ class ChannelTables:
 
 
 class Step(Record, ABC):
+    reads_input = False
+
     @abstractmethod
     def define(self, tables: ChannelTables, operand: Value = None) -> Action:
         """`operand` is the layer's input that this step reads, if `reads_input`."""
-
-    @property
-    def reads_input(self) -> bool:
-        return False
 
     def result_dtype(self, dtype: str) -> str:
         return dtype
@@ -83,14 +81,10 @@ class Bias(_ByChannel):
 
     values: np.ndarray
     # The model computes it, and `values` gives only its shape and type.
-    is_computed: bool = False
-
-    @property
-    def reads_input(self) -> bool:
-        return self.is_computed
+    reads_input: bool = False
 
     def define(self, tables: ChannelTables, operand: Value = None) -> Action:
-        read = tables.whole(None, operand) if self.is_computed else tables.by_channel(self.values)
+        read = tables.whole(None, operand) if self.reads_input else tables.by_channel(self.values)
         return lambda value, index: value + read(index[3])
 
 
@@ -146,9 +140,7 @@ class Residual(Step):
     dtype: str
     subtracts: bool = False
 
-    @property
-    def reads_input(self) -> bool:
-        return True
+    reads_input = True
 
     @property
     def headroom(self) -> int:
@@ -183,18 +175,17 @@ class Residual(Step):
 
 @dataclass(frozen=True, eq=False)
 class Table(Step):
-    """Any function of a byte, such as a sigmoid."""
+    """Any function of an int8 value, such as a sigmoid."""
 
-    # The results for the 256 values from `lowest` up.
+    # The results for the values from -128 up.
     values: np.ndarray
-    lowest: int = -128
 
     def result_dtype(self, dtype: str) -> str:
         return str(self.values.dtype)
 
     def define(self, tables: ChannelTables, operand: Value = None) -> Action:
         read = tables.whole(self.values)
-        return lambda value, _: read(value.astype("int32") - self.lowest)
+        return lambda value, _: read(value.astype("int32") + 128)
 
 
 def float_epilogue(bias: np.ndarray, limits: Limits = UNLIMITED) -> tuple[Step, ...]:

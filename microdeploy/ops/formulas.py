@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
+from tvm import te, tirx
 
 from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.elements import Element
@@ -136,7 +136,7 @@ def _origin_of(graph: GraphBuilder, value: Operand) -> _Origin | None:
         return None
     if dtype_of(value) not in _BYTE_TYPES:
         return _origins(graph).get(value)
-    found = layer_of(graph.blocks.lookup_binding(value)) if isinstance(value, relax.Var) else None
+    found = layer_of(graph.producer(value))
     if found and isinstance(found[0], Lookup):
         return _Origin(found[1][0], found[0].table, sources_of(value))
     return _Origin(value, byte_values(dtype_of(value)))

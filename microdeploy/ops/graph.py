@@ -57,6 +57,10 @@ def constant_data(value: Value) -> np.ndarray | None:
     return value.value.numpy() if isinstance(value, tvm.ir.GenericConst) else None
 
 
+def bindings(function: Any) -> list[Any]:
+    return [binding for block in function.body.blocks for binding in block.bindings]
+
+
 def sources_of(variable: Value) -> Sources:
     """Spans on binding variables are the one label that TVM's graph passes all keep."""
     name = variable.span.source_name.name if variable.span else ""
@@ -88,6 +92,10 @@ class GraphBuilder:
     def with_sources(self, sources: Iterable[int]) -> "GraphBuilder":
         """A builder for the work of these source operators too."""
         return GraphBuilder(self.blocks, (*self.sources, *sources))
+
+    def producer(self, value: Value) -> Value:
+        """What a variable is bound to. None for a parameter or a constant."""
+        return self.blocks.lookup_binding(value) if isinstance(value, relax.Var) else None
 
     def emit(self, expression: Value) -> Value:
         """Bind a Relax expression, such as `relax.op.add(a, b)`."""

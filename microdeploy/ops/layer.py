@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tvm
@@ -30,9 +30,6 @@ class Layer(Record, ABC):
 
     input_shape: Shape
     dtype: str
-
-    # Whether the AOT executor handles this layer itself, without a kernel or a definition.
-    structural: ClassVar[bool] = False
 
     @classmethod
     def symbol(cls) -> str:
@@ -74,9 +71,9 @@ class Layer(Record, ABC):
         sizes = (f"{name}={'x'.join(map(str, values))}" for name, values in parts)
         return " ".join([self.label, self.dtype, *sizes])
 
-    @abstractmethod
-    def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        """Emit the plain definition."""
+    def define(self, graph: GraphBuilder, *inputs: Value) -> Value | None:
+        """Emit the plain definition. A layer that the AOT executor handles itself has none."""
+        return None
 
     def emit(self, graph: GraphBuilder, *inputs: Value) -> Value:
         arrays: list[Value] = []

@@ -13,13 +13,9 @@ from microdeploy.ops.layer import Layer
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lookup(Layer):
-    name: str
     # 256 results, from the lowest input up.
     table: np.ndarray
-
-    @property
-    def label(self) -> str:
-        return self.name
+    label: str = "table"
 
     @property
     def output_dtype(self) -> str:
@@ -60,7 +56,7 @@ def byte_values(dtype: str) -> np.ndarray:
 
 def emit_lookup(graph: GraphBuilder, name: str, table: np.ndarray, value: Value) -> Value:
     """A table that changes nothing leaves no code."""
-    layer = Lookup(input_shape=shape_of(value), dtype=dtype_of(value), name=name, table=table)
+    layer = Lookup(input_shape=shape_of(value), dtype=dtype_of(value), label=name, table=table)
     return value if np.array_equal(table, byte_values(layer.dtype)) else layer.emit(graph, value)
 
 

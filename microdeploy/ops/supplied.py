@@ -22,9 +22,7 @@ _CYCLES_PER_STEP = 8
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Supplied(Layer):
-    structural = True
-
-    stem: str
+    label: str = "supplied"
     plugin: str
     function: str
     body: str
@@ -39,16 +37,9 @@ class Supplied(Layer):
     cycles: int
 
     @property
-    def label(self) -> str:
-        return self.stem
-
-    @property
     def result_type(self) -> Any:
         types = [tensor_type(*result) for result in self.results]
         return types if len(types) > 1 else types[0]
-
-    def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
-        raise TypeError("a plug-in's kernel has no definition in TVM")
 
     def kernel(self, options: CompileOptions) -> Candidate:
         code = next(plugin.code for plugin in options.plugins if plugin.name == self.plugin)
@@ -97,7 +88,7 @@ def emit_supplied(
     layer = Supplied(
         input_shape=shape_of(inputs[0]) if inputs else (),
         dtype=dtype_of(inputs[0]) if inputs else results[0][1],
-        stem=stem,
+        label=stem,
         plugin=answer.plugin,
         function=answer.function,
         body=textwrap.dedent(kernel.body).strip(),

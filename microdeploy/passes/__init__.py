@@ -54,9 +54,3 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         ("annotate_patterns", transform.AnnotateTIROpPattern()),
         ("fuse", partial(fuse, enabled=options.fuse)),
     ]
-
-
-def run_passes(module: tvm.IRModule, options: CompileOptions) -> tvm.IRModule:
-    for _, apply in pipeline(options):
-        module = apply(module)
-    return module

@@ -41,8 +41,8 @@ def known_outputs(layer: Conv | Pool, known: Known) -> Known:
     return np.where(is_constant, own, _filtered_constants(layer, known))
 
 
-def is_channelwise(conv: Conv) -> bool:
-    return conv.is_depthwise and conv.groups == conv.output_channels
+def is_channelwise(layer: Conv | Pool) -> bool:
+    return isinstance(layer, Pool) or (layer.is_depthwise and layer.groups == layer.output_channels)
 
 
 def _filtered_constants(conv: Conv, known: Known) -> Known:

@@ -6,9 +6,9 @@ import tvm
 from tvm import relax
 from tvm.relax import transform
 
-from microdeploy.ops.graph import GraphBuilder, Sources, Value, sources_of
+from microdeploy.ops.graph import GraphBuilder, Sources, Value, bindings, sources_of
 from microdeploy.ops.layer import is_call_to
-from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
+from microdeploy.passes.rewriting import graph_functions, rewrite
 
 # Attributes of the PrimFuncs that `fuse` leaves.
 SOURCES = "microdeploy.sources"

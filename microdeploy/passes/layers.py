@@ -14,12 +14,11 @@ def define_untuned_layers(module: tvm.IRModule, options: CompileOptions) -> tvm.
     """Replace each layer that no kernel takes by its plain definition."""
 
     def rule(graph: GraphBuilder, _: Value, value: Value) -> Value | None:
-        found = layer_of(value)
-        if found is None or found[0].structural or has_kernel(found[0], options.cpu):
+        layer, inputs = layer_of(value) or (None, [])
+        if layer is None or has_kernel(layer, options.cpu):
             return None
-        layer, inputs = found
         result = layer.define(graph, *inputs)
-        definition = graph.blocks.lookup_binding(result)
+        definition = graph.producer(result)
         if layer.macs and is_call_to(definition, "relax.call_tir"):
             name = definition.args[0]
             graph.blocks.update_func(name, graph.blocks.get()[name].with_attr(MACS, layer.macs))

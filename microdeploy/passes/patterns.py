@@ -10,16 +10,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax.dpl import is_call_dps_packed, is_op, wildcard
 
-from microdeploy.ops.graph import GraphBuilder, Sources, Value, shape_of, sources_of
+from microdeploy.ops.graph import GraphBuilder, Sources, Value, bindings, shape_of, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
-from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
+from microdeploy.passes.rewriting import graph_functions, rewrite
 
 Pattern = Any
 # A pattern has a fixed size, so these bound the rows of moves and the arguments that it matches.
@@ -73,6 +73,10 @@ class Trail:
         """Those of the moves."""
         return tuple(source for variable, _ in self.moves for source in sources_of(variable))
 
+    @property
+    def all_sources(self) -> Sources:
+        return (*sources_of(self.origin), *self.sources)
+
     @cached_property
     def positions(self) -> np.ndarray:
         """For each element of the value, where it is in the origin."""
@@ -115,17 +119,13 @@ class Match:
         """The matched layer and its inputs. For any other call, None and its arguments."""
         return layer_of(self.call) or (None, list(self.call.args))
 
-    def producer(self, value: Value) -> Value:
-        """None for a parameter or a constant."""
-        return self.graph.blocks.lookup_binding(value) if isinstance(value, relax.Var) else None
-
     def place(self, value: Value) -> int:
         """It grows with the order in which values are computed."""
         return self._sweep.places.get(value, -1)
 
     def trail(self, value: Value) -> Trail:
         moves: list[tuple[Value, Value]] = []
-        while is_call_to(call := self.producer(value), "relax.reshape", "relax.permute_dims"):
+        while is_call_to(call := self.graph.producer(value), "relax.reshape", "relax.permute_dims"):
             moves.insert(0, (value, call))
             value = call.args[0]
         passed = (value, *(variable for variable, _ in moves))
@@ -136,12 +136,11 @@ class Match:
     def again(self, value: Value) -> Value:
         """What the rules make of a value that this rule has emitted."""
         graph = GraphBuilder(self.graph.blocks, sources_of(value))
-        result = self._sweep.first_result(graph, self.producer(value), ())
+        result = self._sweep.first_result(graph, graph.producer(value), ())
         return value if result is None else result
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     pattern: Pattern
     # Returns None where the match does not suit it after all.
     apply: Callable[[Match], Value | None]

@@ -9,12 +9,12 @@ import tvm
 from tvm import relax
 
 from microdeploy.ops.add import Add
-from microdeploy.ops.graph import GraphBuilder, Value, sources_of
+from microdeploy.ops.graph import GraphBuilder, Value, bindings, sources_of
 from microdeploy.ops.layer import Layer, is_call_to, layer_of
 from microdeploy.ops.supplied import emit_supplied, target_of
 from microdeploy.options import CompileOptions
 from microdeploy.passes.plugin_views import public_view
-from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
+from microdeploy.passes.rewriting import graph_functions, rewrite
 from microdeploy.plugin.loaded import Answer
 
 

@@ -8,11 +8,11 @@ import tvm
 from tvm import relax
 
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.graph import GraphBuilder, Value, shape_of
+from microdeploy.ops.graph import GraphBuilder, Value, bindings, shape_of
 from microdeploy.ops.layer import SlidingLayer, is_call_to, layer_of
 from microdeploy.ops.pool import Pool
 from microdeploy.passes.constant_channels import Known, absorb, is_channelwise, known_outputs
-from microdeploy.passes.rewriting import bindings, graph_functions, rewrite
+from microdeploy.passes.rewriting import graph_functions, rewrite
 
 
 @dataclass(eq=False)
@@ -84,7 +84,7 @@ class _Analysis:
             self.channels[variable] = _Channels(layer.output_channels)
             if channels:
                 channels.readers.append(variable)
-        elif channels and channels.count == depth and _keeps_channels_apart(layer):
+        elif channels and channels.count == depth and is_channelwise(layer):
             self.channels[variable] = channels
         else:
             return False
@@ -123,10 +123,6 @@ def _is_prunable(layer: Any) -> bool:
     if isinstance(layer, Conv):
         return layer.is_int8 and not layer.tail and layer.input_shape[0] == 1
     return type(layer) is Pool and layer.dtype == "int8" and layer.input_shape[0] == 1
-
-
-def _keeps_channels_apart(layer: SlidingLayer) -> bool:
-    return not isinstance(layer, Conv) or is_channelwise(layer)
 
 
 def _narrowed(layer: SlidingLayer, read: np.ndarray, kept: np.ndarray) -> SlidingLayer:

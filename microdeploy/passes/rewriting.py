@@ -1,6 +1,6 @@
 """Rewrites a module one binding at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -17,11 +17,6 @@ def graph_functions(module: tvm.IRModule) -> list[tuple[Any, Any]]:
     """The Relax functions, with their global variables, in a repeatable order."""
     found = [item for item in module.functions_items() if isinstance(item[1], relax.Function)]
     return sorted(found, key=lambda item: item[0].name_hint)
-
-
-def bindings(function: Any) -> Iterator[Any]:
-    for block in function.body.blocks:
-        yield from block.bindings
 
 
 def rewrite(module: tvm.IRModule, rule: Rule) -> tvm.IRModule:

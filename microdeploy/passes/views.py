@@ -25,8 +25,8 @@ def moves_to_views(module: tvm.IRModule) -> tvm.IRModule:
             return _join(graph, value, shape_of(variable))
         if is_call_to(value, "relax.strided_slice"):
             return _slice(graph, value, shape_of(variable))
-        if isinstance(value, tvm.ir.TupleGetItem) and isinstance(value.tuple_value, relax.Var):
-            split = graph.blocks.lookup_binding(value.tuple_value)
+        if isinstance(value, tvm.ir.TupleGetItem):
+            split = graph.producer(value.tuple_value)
             if is_call_to(split, "relax.split"):
                 axis = int(split.attrs.axis)
                 start = sum(int(ty.shape[axis]) for ty in list(split.ty.fields)[: value.index])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from microdeploy.device.disassembly import disassemble
-from microdeploy.memory.plan import align_up
+from microdeploy.program import align_up
 from microdeploy.project.image import Image, Symbol
 from microdeploy.project.platform import Project
 from microdeploy.report.machine_code import SCANNERS

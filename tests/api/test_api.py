@@ -36,7 +36,7 @@ def tflite_micro(model, sample):
 def alter_a_weight(library):
     constants = library / "src/dense_constants.c"
     text = constants.read_text()
-    altered = re.sub(r"(\{\{\s*)(-?\d+)", lambda m: f"{m[1]}{int(m[2]) ^ 0x40}", text, count=1)
+    altered = re.sub(r"0x\w\w", lambda m: hex(int(m[0], 16) ^ 0x40), text, count=1)
     assert altered != text
     constants.write_text(altered)
 

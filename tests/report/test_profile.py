@@ -39,12 +39,17 @@ def by_name(profile, key="count"):
 def test_a_known_loop_is_counted_in_its_own_function(tmp_path, board, loop, has_cycles):
     require_board(board)
     options = (partly_float_network(tmp_path / "net.tflite"), "--board", board, "-o", "out")
-    before = microdeploy("profile", *options, "--json").json
+    microdeploy("generate", *options)
     layers = Path("out/model/src/net_layers.c")
-    planted = f'{{ int n = {TURNS}; __asm__ volatile("{LOOPS[loop]}" : "+r"(n) : : "cc"); }}'
-    source = re.sub(r"void net_dense_0\([^{]*\{", lambda m: m[0] + planted, layers.read_text())
-    layers.write_text(source)
-    after = microdeploy("profile", *options, "--json").json
+    source = layers.read_text()
+
+    def with_loop(turns):
+        """Both builds have the loop, since it changes how GCC allots registers around it."""
+        loop_text = f'{{ int n = {turns}; __asm__ volatile("{LOOPS[loop]}" : "+r"(n) : : "cc"); }}'
+        layers.write_text(re.sub(r"void net_dense_0\([^{]*\{", lambda m: m[0] + loop_text, source))
+        return microdeploy("profile", *options, "--json").json
+
+    before, after = with_loop(1), with_loop(1 + TURNS)
     assert after["unit"] == "instructions" and after["functions"][0]["name"] == "dense_0"
     assert after["total"] == sum(by_name(after).values())
     for key, each_turn in (("count", 2), ("estimated_cycles", 4))[: 1 + has_cycles]:

@@ -1,5 +1,7 @@
 """A TensorFlow Lite file as a `Model`."""
 
+from collections.abc import Iterator
+
 from tvm import relax
 
 from microdeploy.errors import InputError
@@ -7,6 +9,7 @@ from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
 from microdeploy.frontend.tflite import operators  # noqa: F401  (registers the converters)
 from microdeploy.frontend.tflite.checks import check_subgraphs
 from microdeploy.frontend.tflite.reader import Tensor, read_subgraphs
+from microdeploy.frontend.tflite.registry import ADAPTERS, CONVERTERS
 from microdeploy.frontend.tflite.scope import Conversion, Scope
 from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.formulas import as_value
@@ -55,3 +58,12 @@ def _port(tensor: Tensor, shape: Shape) -> Port:
     scale, zero_point = (tensor.scale, tensor.zero_point) if tensor.is_quantized else (None, None)
     own_name = tensor.stored_name or tensor.name
     return Port(tensor.name, shape, tensor.dtype, scale, zero_point, own_name)
+
+
+def supported_operators() -> Iterator[tuple[str, tuple[str, ...], str]]:
+    """Each one's name; the types of its first input, and then other quantisations; and its note."""
+    for name, converter in sorted(CONVERTERS.items()):
+        kinds = sorted((each.kind for each in ADAPTERS if name in each.types), reverse=True)
+        types = tuple(dict.fromkeys([*(converter.dtypes or ["any"]), *kinds]))
+        if not name.startswith("_"):
+            yield name, types[:1] if types == ("any", "uint8") else types, converter.note

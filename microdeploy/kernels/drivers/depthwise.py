@@ -5,12 +5,12 @@ from collections import Counter
 
 from microdeploy.kernels.drivers.gemm import FILL_BYTES
 from microdeploy.kernels.drivers.overlap import row_lead
-from microdeploy.kernels.drivers.rows import over_rows, round_up
+from microdeploy.kernels.drivers.rows import over_rows
 from microdeploy.kernels.drivers.skeleton import Skeleton
 from microdeploy.kernels.microkernel import Microkernel
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.layer import SlidingLayer
-from microdeploy.program import Candidate
+from microdeploy.program import Candidate, align_up
 
 
 def clipped(layer: SlidingLayer, micro: Microkernel, block: int | None) -> Candidate:
@@ -30,7 +30,7 @@ def tabled(conv: Conv, micro: Microkernel, share: float) -> Candidate:
     The hooks are `fill`, `direct(source)` and `tabled`.
     """
     taps = math.prod(conv.taps)
-    size = round_up(conv.input_shape[3], FILL_BYTES) if any(conv.padding) else 0
+    size = align_up(conv.input_shape[3], FILL_BYTES) if any(conv.padding) else 0
     skeleton = Skeleton(
         "tabled",
         values={"tabled_share": share, "border_bytes": size},

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from microdeploy.kernels.drivers.rows import border_share, over_rows, round_up
+from microdeploy.kernels.drivers.rows import border_share, over_rows
 from microdeploy.kernels.drivers.skeleton import Skeleton
 from microdeploy.kernels.microkernel import Microkernel
 from microdeploy.ops.conv import Conv
-from microdeploy.program import Candidate, Constant
+from microdeploy.program import Candidate, Constant, align_up
 
 # A fill may write this many bytes at a time.
 FILL_BYTES = 16
@@ -25,7 +25,7 @@ def patched(conv: Conv, micro: Microkernel) -> Candidate:
     The hooks are `start`, `fill`, `copy`, `gather` for each window, and `tile(pixels)`.
     """
     share = border_share(conv)
-    size = round_up(math.prod(conv.taps) * conv.input_shape[3], FILL_BYTES) if share else 0
+    size = align_up(math.prod(conv.taps) * conv.input_shape[3], FILL_BYTES) if share else 0
     pixel = 14 + share * (40 + 32 * conv.taps[0] + 1.25 * size)
     skeleton = Skeleton(
         "patched",

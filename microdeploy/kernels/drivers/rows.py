@@ -67,7 +67,3 @@ def outside_taps(layer: SlidingLayer, axis: int) -> np.ndarray:
 def border_share(layer: SlidingLayer) -> float:
     """The share of output pixels whose window reaches the border."""
     return float(1 - np.mean(outside_taps(layer, 0) == 0) * np.mean(outside_taps(layer, 1) == 0))
-
-
-def round_up(count: int, step: int) -> int:
-    return -(-count // step) * step

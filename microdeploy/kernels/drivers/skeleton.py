@@ -13,7 +13,7 @@ from microdeploy.literals import HELPER_SUFFIXES, c_literal
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.epilogue import Residual
 from microdeploy.ops.layer import Layer
-from microdeploy.program import C_TYPES, Candidate, Constant, Routine, Scope
+from microdeploy.program import C_TYPES, Candidate, Constant, Scope
 
 _BYTES_PER_INSTRUCTION = 3.6
 
@@ -28,15 +28,6 @@ class _Variable:
     def __str__(self) -> str:
         self.is_used = True
         return self.name
-
-
-@dataclass
-class _Routines:
-    scope: Scope
-    routines: Mapping[Any, Routine]
-
-    def __getitem__(self, key: Any) -> str:
-        return self.scope.routine(self.routines[key])
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,7 @@ class Skeleton:
                 layer=layer,
                 micro=micro,
                 type=C_TYPES[layer.dtype],
-                routines=_Routines(scope, micro.routines),
+                routine=lambda key: scope.routine(micro.routines[key]),
                 row_counts=scope.row_counts or layer.output_shape[1:2],
                 tail=lambda: _tail_arguments(layer, variables["to_residual"]),
                 clamped=partial(clamped, scope, layer),
@@ -83,7 +74,8 @@ class Skeleton:
             lines = [_RESIDUAL_VARIABLES[name] for name in used if name not in numbers]
             if isinstance(layer, Conv) and layer.step(Residual):
                 lines.append("const int8_t *input = input0;")
-            return "\n".join([*_declared(terms), *lines, body])
+            listed = ", ".join(f"{name} = {value}" for name, value in terms.items())
+            return "\n".join([*[f"const int32_t {listed};"] * bool(terms), *lines, body])
 
         code: dict[Any, int] = {
             routine.text: round(_BYTES_PER_INSTRUCTION * routine.text.count("\n"))
@@ -126,13 +118,3 @@ def clamped(scope: Scope, layer: Layer, value: str, limits: tuple[float | None, 
 def _tail_arguments(layer: Layer, to_residual: _Variable) -> str:
     steps = layer.tail if isinstance(layer, Conv) else ()
     return "".join(f", {to_residual if isinstance(step, Residual) else 'table'}" for step in steps)
-
-
-def _declared(terms: dict[str, str]) -> list[str]:
-    lines: list[str] = []
-    for name, value in terms.items():
-        if lines and len(lines[-1]) + len(name) + len(value) < 84:
-            lines[-1] = f"{lines[-1][:-1]}, {name} = {value};"
-        else:
-            lines.append(f"const int32_t {name} = {value};")
-    return lines

@@ -7,12 +7,11 @@ import numpy as np
 
 from microdeploy.cpus import Cpu
 from microdeploy.kernels.drivers.gemm import pointwise
-from microdeploy.kernels.drivers.rows import round_up
 from microdeploy.kernels.portable.cores import core_of
 from microdeploy.kernels.portable.epilogue import Epilogue
 from microdeploy.kernels.portable.routines import MAX_PADDING_BYTES, sums_routine
 from microdeploy.ops.conv import Conv
-from microdeploy.program import Candidate, Constant
+from microdeploy.program import Candidate, Constant, align_up
 
 _PARAMETERS = "const int8_t *input, const int8_t *end, const int8_t *weights, uint32_t *sums"
 # Cycles: to fetch an input, for a word of four weights, for the loop, and for a call.
@@ -21,7 +20,7 @@ _COSTS = {"armv6m": (3, 12, 4, 85), "thumb2": (2, 12, 4, 50), "riscv": (1, 12, 3
 
 def _width(conv: Conv) -> int:
     """The channels that meet each input: one word of weights, or two."""
-    return 8 if round_up(conv.output_channels, 4) % 8 == 0 or conv.output_channels > 64 else 4
+    return 8 if align_up(conv.output_channels, 4) % 8 == 0 or conv.output_channels > 64 else 4
 
 
 def applies(conv: Conv) -> bool:

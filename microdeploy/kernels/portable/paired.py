@@ -8,12 +8,12 @@ import numpy as np
 
 from microdeploy.cpus import Cpu
 from microdeploy.kernels.drivers.gemm import indirect
-from microdeploy.kernels.drivers.rows import outside_taps, round_up
+from microdeploy.kernels.drivers.rows import outside_taps
 from microdeploy.kernels.portable.cores import Core, core_of
 from microdeploy.kernels.portable.epilogue import Epilogue
 from microdeploy.kernels.portable.routines import MAX_PADDING_BYTES, sums_routine
 from microdeploy.ops.conv import Conv
-from microdeploy.program import Candidate, Constant
+from microdeploy.program import Candidate, Constant, align_up
 
 # Added to each half of a word, it puts any sum of two products within 0 to 65280.
 LANE_OFFSET = 0x7F00
@@ -71,8 +71,8 @@ class Block:
     def padded(self, conv: Conv) -> tuple[int, int]:
         """The layer's channels and taps, filled up to whole blocks."""
         return (
-            round_up(conv.output_channels, self.channels),
-            round_up(conv.weights.numbers[0].size, 2 * self.steps),
+            align_up(conv.output_channels, self.channels),
+            align_up(conv.weights.numbers[0].size, 2 * self.steps),
         )
 
     def batch(self, conv: Conv) -> int:

@@ -46,7 +46,7 @@ _NORM = is_any("nn.batch_norm")(wildcard(), *(is_const() for _ in range(4)))
 @rule(is_tuple_get_item(_NORM, 0))
 def batch_norm(match: Match) -> Value:
     """With no layer before it, it is at least a mere product and sum."""
-    graph, call = match.graph, match.producer(match[_NORM])
+    graph, call = match.graph, match.graph.producer(match[_NORM])
     data, attrs = call.args[0], call.attrs
     trailing = len(shape_of(data)[int(attrs.axis) :]) - 1
     gamma, beta, mean, variance = (_numbers(x).reshape(-1, *[1] * trailing) for x in call.args[1:])

@@ -94,7 +94,7 @@ def global_pool(match: Match) -> Value | None:
     axes = sorted(int(axis) % rank - is_first for axis in match.call.attrs.axis or ())
     if rank not in (3, 4) or axes != list(range(1, rank - 1)):
         return None
-    data = match.producer(data).args[0] if is_first else data
+    data = match.graph.producer(data).args[0] if is_first else data
     shape = nhwc_shape(shape_of(data))
     size = shape[1], shape[2]
     pool = Pool(input_shape=shape, dtype="float32", kind="average", size=size, clamp=UNLIMITED)
@@ -103,7 +103,7 @@ def global_pool(match: Match) -> Value | None:
 
 def _is_channels_first(match: Match, value: Value) -> bool:
     """Only this transpose moves, since per-layer validation knows tensors in these two orders."""
-    call, rank = match.producer(value), len(shape_of(value))
+    call, rank = match.graph.producer(value), len(shape_of(value))
     is_transpose = rank > 2 and is_call_to(call, "relax.permute_dims")
     return is_transpose and order_of(call) == inverse(channels_last(rank))
 
@@ -117,9 +117,9 @@ def _for_nothing(match: Match, value: Value, order: tuple[int, ...]) -> Value | 
     if (array := constant_data(value)) is not None:
         return constant(array.reshape(shape).transpose(order))
     if own == shape and _is_channels_first(match, value):
-        return match.producer(value).args[0]
+        return match.graph.producer(value).args[0]
     result = transposed(graph, graph.reshape(value, shape), order)
-    is_code = is_call_to(match.producer(result), "relax.permute_dims")
+    is_code = is_call_to(match.graph.producer(result), "relax.permute_dims")
     return None if is_code else result
 
 

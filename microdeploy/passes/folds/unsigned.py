@@ -44,7 +44,7 @@ def joined_tables(match: Match) -> Value:
     first, graph = trail.layer, match.graph
     table = second.table[first.table.astype(int) - np.iinfo(second.dtype).min]
     graph = graph if first.flips else graph.with_sources(sources_of(data))
-    return emit_lookup(graph, first.name if second.flips else second.name, table, *trail.inputs)
+    return emit_lookup(graph, (first if second.flips else second).label, table, *trail.inputs)
 
 
 @rule(is_any("reshape", "permute_dims", "strided_slice", "concat")(varg_default_wildcard=True))
@@ -52,7 +52,7 @@ def unsigned_last(match: Match) -> Value | None:
     """Bytes that are only moved stay int8, so that a change back meets the change to uint8."""
     graph, data = match.graph, match.call.args[0]
     parts = list(getattr(data, "fields", [data]))
-    found: list[Any] = [layer_of(match.producer(part)) for part in parts]
+    found: list[Any] = [layer_of(match.graph.producer(part)) for part in parts]
     if not all(each and isinstance(each[0], Lookup) and each[0].flips for each in found):
         return None
     if dtype_of(match.call) != "uint8":

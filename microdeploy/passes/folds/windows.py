@@ -6,7 +6,7 @@ import numpy as np
 from tvm.relax.dpl import wildcard
 
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.graph import GraphBuilder, Value, shape_of, sources_of
+from microdeploy.ops.graph import GraphBuilder, Value, shape_of
 from microdeploy.ops.moves import BatchToSpace, Pad, SpaceToBatch, padded
 from microdeploy.ops.transposed_conv import TransposedConv
 from microdeploy.passes.patterns import Match, folding, is_any, is_layer, moved, rule
@@ -31,10 +31,9 @@ def padding(match: Match) -> Value | None:
     )
     if widths[[0, 3]].any() or not conv.reads_input_everywhere:
         return None
-    graph = match.graph.with_sources((*trail.sources, *sources_of(trail.origin)))
-    return match.again(
-        conv.emit(graph, graph.reshape(trail.inputs[0], conv.input_shape), *operands)
-    )
+    graph = match.graph.with_sources(trail.all_sources)
+    image = graph.reshape(trail.inputs[0], conv.input_shape)
+    return match.again(conv.emit(graph, image, *operands))
 
 
 @rule(is_layer(BatchToSpace, data=moved(is_layer(Conv, data=moved(is_layer(SpaceToBatch))))))
@@ -45,12 +44,9 @@ def dilation(match: Match) -> Value | None:
     before = match.trail(after.inputs[0])
     conv, to_batch = after.layer, before.layer
     is_plain = conv.stride == conv.dilation == (1, 1) and not any(conv.padding)
+    keeps_order = before.keeps_order and after.keeps_order
     # A hybrid layer scales each image of its batch apart, so the rearrangement shows.
-    if (
-        conv.hybrid
-        or after.is_shared
-        or not (is_plain and before.keeps_order and after.keeps_order)
-    ):
+    if conv.hybrid or after.is_shared or not (is_plain and keeps_order):
         return None
     # A one-dimensional convolution has a unit axis that the other two do not see.
     outer, inner = (to_batch.output_shape, shape_of(data)), (conv.input_shape, conv.output_shape)
@@ -63,13 +59,7 @@ def dilation(match: Match) -> Value | None:
     widths = np.subtract(to_batch.widths, to_space.widths)
     if widths.min() < 0:
         return None
-    passed = (
-        *sources_of(before.origin),
-        *before.sources,
-        *sources_of(after.origin),
-        *after.sources,
-    )
-    graph = match.graph.with_sources(passed)
+    graph = match.graph.with_sources((*before.all_sources, *after.all_sources))
     image = padded(graph, before.inputs[0], widths.tolist(), np.array(to_batch.fill, conv.dtype))
     shape, block = np.ones((2, 4), int)
     shape[axes], block[axes] = shape_of(image), to_batch.block

@@ -135,7 +135,7 @@ def _weighted(
         epilogue = integer_epilogue(bias, ratios, output.zero_point, output.dtype, limits)
         fields["input_zero_point"], zero_point = data.zero_point, filters.zero_point
     fields["weights"] = Weights(values, zero_point, "dense" if is_known else "input")
-    fields["epilogue"] = epilogue if is_known else (Bias(bias, is_computed=True), *epilogue[1:])
+    fields["epilogue"] = epilogue if is_known else (Bias(bias, reads_input=True), *epilogue[1:])
     return [] if is_known else list(map(as_value, operands)), fields
 
 
