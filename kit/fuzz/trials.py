@@ -95,9 +95,14 @@ def _preferring(variant):
     return mock.patch.object(kernels, "_offered", rotated if variant else in_order)
 
 
+def _input_count(function):
+    return sum(argument["role"] == "input" for argument in function["arguments"])
+
+
 def _features(case):
     functions, memory = case.metadata["functions"], case.metadata["memory"]
     last_outputs = np.concatenate([sample[-1].ravel() for sample in case.expected.outputs])
+    tuned = [function for function in functions if function["kernel"] != "tvm_loops"]
     facts = {
         "chains": memory["chains"],
         "state": memory["state_bytes"],
@@ -106,6 +111,7 @@ def _features(case):
         "pools": case.options.pools,
         "separate io": case.options.separate_io,
         "pruned channels": any("kept_channels" in function for function in functions),
+        "fused residual": any(item["macs"] and _input_count(item) > 1 for item in tuned),
         "varied output": len(np.unique(last_outputs)) >= min(8, last_outputs.size // 2 + 1),
     }
     names = {function["kernel"] for function in functions}
