@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -174,11 +175,15 @@ class SlidingLayer(Layer):
     def row_window(self) -> RowWindow:
         return RowWindow(self.extent[0], self.stride[0], self.padding[0])
 
-    def outside_taps(self, axis: int, position: int) -> tuple[int, ...]:
-        """The taps along `axis` that fall on the border, for the output at `position`."""
-        start = position * self.stride[axis] - self.padding[axis]
-        places = enumerate(range(start, start + self.extent[axis], self.dilation[axis]))
-        return tuple(tap for tap, place in places if not 0 <= place < self.input_shape[1 + axis])
+    def on_border(self, axis: int) -> np.ndarray:
+        """For each output along `axis` and each of its taps, whether that falls on the border."""
+        starts = np.arange(self.output_shape[1 + axis]) * self.stride[axis] - self.padding[axis]
+        places = starts[:, None] + np.arange(self.taps[axis]) * self.dilation[axis]
+        return (places < 0) | (places >= self.input_shape[1 + axis])
+
+    def border_kinds(self, axis: int) -> Counter[tuple[int, ...]]:
+        """For each set of taps along `axis`, how many outputs have just those on the border."""
+        return Counter(tuple(np.flatnonzero(taps).tolist()) for taps in self.on_border(axis))
 
     def padded_read(self, tensor: Any, fill: Any, position: tuple[Any, ...], tap: Any) -> Any:
         """In TE, the element under `tap` of the window at `position`, or `fill` outside."""

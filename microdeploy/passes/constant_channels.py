@@ -48,12 +48,8 @@ def is_channelwise(layer: Conv | Pool) -> bool:
 def _filtered_constants(conv: Conv, known: Known) -> Known:
     """A constant stays one through a depthwise layer if every kind of border gives the same."""
     offsets = np.nan_to_num(known - conv.input_zero_point).astype(np.int64)
-    kinds = [
-        {conv.outside_taps(axis, position) for position in range(conv.output_shape[1 + axis])}
-        for axis in (0, 1)
-    ]
     results = []
-    for rows, columns in product(*kinds):
+    for rows, columns in product(conv.border_kinds(0), conv.border_kinds(1)):
         inside = np.delete(np.delete(conv.weights.numbers, list(rows), 1), list(columns), 2)
         sums = conv.bias + offsets * inside.sum(axis=(1, 2, 3), dtype=np.int64)
         values = requantize_array(sums, *conv.requantization) + conv.output_zero_point

@@ -9,7 +9,7 @@ from microdeploy.kernels.arm_dsp.packing import as_words, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
 from microdeploy.kernels.arm_dsp.tail import Frame
 from microdeploy.kernels.assembler import LARGEST_OFFSET, Assembly, at
-from microdeploy.kernels.drivers.depthwise import can_slide, row_kinds, sliding
+from microdeploy.kernels.drivers.depthwise import can_slide, sliding
 from microdeploy.kernels.microkernel import Microkernel
 from microdeploy.kernels.requantization import tail_parameters, tamed
 from microdeploy.ops.conv import Conv
@@ -39,7 +39,7 @@ def applies(conv: Conv) -> bool:
 
 
 def candidate(conv: Conv, unroll: int) -> Candidate:
-    requantizer, kinds = Requantizer("shifted", tamed(conv)), row_kinds(conv)
+    requantizer, kinds = Requantizer("shifted", tamed(conv)), conv.border_kinds(0)
     codes = {kind: _Row(requantizer, kind).code(unroll) for kind in sorted(kinds, reverse=True)}
     parameters = "const int8_t *input, int8_t *output, const uint32_t *weights"
     parameters += tail_parameters(conv)

@@ -1,7 +1,6 @@
 """Layers that keep their channels apart: depthwise convolutions and pools."""
 
 import math
-from collections import Counter
 
 from microdeploy.kernels.drivers.gemm import FILL_BYTES
 from microdeploy.kernels.drivers.overlap import row_lead
@@ -49,11 +48,6 @@ def can_slide(conv: Conv) -> bool:
         and max(conv.padding) <= 1
         and conv.output_shape[2] > 1
     )
-
-
-def row_kinds(conv: Conv) -> Counter[tuple[int, ...]]:
-    """How many output rows there are with each set of window rows on the border."""
-    return Counter(conv.outside_taps(0, row) for row in range(conv.output_shape[1]))
 
 
 def sliding(conv: Conv, micro: Microkernel) -> Candidate:

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from microdeploy.kernels.drivers.overlap import tile_lead
 from microdeploy.kernels.drivers.skeleton import Skeleton
 from microdeploy.kernels.microkernel import Microkernel
@@ -57,13 +55,7 @@ def _geometry(layer: SlidingLayer) -> dict[str, int]:
     return numbers | ({"input_zero": layer.input_zero_point} if isinstance(layer, Conv) else {})
 
 
-def outside_taps(layer: SlidingLayer, axis: int) -> np.ndarray:
-    """For each output along `axis`, how many of its taps fall on the border."""
-    starts = np.arange(layer.output_shape[1 + axis]) * layer.stride[axis] - layer.padding[axis]
-    places = starts[:, None] + np.arange(layer.taps[axis]) * layer.dilation[axis]
-    return ((places < 0) | (places >= layer.input_shape[1 + axis])).sum(axis=1)
-
-
 def border_share(layer: SlidingLayer) -> float:
     """The share of output pixels whose window reaches the border."""
-    return float(1 - np.mean(outside_taps(layer, 0) == 0) * np.mean(outside_taps(layer, 1) == 0))
+    rows, columns = (~layer.on_border(axis).any(axis=1) for axis in (0, 1))
+    return float(1 - rows.mean() * columns.mean())

@@ -8,7 +8,6 @@ import numpy as np
 
 from microdeploy.cpus import Cpu
 from microdeploy.kernels.drivers.gemm import indirect
-from microdeploy.kernels.drivers.rows import outside_taps
 from microdeploy.kernels.portable.cores import Core, core_of
 from microdeploy.kernels.portable.epilogue import Epilogue
 from microdeploy.kernels.portable.routines import MAX_PADDING_BYTES, sums_routine
@@ -56,7 +55,7 @@ _COSTS = {
 
 def _runs(conv: Conv) -> float:
     """In how many runs a pair's window is gathered, on average: by rows, or by taps at a border."""
-    clipped = float(np.mean(outside_taps(conv, 1) > 0))
+    clipped = float(conv.on_border(1).any(axis=1).mean())
     share = 1 if conv.dilation[1] > 1 else min(1.5 * clipped, 1)
     return conv.taps[0] * (1 + share * (conv.taps[1] - 1))
 
