@@ -6,6 +6,7 @@ an operator is wrong when no function holds its result, although one of the righ
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any, Literal
 
 import numpy as np
@@ -91,17 +92,16 @@ def _views(tensor: np.ndarray, actual: np.ndarray, function: Function) -> Iterat
     """A reference's tensor in each form in which the device may hold it."""
     if (tensor.dtype, actual.dtype) == (np.uint8, np.int8):
         tensor = (tensor ^ 0x80).view(np.int8)
-    if tensor.dtype != actual.dtype:
-        return
-    # A channels-first model is channels-last inside.
-    for layout in [tensor, *([np.moveaxis(tensor, 1, -1)] if tensor.ndim > 2 else [])]:
-        if function.kept_channels:
-            channels = function.source_channels
-            if layout.size % channels:
-                continue
-            layout = layout.reshape(-1, channels)[:, function.kept_channels]
-        if layout.size == actual.size:
-            yield layout.reshape(actual.shape)
+    kept, channels = function.kept_channels or [0], function.source_channels or 1
+    if tensor.dtype != actual.dtype or tensor.size * len(kept) != actual.size * channels:
+        return iter(())
+    # ONNX's transposes wait until a reader needs them, and a reshape may stand on either side.
+    *outer, last = actual.shape or (1,)
+    own, held = tensor.squeeze(), tensor.reshape(*outer, last * channels // len(kept)).squeeze()
+    layouts = [own.transpose(order) for order in permutations(range(own.ndim))]
+    for order in permutations(range(held.ndim)):
+        layouts.append(tensor.reshape(held.transpose(order).shape).transpose(np.argsort(order)))
+    return (layout.reshape(-1, channels)[:, kept].reshape(actual.shape) for layout in layouts)
 
 
 def _culprits(

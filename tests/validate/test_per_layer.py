@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from kit.checks import microdeploy, public_model, require_board
+from kit.onnx_networks import OnnxGraph, quantize
 from kit.report_networks import pruned_network, random_inputs, tall_network
 from microdeploy.validate.references import Job, expected_outputs
 
@@ -57,11 +58,53 @@ def test_dropped_channels_are_skipped_and_the_rest_are_checked(tmp_path):
         "public/trained_lstm_int8.tflite",
         "converted/lstm_float.tflite",
         "converted/cnn_uint8_io.tflite",
+        "converted/transformer.onnx",
     ],
 )
 def test_operators_of_several_functions_raise_no_false_alarm(name):
     result = microdeploy("validate", public_model(name), "--per-layer", "--samples", 3, "--json")
     assert "agrees" in verdicts(result.json).values()
+
+
+def heads(g, x):
+    return g.Mul(g.Transpose(g.Reshape(x, np.int64([2, 4, 15])), perm=[2, 0, 1]), 0.5)
+
+
+def channel_shuffle(g, x):
+    split = g.Transpose(g.Reshape(x, np.int64([1, 2, 4, 3, 5])), perm=[0, 2, 1, 3, 4])
+    return g.conv(g.Sigmoid(g.Reshape(split, np.int64([1, 8, 3, 5]))), 2, 8, 1, 1)
+
+
+def pixel_shuffle(g, x):
+    return g.conv(g.LeakyRelu(g.DepthToSpace(x, blocksize=2)), 2, 2, 1, 1)
+
+
+def flattened(g, x):
+    return g.dense(g.Sigmoid(g.Flatten(x)), 3, 120)
+
+
+def broadcast(g, x):
+    return g.Add(x, g.weights(1, 1, 8, 1, 1))
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+@pytest.mark.parametrize("head", [heads, channel_shuffle, pixel_shuffle, flattened, broadcast])
+def test_a_transpose_that_waits_raises_no_false_alarm(head, is_quantized, tmp_path):
+    g = OnnxGraph()
+    model = g.save(tmp_path / "net.onnx", head(g, g.conv(g.input(1, 3, 3, 5), 8, 3, 1, 1)))
+    model = quantize(model) if is_quantized else model
+    result = microdeploy("validate", model, "--per-layer", "--samples", 2, "--json")
+    assert "agrees" in verdicts(result.json).values()
+
+
+def test_a_fault_is_located_in_whatever_order_the_device_keeps(tmp_path):
+    g = OnnxGraph()
+    model = g.save(tmp_path / "net.onnx", flattened(g, g.conv(g.input(1, 3, 3, 5), 8, 3, 1, 1)))
+    options = (model, "-o", "out", "--per-layer", "--samples", 2, "--json")
+    assert verdicts(microdeploy("validate", *options).json)["sigmoid_2"] == "agrees"
+    plant("net_sigmoid_2", "output[2 * 40 + 3 * 8 + 6] += 1;")
+    first = microdeploy("validate", *options, status=1).json["first_difference"]
+    assert (first["function"], first["difference"]["index"]) == ("sigmoid_2", [0, 2, 3, 6])
 
 
 def test_dumped_tensors_are_the_references(tmp_path):

@@ -1,5 +1,6 @@
 """ONNX Runtime, running each operator as the file has it."""
 
+import re
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,8 @@ from microdeploy.validate.samples import Sample
 _TRIALS = 64
 # At 128 steps from zero, this moves a value by a quarter of a step at most.
 _LARGEST_NUDGE = 2**-9
+# The device keeps a loop's result one step at a time, and may transpose after later arithmetic.
+_NEVER_HELD = ("GRU", "LSTM", "RNN", "Loop", "Scan", "Transpose")
 
 
 def run(job: Job) -> Expected:
@@ -46,15 +49,15 @@ def run(job: Job) -> Expected:
 def _expose_results(*models: onnx.ModelProto) -> dict[int, list[int]]:
     """Makes the result of each operator an output. Returns their positions, by operator."""
     graph, places = models[0].graph, {}
-    varying = {value.name for value in runtime_inputs(graph)}
+    varying, shuffled = {value.name for value in runtime_inputs(graph)}, _shuffled(graph)
     for index, node in enumerate(graph.node):
         if not varying.isdisjoint(node.input) and "Sequence" not in node.op_type:
             varying.update(node.output)
-            # The device keeps a recurrent layer's result, like a loop's, one step at a time.
-            if node.op_type not in ("GRU", "LSTM", "RNN", "Loop", "Scan") and node.output[0]:
+            name = node.output[0]
+            if node.op_type not in _NEVER_HELD and name and name not in shuffled:
                 places[index] = [len(graph.output)]
                 for model in models:
-                    model.graph.output.add().name = node.output[0]
+                    model.graph.output.add().name = name
     for index, rounding in _pools_as_stored(graph):
         if index in places:
             places[index].append(len(graph.output))
@@ -62,6 +65,17 @@ def _expose_results(*models: onnx.ModelProto) -> dict[int, list[int]]:
                 model.graph.node.append(rounding)
                 model.graph.output.add().name = rounding.output[0]
     return places
+
+
+def _shuffled(graph: onnx.GraphProto) -> set[str]:
+    """The tensors between a shuffle of channels or pixels and the layer that it waits for."""
+    names: set[str] = set()
+    for node in graph.node:
+        splits_axes = any(item.name == "perm" and len(item.ints) > 4 for item in node.attribute)
+        follows = names.intersection(node.input) and not re.search("Conv|Gemm|MatMul", node.op_type)
+        if splits_axes or follows or node.op_type in ("DepthToSpace", "SpaceToDepth"):
+            names.update(node.output)
+    return names
 
 
 def _pools_as_stored(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
