@@ -80,7 +80,7 @@ def _pairings(
             continue
         for operator in _operators(functions[index]):
             for result, tensor in enumerate(tensors.get(operator, [])):
-                for number, view in enumerate(_views(tensor, actual, functions[index])):
+                for number, view in enumerate(_views(tensor, actual, functions[index], expected)):
                     computed = np.where(np.ma.getmaskarray(actual), view, actual.data)
                     difference = compare(computed, view, expected.tolerance)
                     found.setdefault((operator, result, number), {})[sample] = difference
@@ -88,19 +88,23 @@ def _pairings(
         yield _Pairing(index, output, operator, result, differences)
 
 
-def _views(tensor: np.ndarray, actual: np.ndarray, function: Function) -> Iterator[np.ndarray]:
+def _views(
+    tensor: np.ndarray, actual: np.ndarray, function: Function, expected: Expected
+) -> Iterator[np.ndarray]:
     """A reference's tensor in each form in which the device may hold it."""
     if (tensor.dtype, actual.dtype) == (np.uint8, np.int8):
         tensor = (tensor ^ 0x80).view(np.int8)
     kept, channels = function.kept_channels or [0], function.source_channels or 1
     if tensor.dtype != actual.dtype or tensor.size * len(kept) != actual.size * channels:
         return iter(())
-    # ONNX's transposes wait until a reader needs them, and a reshape may stand on either side.
-    *outer, last = actual.shape or (1,)
-    own, held = tensor.squeeze(), tensor.reshape(*outer, last * channels // len(kept)).squeeze()
-    layouts = [own.transpose(order) for order in permutations(range(own.ndim))]
-    for order in permutations(range(held.ndim)):
-        layouts.append(tensor.reshape(held.transpose(order).shape).transpose(np.argsort(order)))
+    # A channels-first model is channels-last inside.
+    layouts = [tensor, *([np.moveaxis(tensor, 1, -1)] if tensor.ndim > 2 else [])]
+    if expected.reference.startswith("ONNX"):
+        # Its transposes wait until a reader needs them, and a reshape may stand on either side.
+        own, held = tensor.squeeze(), tensor.reshape(*actual.shape[:-1], -1).squeeze()
+        layouts = [own.transpose(order) for order in permutations(range(own.ndim))]
+        for axes in permutations(range(held.ndim)):
+            layouts.append(tensor.reshape(held.transpose(axes).shape).transpose(np.argsort(axes)))
     return (layout.reshape(-1, channels)[:, kept].reshape(actual.shape) for layout in layouts)
 
 

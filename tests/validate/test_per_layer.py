@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from kit.checks import microdeploy, public_model, require_board
+from kit.networks import Network
 from kit.onnx_networks import OnnxGraph, quantize
 from kit.report_networks import pruned_network, random_inputs, tall_network
 from microdeploy.validate.references import Job, expected_outputs
@@ -105,6 +106,17 @@ def test_a_fault_is_located_in_whatever_order_the_device_keeps(tmp_path):
     plant("net_sigmoid_2", "output[2 * 40 + 3 * 8 + 6] += 1;")
     first = microdeploy("validate", *options, status=1).json["first_difference"]
     assert (first["function"], first["difference"]["index"]) == ("sigmoid_2", [0, 2, 3, 6])
+
+
+def test_in_tflite_a_result_in_another_order_is_a_fault(tmp_path):
+    net = Network()
+    y = net.sigmoid(net.conv(net.image((1, 3, 3, 2)), 4, 1))
+    options = (net.save(tmp_path / "net.tflite", y), "-o", "out", "--per-layer", "--json")
+    microdeploy("validate", *options)
+    swap = "output[i] = old[i / 4 % 3 * 12 + i / 12 * 4 + i % 4];"
+    copy = "int8_t old[36]; memcpy(old, output, 36);"
+    plant("net_pointwise_0", f"{copy} for (int i = 0; i < 36; ++i) {swap}")
+    assert verdicts(microdeploy("validate", *options, status=1).json) == {"pointwise_0": "differs"}
 
 
 def test_dumped_tensors_are_the_references(tmp_path):

@@ -5,8 +5,6 @@ from typing import Literal
 
 from microdeploy.cpus import Cpu
 
-InstructionSet = Literal["armv6m", "thumb2", "riscv"]
-
 # Cycles of one operation in the compiler's floating-point library.
 _SOFT_FLOAT = {"armv6m": 115.0, "thumb2": 45.0, "riscv": 83.0}
 
@@ -16,7 +14,7 @@ class Core:
     """Costs are cycles with no wait states. On RISC-V they are instructions."""
 
     # None where nothing but C can be assumed.
-    isa: InstructionSet | None
+    isa: Literal["armv6m", "thumb2", "riscv"] | None
     # The pixels and channels of integer sums that a C compiler keeps in registers.
     tile: tuple[int, int]
     # The taps in one turn of that tile's loop. With more, GCC hoists loads until they spill.

@@ -102,7 +102,7 @@ def global_pool(match: Match) -> Value | None:
 
 
 def _is_channels_first(match: Match, value: Value) -> bool:
-    """Only this transpose moves: it is the one that channels-first models are full of."""
+    """Only this transpose moves: per-layer validation knows TFLite's tensors in two orders."""
     call, rank = match.graph.producer(value), len(shape_of(value))
     is_transpose = rank > 2 and is_call_to(call, "relax.permute_dims")
     return is_transpose and order_of(call) == inverse(channels_last(rank))
