@@ -202,7 +202,7 @@ class Candidate:
     streamed: "Candidate | None" = None
     # Only a tuning log may choose it.
     needs_measuring: bool = False
-    # Far slower than the layer's first kernel, so that only a budget or a tuning log chooses it.
+    # Far slower than the layer's first kernel, so it is taken only for RAM, a budget or a log.
     is_fallback: bool = False
 
     def lead(self, input_index: int) -> int | None:
