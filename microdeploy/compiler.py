@@ -23,9 +23,9 @@ _log = logging.getLogger(__name__)
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     executor = _lowered(path, options)
-    plan = plan_memory(program := executor.program(), options)
+    plan = plan_memory(executor.program(), options)
     _warn_of_fallbacks(executor.model, plan.program)
-    sizes = [item.data.nbytes for item in program.constants]
+    sizes = [item.data.nbytes for item in plan.program.constants]
     sizes += [call.kernel.constant_bytes for call in plan.program.calls]
     check_memory_bytes(f"{path}: its constants", sum(sizes))
     check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)

@@ -24,19 +24,18 @@ def candidates(layer: Layer, cpu: Cpu) -> list[Candidate]:
     return [with_streaming(candidate, layer) for candidate in _offered(layer, cpu)]
 
 
-def has_kernel(layer: Layer, cpu: Cpu) -> bool:
-    return any(_offered(layer, cpu))
+def offers_for(layer: Layer, cpu: Cpu) -> Iterator[tuple[set[str], Offer]]:
+    image, _ = over_batch(layer)
+    for features, offers in _INSTRUCTION_SETS:
+        for offer in offers if features <= cpu.features else ():
+            if isinstance(image, offer.layer_type) and offer.applies(image):
+                yield features, offer
 
 
 def _offered(layer: Layer, cpu: Cpu) -> Iterator[Candidate]:
     image, extend = over_batch(layer)
-    best = None
-    for features, offers in _INSTRUCTION_SETS:
-        for offer in offers if features <= cpu.features else ():
-            if isinstance(image, offer.layer_type) and offer.applies(image):
-                for kernel in map(extend, offer.variants(image, cpu)):
-                    best = best or offers
-                    is_fallback = kernel.is_fallback or offers is not best
-                    yield replace(
-                        kernel, features=kernel.features | features, is_fallback=is_fallback
-                    )
+    offers = list(offers_for(layer, cpu))
+    for features, offer in offers:
+        for kernel in map(extend, offer.variants(image, cpu)):
+            is_fallback = kernel.is_fallback or features != offers[0][0]
+            yield replace(kernel, features=kernel.features | features, is_fallback=is_fallback)

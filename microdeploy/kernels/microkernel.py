@@ -11,7 +11,7 @@ from microdeploy.program import Candidate, Constant, Routine
 
 class Offer(NamedTuple):
     layer_type: type[Layer]
-    # It sees one image of a batch.
+    # It sees one image of a batch. If it holds, this offer or a later one must have a variant.
     applies: Callable[[Any], bool]
     # The fastest first, then those that take less scratch or less code.
     variants: Callable[[Any, Cpu], Iterable[Candidate]]

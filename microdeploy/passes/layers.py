@@ -2,7 +2,7 @@
 
 import tvm
 
-from microdeploy.kernels import has_kernel
+from microdeploy.kernels import offers_for
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import is_call_to, layer_of
 from microdeploy.options import CompileOptions
@@ -15,7 +15,7 @@ def define_untuned_layers(module: tvm.IRModule, options: CompileOptions) -> tvm.
 
     def rule(graph: GraphBuilder, _: Value, value: Value) -> Value | None:
         layer, inputs = layer_of(value) or (None, [])
-        if layer is None or has_kernel(layer, options.cpu):
+        if layer is None or any(offers_for(layer, options.cpu)):
             return None
         result = layer.define(graph, *inputs)
         definition = graph.producer(result)

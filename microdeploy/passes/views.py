@@ -38,7 +38,7 @@ def moves_to_views(module: tvm.IRModule) -> tvm.IRModule:
 
 def _join(graph: GraphBuilder, call: Value, shape: Sequence[int]) -> Value | None:
     parts = call.args[0]
-    parts = graph.blocks.lookup_binding(parts) if isinstance(parts, relax.Var) else parts
+    parts = graph.producer(parts) if isinstance(parts, relax.Var) else parts
     if not isinstance(parts, tvm.ir.Tuple) or call.attrs.axis is None:
         return None
     fields = [part for part in parts.fields if math.prod(shape_of(part))]
