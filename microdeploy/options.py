@@ -26,6 +26,8 @@ class CompileOptions:
     cpu: Cpu
     optimize: Optimize = "speed"
     input_shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    # Which of a TFLite file's signatures is the model.
+    signature: str | None = None
     separate_io: bool = False
     # Whether operators that TVM lowers may share a function.
     fuse: bool = True

@@ -93,6 +93,7 @@ class Choices:
     input_shape: "Shapes | None" = _compile(
         "Fix an input's open dimensions.", "NAME=1,3,32,32", repeats=True
     )
+    signature: str | None = _compile("Which signature of a TFLite file to compile.", "NAME")
     quantize: Path | None = _compile(
         "Turn a float ONNX model to int8, with scales from these data.", "FILE", takes_arrays=True
     )
