@@ -15,11 +15,12 @@ from microdeploy.options import Optimize
 if TYPE_CHECKING:
     from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-    from microdeploy.config.values import Frequency, Plugins, Pools, Section, Shapes, Size
+    from microdeploy.config.values import Frequency, Pixels, Plugins, Pools, Section, Shapes, Size
 
 PlatformName = Literal["baremetal", "zephyr", "arduino"]
 AppName = Literal["host-driven", "standalone", "mlperf-tiny"]
 BenchmarkName = Literal["kws01", "ic01", "vww01", "ad01"]
+ValueKind = Literal["stored", "real"]
 RunnerName = Literal["pyocd", "openocd", "west", "arduino-cli", "gdb", "copy"]
 
 # The commands that go at least as far as each stage.
@@ -97,6 +98,17 @@ class Choices:
     quantize: Path | None = _compile(
         "Turn a float ONNX model to int8, with scales from these data.", "FILE", takes_arrays=True
     )
+    # None is a third state: the file's content decides.
+    data_header: bool = _compile("Whether a CSV file has a header. Default: told from its content.")
+    data_values: ValueKind | None = _compile(
+        "For a quantised input: whether data are its stored integers, or real numbers to quantise. "
+        "Default: integers are stored."
+    )
+    data_pixels: "Pixels | None" = _compile(
+        "What a picture's black and white become, such as 0..1, -1..1 or 0..255. Or imagenet; "
+        "full, an integer input's whole range; or stored, the bytes as they are.",
+        "LOW..HIGH",
+    )
     separate_io: bool = _compile("Give each input and output its own bytes.", default=False)
     microtvm_api: bool = _compile("Add microTVM's tvmgen_NAME.h and entry point.", default=False)
     tuning_log: Path | None = _compile("Kernels that `tune` measured.", "FILE")
@@ -138,6 +150,9 @@ class Choices:
     samples: "PositiveInt | None" = _validate("How many to compare.", "N")
     data: Path | None = _validate("Inputs in place of random ones.", "FILE", takes_arrays=True)
     labels: Path | None = _validate("The classes of --data.", "FILE", takes_arrays=True)
+    labels_output: str | None = _validate(
+        "The output that --labels judge. Default: the first.", "NAME"
+    )
     golden: Path | None = _validate("Judge by results that were kept.", "FILE")
     clock: "Frequency | None" = _row(
         "profile report", "Such as 80MHz: turns cycles into time.", "RATE"

@@ -1,6 +1,8 @@
 """The values that options take, whether from a flag, from Python or from a file."""
 
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,6 +41,22 @@ def _section(name: str) -> str:
     return name
 
 
+def _pixels(value: Any) -> Any:
+    """A word, or the real values of black and white."""
+    if isinstance(value, str):
+        if (word := value.strip().lower()) in ("imagenet", "full", "stored"):
+            return word
+        ends = word.split("..") if "..." not in word else []
+    else:
+        ends = list(value) if isinstance(value, list | tuple) else []
+    with suppress(ValueError, TypeError):
+        black, white = map(float, ends)
+        if black != white and math.isfinite(white - black):
+            return black, white
+    raise ValueError(f"'{value}' is not a range such as 0..1 or -1..1, or imagenet, full or stored")
+
+
+Pixels = Annotated[tuple[float, float] | str, BeforeValidator(_pixels)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Frequency = Annotated[float, BeforeValidator(parse_frequency)]
 Shapes = Annotated[dict[str, tuple[PositiveInt, ...]], BeforeValidator(_shapes)]

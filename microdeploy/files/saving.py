@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile
@@ -14,6 +15,30 @@ from microdeploy.errors import InputError, MicrodeployError, ToolError
 
 # The machine's trouble, as against a path that cannot be written to.
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Before the work whose results these files are to hold. It leaves nothing behind."""
+    for path in filter(None, paths):
+        try:
+            if path.is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+            if path.is_file() or not path.exists():
+                _try_folder(Path(os.path.realpath(path)).parent)
+        except OSError as error:
+            raise cannot_write(path, error) from error
+
+
+def check_writable_folder(path: Path) -> None:
+    try:
+        _try_folder(path.absolute())
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def _try_folder(path: Path) -> None:
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    tempfile.TemporaryFile(dir=nearest).close()
 
 
 def save_text(path: Path, text: str) -> None:
@@ -62,5 +87,6 @@ def write_through(path: Path, data: bytes) -> None:
 def cannot_write(path: Path, error: OSError) -> MicrodeployError:
     if error.errno in _MACHINE_ERRORS:
         return ToolError(f"Cannot write {path}: {error.strerror}.", "Make room, and run again.")
-    reason = "a file is in the way" if error.errno == errno.EEXIST else error.strerror or error
+    is_blocked = error.errno in (errno.EEXIST, errno.ENOTDIR)
+    reason = "a file is in the way" if is_blocked else error.strerror or error
     return InputError(f"Cannot write {path}: {reason}.")

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from microdeploy.config.options import Choices
 from microdeploy.errors import InputError, reading
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.files.saving import save_bytes, save_text
@@ -13,12 +14,16 @@ from microdeploy.model_files.reading import model_digest, read_model_file
 from microdeploy.options import CompileOptions
 from microdeploy.progress import working_on
 from microdeploy.resources import installation_digest
+from microdeploy.validate.data_files import open_data
 
-_log = logging.getLogger(__name__)
 
-
-def quantized_model(source: Path, data: Path, options: CompileOptions, folder: Path) -> Path:
-    """The int8 form of `source` in `folder`, made again only if something has changed."""
+def quantized_model(
+    source: Path, choices: Choices, options: CompileOptions, folder: Path
+) -> tuple[Path, str]:
+    """The int8 form of `source` in `folder`, made again only if something has changed, and a
+    summary of its error."""
+    data = choices.quantize
+    assert data is not None
     if read_model_file(source)[1] != "onnx":
         raise InputError(
             f"--quantize takes a float ONNX model, which {source} is not.",
@@ -28,35 +33,39 @@ def quantized_model(source: Path, data: Path, options: CompileOptions, folder: P
     record_path = model.with_suffix(".json")
     if model.resolve() == source.resolve():
         raise InputError(f"--quantize would overwrite {model}.", "Choose another folder with -o.")
+    fingerprint = partial(_fingerprint, source, data, choices, options, model)
     with OutputFolder(folder).locked():
         record = _read_record(record_path)
-        if record.get("fingerprint") != _fingerprint(source, data, options, model):
+        if record.get("fingerprint") != fingerprint():
             _refuse_to_overwrite(model, record_path, record.get("written", []))
+            file = open_data(data, choices)
             with working_on(f"Quantising {source} on {data}"):
                 # ONNX Runtime takes a while to import, which a current model should not cost.
                 from microdeploy.shrink.onnx_quantizer import quantize
 
-                content, errors = quantize(source, data, dict(options.input_shapes))
+                content, errors = quantize(source, file, dict(options.input_shapes))
             # Until the new model is in place, either is ours and neither is current.
             written = [hashlib.sha256(content).hexdigest(), *record.get("written", ())[:1]]
             save_text(record_path, json.dumps({"written": written}))
             save_bytes(model, content)
             record = {
                 "format_version": 1,
-                "fingerprint": _fingerprint(source, data, options, model),
+                "fingerprint": fingerprint(),
                 "written": written[:1],
                 **errors,
             }
             save_text(record_path, json.dumps(record, indent=1) + "\n")
-    _log.info(_summary(record, model))
-    return model
+    return model, _summary(record, model)
 
 
-def _fingerprint(source: Path, data: Path, options: CompileOptions, result: Path) -> str:
+def _fingerprint(
+    source: Path, data: Path, choices: Choices, options: CompileOptions, result: Path
+) -> str:
     """The result is part of it, so that one that was lost or changed is made again."""
     with reading(data):
         files = data.read_bytes() + (result.read_bytes() if result.is_file() else b"")
     rest = f"{model_digest(source)} {options.input_shapes} {installation_digest()}"
+    rest += f" {choices.data_header} {choices.data_pixels}"
     return hashlib.sha256(files + rest.encode()).hexdigest()
 
 

@@ -12,6 +12,7 @@ from microdeploy.config.options import SETTINGS
 from microdeploy.config.tuning_log import announce_choices, best_kernels, read_log
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
+from microdeploy.files.saving import check_writable, check_writable_folder
 from microdeploy.metadata import Metadata
 from microdeploy.model_files.reading import model_digest, read_model_file, weight_files
 from microdeploy.progress import working_on
@@ -26,9 +27,13 @@ _log = logging.getLogger(__name__)
 
 def quantized(settings: Settings) -> Settings:
     """With the model that --quantize asks for, which is made here, in place of the user's own."""
-    if not (data := settings.choices.quantize):
+    if not settings.choices.quantize:
         return settings
-    model = quantized_model(settings.model, data, settings.options, settings.out)
+    model, summary = quantized_model(
+        settings.model, settings.choices, settings.options, settings.out
+    )
+    if not settings.is_quiet:
+        _log.info(summary)
     return replace(settings, model=model, choices=replace(settings.choices, quantize=None))
 
 
@@ -84,7 +89,7 @@ def held_library(settings: Settings, path: Path) -> Iterator[Library]:
             # A model that was replaced meanwhile must not pass for the one that was there before.
             folder.write(files, fingerprint if _fingerprint(settings) == fingerprint else "")
         library = _checked(settings, folder)
-        if not is_trial:
+        if not (is_trial or settings.is_quiet):
             _announce(settings, folder, library.metadata)
         yield library
 
@@ -97,6 +102,7 @@ def write_ir(settings: Settings, path: Path) -> None:
         raise InputError(
             f"{path} is the library's own folder.", f"Use another, such as {path / 'ir'}."
         )
+    check_writable_folder(path)
     files: dict[str, str] = {}
     try:
         with working_on(f"Writing the compiler's stages to {path}"):
@@ -128,6 +134,8 @@ def library_files(settings: Settings) -> dict[str, str]:
 
 
 def _compile(settings: Settings) -> dict[str, str]:
+    check_writable_folder(settings.out)
+    check_writable(settings.archive)
     files = library_files(settings)
     check_limits(Metadata.from_json(files["metadata.json"]), settings.options, settings.board)
     return files

@@ -19,9 +19,9 @@ from microdeploy.project.platform import Instruments
 from microdeploy.report.profile import FILE_NAME, FunctionProfile, Profile, Unit
 from microdeploy.stages.build import Firmware, build_firmware
 from microdeploy.stages.compile import quantized
+from microdeploy.stages.inputs import read_inputs
 from microdeploy.stages.run import open_session
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.data_files import read_samples
 from microdeploy.validate.samples import random_samples
 
 _log = logging.getLogger(__name__)
@@ -38,11 +38,11 @@ _STACK_BOTTOMS = {
 def profile_model(settings: Settings) -> Profile:
     """One inference, on the first sample of the configured data or else on a random one."""
     board, emulator, data = settings.target, settings.emulator, settings.choices.data
+    given = read_inputs(settings, [data]) if data else []
     firmware = build_firmware(settings, _instruments(settings, board))
     metadata = firmware.project.metadata
     names = [function.name for function in metadata.functions]
-    inputs = metadata.inputs
-    samples = read_samples([data], inputs) if data else random_samples(inputs, 1, 0)
+    samples = given or random_samples(metadata.inputs, 1, 0)
     timings = TIMINGS.get(find_cpu(board.cpu).core)
     with tempfile.TemporaryDirectory() as folder, working_on(f"Profiling on {board.name}"):
         arguments = ["-icount", f"shift={_ICOUNT_SHIFT},sleep=off"] if emulator else []

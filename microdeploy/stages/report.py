@@ -8,7 +8,7 @@ from typing import Any
 
 from microdeploy.config.options import Choices
 from microdeploy.errors import CheckError, ToolError
-from microdeploy.files.saving import save_text
+from microdeploy.files.saving import check_writable, save_text
 from microdeploy.metadata import Metadata
 from microdeploy.project.budgets import over_budget
 from microdeploy.report import changes, profile
@@ -50,6 +50,7 @@ def report_model(
     settings: Settings, limits: Choices, html: Path | None, compare: Path | None
 ) -> Report:
     """The budgets in `limits` are only checked. What does not fit is reported, as a failure."""
+    check_writable(html)
     # First, since it may be the very metadata.json that compiling replaces.
     old = changes.read_figures(compare) if compare else {}
     document = _gather(quantized(settings), limits.max_ram, limits.max_flash)

@@ -16,13 +16,15 @@ from microdeploy.device.ports import find_port
 from microdeploy.device.session import Session
 from microdeploy.device.tracer import Trace, run_traced
 from microdeploy.errors import DeviceError, InputError, ToolError
+from microdeploy.files.saving import check_writable
 from microdeploy.metadata import Function, Metadata
 from microdeploy.progress import working_on
 from microdeploy.project.platform import Instruments
 from microdeploy.stages.build import Firmware, build_firmware, held_firmware
 from microdeploy.stages.flash import changed_since_flashing, put_on_board
+from microdeploy.stages.inputs import read_inputs
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.data_files import read_samples, write_outputs
+from microdeploy.validate.data_files import write_outputs
 from microdeploy.validate.samples import Sample
 
 TRACING = Instruments("trace", {})
@@ -105,9 +107,11 @@ def run_samples(
 def run_files(
     settings: Settings, files: list[Path], output: Path | None, dump_tensors: Path | None
 ) -> tuple[Metadata, list[Sample]]:
+    check_writable(output, dump_tensors)
+    samples = read_inputs(settings, files)
     firmware = build_firmware(settings, TRACING if dump_tensors else None)
     metadata = firmware.project.metadata
-    results, traces = run_samples(firmware, settings, read_samples(files, metadata.inputs))
+    results, traces = run_samples(firmware, settings, samples)
     if dump_tensors:
         _save_tensors(dump_tensors, traces, metadata.functions)
     if output:

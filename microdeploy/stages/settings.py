@@ -31,6 +31,8 @@ class Settings:
     choices: Choices
     # Where the library goes as a Model Library Format archive, if one is wanted.
     archive: Path | None = None
+    # For a look ahead, whose remarks on the library the stage that follows would repeat.
+    is_quiet: bool = False
 
     @property
     def target(self) -> Board:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from microdeploy.config.tuning_log import Measurement, append_to_log, best_kernels, read_log
 from microdeploy.errors import CheckError
+from microdeploy.files.saving import check_writable
 from microdeploy.report.profile import Profile
 from microdeploy.stages.compile import quantized
 from microdeploy.stages.profile import profile_model
@@ -52,6 +53,7 @@ def tune_model(settings: Settings, top: int | None = None, budget: float | None 
     log, choices = settings.choices.tuning_log or DEFAULT_LOG, settings.choices
     # A damaged log is reported before minutes are spent.
     earlier = read_log(log) if log.exists() else []
+    check_writable(log)
     samples = choices.samples or _CHECKED_SAMPLES
     choices = replace(choices, tuning_log=None, golden=None, samples=samples)
     settings = replace(quantized(replace(settings, choices=choices)), out=settings.out / "tuning")

@@ -1,19 +1,32 @@
 """Reads samples from the files that `--input` and `--data` name."""
 
+import logging
 import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
+from microdeploy.config.options import Choices, ValueKind
 from microdeploy.errors import InputError, reading, suggestion
 from microdeploy.files.saving import save_arrays
 from microdeploy.names import unique
-from microdeploy.validate.number_tables import read_table
-from microdeploy.validate.samples import Port, Sample, split_samples
+from microdeploy.validate.number_tables import NumberTable, read_table
+from microdeploy.validate.samples import (
+    Port,
+    Sample,
+    is_quantized,
+    real_range,
+    split_samples,
+    value_kind,
+)
+
+_log = logging.getLogger(__name__)
 
 # In a `.npz` file, beside the inputs.
 LABELS_ARRAY = "labels"
@@ -23,18 +36,55 @@ _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), ".csv"),
     **dict.fromkeys(_IMAGES, "image"),
 }
-# What NumPy, zipfile and Pillow raise for a damaged file, or for a header that claims terabytes.
-DAMAGE = (
-    *(ValueError, EOFError, MemoryError, OverflowError, NotImplementedError),
+# What NumPy, zipfile and Pillow raise for a damaged file.
+_DAMAGE = (
+    *(ValueError, EOFError, OverflowError, NotImplementedError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
+_DEFAULTS = Choices()
 
 
-def read_samples(paths: list[Path], ports: Sequence[Port]) -> list[Sample]:
+@dataclass(frozen=True)
+class DataFile:
+    """Read as far as it can be without the model, so that a bad one costs no compile."""
+
+    path: Path
+    kind: str
+    # An array, a `NumberTable`, bytes, a picture, or the names of an archive's arrays.
+    content: Any
+    choices: Choices
+
+    def array(self, name: str) -> np.ndarray:
+        """Of an archive, which may hold others that nobody needs."""
+        with reading(self.path, *_DAMAGE), zipfile.ZipFile(self.path) as archive:
+            member = archive.getinfo(f"{name}.npy")
+            return _load_array(archive.open(member), member.file_size)
+
+
+def open_data(path: Path, choices: Choices = _DEFAULTS) -> DataFile:
+    kind = kind_of(path)
+    if kind is None:
+        raise InputError(f"{path} is not a .npy, .npz, .bin, .csv or image file.")
+    with reading(path, *_DAMAGE):
+        return DataFile(path, kind, _content(path, kind, choices), choices)
+
+
+def read_samples(
+    paths: list[Path], ports: Sequence[Port], choices: Choices = _DEFAULTS
+) -> list[Sample]:
+    return samples_in([open_data(path, choices) for path in paths], ports)
+
+
+def samples_in(files: list[DataFile], ports: Sequence[Port]) -> list[Sample]:
     """A model with several inputs takes `.npz` files, or one file for each input."""
-    if len(ports) > 1 and len(paths) == len(ports) and ".npz" not in map(kind_of, paths):
-        return _zipped([_read(path, [port])[0] for path, port in zip(paths, ports, strict=True)])
-    return [sample for path in paths for sample in _zipped(_read(path, ports))]
+    if len(ports) > 1 and len(files) == len(ports) and all(f.kind != ".npz" for f in files):
+        return _zipped([_read(file, [port])[0] for file, port in zip(files, ports, strict=True)])
+    return [sample for file in files for sample in _zipped(_read(file, ports))]
+
+
+def announce(path: Path, count: int, noun: str, *phrases: str) -> None:
+    """The one line that says how a file was read."""
+    _log.info("%s: %s.", path, "; ".join([f"{count:,} {noun}{'s' * (count != 1)}", *phrases]))
 
 
 def write_outputs(path: Path, results: list[Sample], names: list[str]) -> None:
@@ -49,7 +99,7 @@ def write_outputs(path: Path, results: list[Sample], names: list[str]) -> None:
 
 def kind_of(path: Path) -> str | None:
     """`.npy`, `.npz`, `.bin`, `.csv` or `image`. NumPy's files show in their content."""
-    with reading(path, *DAMAGE), path.open("rb") as file:
+    with reading(path, *_DAMAGE), path.open("rb") as file:
         start = file.read(64)
         if start.startswith(b"\x93NUMPY"):
             return ".npy"
@@ -73,53 +123,111 @@ def _zipped(columns: list[list[np.ndarray]]) -> list[Sample]:
     return [list(sample) for sample in zip(*columns, strict=True)]
 
 
-def _read(path: Path, ports: Sequence[Port]) -> list[list[np.ndarray]]:
-    kind = kind_of(path)
-    with reading(path, *DAMAGE):
-        arrays = _read_npz(path, ports) if kind == ".npz" else [_read_array(path, kind, ports)]
-    return [
-        split_samples(array, port, str(path)) for array, port in zip(arrays, ports, strict=True)
-    ]
+def _content(path: Path, kind: str, choices: Choices) -> Any:
+    if kind == ".npy":
+        return _load_array(path.open("rb"), path.stat().st_size)
+    if kind == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"its array {damaged} is damaged")
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    if kind == ".csv":
+        return read_table(path, choices.data_header)
+    if kind == "image":
+        from microdeploy.validate.images import open_image
+
+        return open_image(path)
+    return path.read_bytes()
 
 
-def _read_array(path: Path, kind: str | None, ports: Sequence[Port]) -> np.ndarray:
-    if len(ports) != 1:
+def _load_array(file: IO[bytes], size: int) -> np.ndarray:
+    with file:
+        try:
+            return np.lib.format.read_array(file)
+        except MemoryError as error:
+            if math.prod(getattr(error, "shape", ())) <= size:
+                raise
+            raise ValueError("its header claims more values than the file holds") from None
+
+
+def _read(file: DataFile, ports: Sequence[Port]) -> list[list[np.ndarray]]:
+    """The samples of each input."""
+    path, kind, phrases = file.path, file.choices.data_values, []
+    if file.kind == ".npz":
+        arrays = list(map(file.array, _array_names(file, ports)))
+    elif len(ports) != 1:
         raise InputError(
             f"The model has {len(ports)} inputs, and {path} holds one array.",
             "Give a .npz file, or one file for each input.",
         )
-    if kind == ".npy":
-        return np.asarray(np.load(path))
-    if kind == ".bin":
-        return _read_raw(path, ports[0])
-    if kind == ".csv":
-        return _read_csv(path, ports[0])
-    if kind == "image":
-        from microdeploy.validate.images import read_image
+    elif file.kind == "image":
+        from microdeploy.validate.images import image_sample
 
-        return read_image(path, ports[0])
-    raise InputError(f"{path} is not a .npy, .npz, .bin, .csv or image file.")
+        array, how = image_sample(file.content, path, ports[0], file.choices.data_pixels)
+        column = split_samples(array, ports[0], str(path))
+        announce(path, 1, "sample", how)
+        return [column]
+    elif file.kind == ".bin":
+        arrays, kind = [_read_raw(path, file.content, ports[0])], "stored"
+    elif file.kind == ".csv":
+        if file.content.doubt:
+            _log.warning("%s", file.content.doubt)
+        arrays = [_read_csv(path, file.content, ports[0])]
+        phrases += [f"skipped {file.content.skipped}"] * bool(file.content.skipped)
+    else:
+        arrays = [file.content]
+    columns = []
+    for array, port in zip(arrays, ports, strict=True):
+        columns.append(split_samples(array, port, str(path), kind))
+        if is_quantized(port):
+            phrases.append(_meaning(kind or _guess_kind(file, array, port), port, len(ports) > 1))
+    announce(path, len(columns[0]) if columns else 0, "sample", *phrases)
+    return columns
 
 
-def _read_npz(path: Path, ports: Sequence[Port]) -> list[np.ndarray]:
-    names = [port.name for port in ports]
+def _meaning(kind: ValueKind, port: Port, is_one_of_several: bool) -> str:
+    text = "real numbers, quantised to {}" if kind == "real" else "stored {} values"
+    return text.format(port.dtype) + f" for '{port.name}'" * is_one_of_several
+
+
+def _guess_kind(file: DataFile, array: np.ndarray, port: Port) -> ValueKind:
+    """Text has no type, and neither had a list that NumPy turned into 64-bit integers."""
+    kind, limits = value_kind(array), np.iinfo(port.dtype)
+    if kind == "stored":
+        low, high = real_range(port)
+        is_open = array.dtype != port.dtype
+    else:
+        low, high = limits.min, limits.max
+        is_open = file.kind == ".csv" and np.array_equal(array, np.round(array))
+    scale, zero_point = port.scale or 1, port.zero_point or 0
+    fits_both = is_open and low - scale <= array.min() and array.max() <= high + scale
+    if fits_both and np.any(np.rint(array / scale) + zero_point != array):
+        _log.warning(
+            f"{file.path} holds whole numbers, which may be stored values or real numbers for the "
+            f"input '{port.name}'. They are taken as {kind}, since "
+            f"{'none has' if kind == 'stored' else 'some have'} a decimal point. "
+            "Give --data-values stored or --data-values real."
+        )
+    return kind
+
+
+def _array_names(file: DataFile, ports: Sequence[Port]) -> list[str]:
+    names, held = [port.name for port in ports], file.content
     are_distinct = len(set(names)) == len(names)
-    with np.load(path) as archive:
-        unlabelled = [key for key in archive.files if key != LABELS_ARRAY]
-        keys = names if are_distinct and set(names) <= set(archive.files) else unlabelled
-        is_partly_named = are_distinct and keys is not names and set(keys) & set(names)
-        if len(keys) != len(ports) or is_partly_named:
-            hints = (suggestion(key, set(names) - set(keys)) for key in keys if key not in names)
-            raise InputError(
-                f"{path} holds the arrays {keys}, and the model's inputs are {names}.",
-                f"{next(filter(None, hints), '')}Name each array after its input, or give exactly "
-                "one for each, in order.",
-            )
-        return [np.asarray(archive[f"{key}.npy"]) for key in keys]
+    unlabelled = [key for key in held if key != LABELS_ARRAY]
+    keys = names if are_distinct and set(names) <= set(held) else unlabelled
+    is_partly_named = are_distinct and keys is not names and set(keys) & set(names)
+    if len(keys) != len(ports) or is_partly_named:
+        hints = (suggestion(key, set(names) - set(keys)) for key in keys if key not in names)
+        raise InputError(
+            f"{file.path} holds the arrays {keys}, and the model's inputs are {names}.",
+            f"{next(filter(None, hints), '')}Name each array after its input, or give exactly "
+            "one for each, in order.",
+        )
+    return keys
 
 
-def _read_raw(path: Path, port: Port) -> np.ndarray:
-    data = path.read_bytes()
+def _read_raw(path: Path, data: bytes, port: Port) -> np.ndarray:
     size = math.prod(port.shape) * np.dtype(port.dtype).itemsize
     if not data or len(data) % size:
         raise InputError(f"{path} has {len(data):,} bytes, and one sample has {size:,}.")
@@ -127,8 +235,8 @@ def _read_raw(path: Path, port: Port) -> np.ndarray:
     return np.frombuffer(data, stored).reshape(-1, *port.shape)
 
 
-def _read_csv(path: Path, port: Port) -> np.ndarray:
-    table, size = read_table(path), math.prod(port.shape)
+def _read_csv(path: Path, text: NumberTable, port: Port) -> np.ndarray:
+    table, size = text.values, math.prod(port.shape)
     rows, columns = table.shape
     if columns == 1 and rows % size == 0:
         return table.reshape(-1, *port.shape)
@@ -140,8 +248,11 @@ def _read_csv(path: Path, port: Port) -> np.ndarray:
         hint = "Remove any column of labels, times or row numbers. Labels go in --labels FILE."
     if columns == 2 * size or (columns == 2 and rows % size == 0):
         hint = "If its commas are decimal commas, separate the values by semicolons."
+    if rows > 1 and ((columns == 1 and rows % size == 1) or extents == [rows - 1, columns]):
+        hint = f"If line {text.first_line} is a header, give --data-header."
+    skipped = f" Skipped: {text.skipped}." * bool(text.skipped)
     raise InputError(
         f"{path} has the shape {table.shape}, with {columns} values a row, and the input "
-        f"'{port.name}' {tuple(port.shape)} takes {size}.",
+        f"'{port.name}' {tuple(port.shape)} takes {size}.{skipped}",
         hint,
     )

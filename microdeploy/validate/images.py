@@ -6,14 +6,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from microdeploy.config.values import Pixels
 from microdeploy.errors import InputError
-from microdeploy.validate.samples import Port
+from microdeploy.validate.samples import Port, is_quantized, real_range
 
 _log = logging.getLogger(__name__)
 
+# A quantised input with one of these ranges was made for pictures that fill it.
+_USUAL_RANGES = ((0, 1), (-1, 1), (0, 255), (-128, 127), (-0.5, 0.5))
+# Of red, green and blue, from 0 to 1.
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-def read_image(path: Path, port: Port) -> np.ndarray:
-    """Pixels span an integer input's whole range, and 0 to 1 for a float input."""
+
+def image_sample(
+    image: Image.Image, path: Path, port: Port, pixels: Pixels | None
+) -> tuple[np.ndarray, str]:
+    """Stored values as integers or real ones as floats, and a phrase on how they were made."""
     shape = list(port.shape)
     shape = shape[1:] if len(shape) > 2 and shape[0] == 1 else shape
     shape = [*shape, 1] if len(shape) == 2 else shape
@@ -21,18 +29,65 @@ def read_image(path: Path, port: Port) -> np.ndarray:
     if len(shape) != 3 or shape[0 if channels_first else 2] not in (1, 3):
         raise InputError(f"{path} is an image, and the input '{port.name}' {port.shape} is not.")
     height, width, channels = [*shape[1:], shape[0]] if channels_first else shape
-    image = _upright(path).convert("RGB" if channels == 3 else "L")
+    if pixels == "stored" and port.dtype == "int8":
+        # In the order of their signed values, so that resizing blends the right neighbours.
+        image = image.convert("RGB").point(lambda byte: byte ^ 128)
+    image = image.convert("RGB" if channels == 3 else "L")
     if image.size != (width, height):
         _log.warning("%s is resized from %dx%d to %dx%d.", path, *image.size, width, height)
-    pixels = np.asarray(image.resize((width, height))).reshape(height, width, channels)
-    pixels = pixels.transpose(2, 0, 1) if channels_first else pixels
-    if np.dtype(port.dtype).kind not in "iu":
-        return pixels / np.float32(255)
-    limits = np.iinfo(port.dtype)
-    return pixels.astype(np.int64) * ((limits.max - limits.min) // 255) + limits.min
+    levels = np.asarray(image.resize((width, height))).reshape(height, width, channels)
+    values, how = _scaled(levels, port, pixels or _guess(path, port))
+    return values.transpose(2, 0, 1) if channels_first else values, how
 
 
-def _upright(path: Path) -> Image.Image:
+def _is_integer(port: Port) -> bool:
+    return np.dtype(port.dtype).kind in "iu"
+
+
+def _guess(path: Path, port: Port) -> Pixels:
+    """An integer input's whole range, and 0 to 1 for any other."""
+    low, high = real_range(port) if _is_integer(port) else (0, 1)
+    # Calibration may have seen no pure black or white.
+    is_usual = any(max(abs(low - a), abs(high - b)) < (b - a) / 50 for a, b in _USUAL_RANGES)
+    if not (is_usual and port.dtype in ("int8", "uint8")):
+        _log.warning(
+            f"{path}: the input '{port.name}' does not tell how pictures are scaled, so "
+            f"{low:.4g} to {high:.4g} is a guess. Say how the model was trained, with "
+            "--data-pixels 0..1, -1..1, 0..255 or imagenet."
+        )
+    return "full" if _is_integer(port) else (0, 1)
+
+
+def _scaled(levels: np.ndarray, port: Port, pixels: Pixels) -> tuple[np.ndarray, str]:
+    if pixels == "stored":
+        offset = 128 if port.dtype == "int8" else 0
+        return levels.astype(np.int64) - offset, f"its bytes as stored {port.dtype} values"
+    if pixels == "full":
+        if not _is_integer(port):
+            message = (
+                f"--data-pixels full is for integer inputs, and '{port.name}' is {port.dtype}."
+            )
+            raise InputError(message, "Give a range, such as 0..1.")
+        limits, (low, high) = np.iinfo(port.dtype), real_range(port)
+        how = f"pixels 0 to 255 as stored values {limits.min} to {limits.max}"
+        how += f", which stand for {low:.3g} to {high:.3g}" * is_quantized(port)
+        return levels.astype(np.int64) * ((limits.max - limits.min) // 255) + limits.min, how
+    if isinstance(pixels, tuple):
+        black, white = pixels
+        real, how = levels * (white - black) / 255 + black, f"0 to 255 as {black:g} to {white:g}"
+    elif levels.shape[2] == 3:
+        real = (levels / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+        how = "normalised with ImageNet's mean and deviation"
+    else:
+        raise InputError(
+            f"--data-pixels imagenet is for colour, and '{port.name}' has one channel."
+        )
+    if _is_integer(port) and not is_quantized(port):
+        real = np.rint(real)
+    return real.astype(np.float32), f"pixels {how}" + ", quantised" * is_quantized(port)
+
+
+def open_image(path: Path) -> Image.Image:
     """As a viewer shows it, with 8 bits a channel."""
     try:
         with Image.open(path) as stored:

@@ -1,17 +1,24 @@
 """The right class of each sample, and how often a model finds it."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from microdeploy.errors import InputError, reading
+from microdeploy.config.options import Choices
+from microdeploy.errors import InputError, suggestion
 from microdeploy.metadata import Metadata
-from microdeploy.validate.data_files import DAMAGE, LABELS_ARRAY, kind_of
+from microdeploy.validate.answers import Answer, answer_of
+from microdeploy.validate.data_files import LABELS_ARRAY, DataFile, announce, kind_of, open_data
 from microdeploy.validate.number_tables import read_table
-from microdeploy.validate.samples import Port, Sample
+from microdeploy.validate.samples import Sample
+
+_log = logging.getLogger(__name__)
+
+# How far beyond 0 to 1 rounding may take a probability.
+_ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,61 +29,133 @@ class Accuracy:
     reference: float
 
 
-def find_labels(
-    data: Path | None, labels: Path | None, metadata: Metadata, sample_count: int
-) -> np.ndarray | None:
-    """From a file of their own, or else from among the samples."""
-    if labels and not data:
-        raise InputError("--labels needs the samples that they belong to.", "Add --data FILE.")
-    if not data or not (labels or _has_labels(data, metadata.inputs)):
+@dataclass(frozen=True)
+class Labels:
+    # One for each sample.
+    classes: np.ndarray
+    answer: Answer
+
+    def __getitem__(self, samples: Any) -> "Labels":
+        return replace(self, classes=self.classes[samples])
+
+    def accuracy(self, device: list[Sample], reference: list[Sample]) -> Accuracy:
+        """Of the first samples, as many as there are results."""
+        sides = [self.answer.real_values(results) for results in (device, reference)]
+        right = self.classes[: len(reference)]
+        if self.answer.form == "scores":
+            found = [values.argmax(axis=1) for values in sides]
+        elif self.answer.form == "class":
+            found = [np.rint(values[:, 0]) for values in sides]
+            if not self.answer.classes and not np.isin(found[1], self.classes).any():
+                _log.warning("%s never gave a class that the labels have.", self.answer.port.name)
+        else:
+            threshold = self._threshold(sides[1])
+            found = [values[:, 0] > threshold for values in sides]
+        return Accuracy(*(float(np.mean(answers == right)) for answers in found))
+
+    def _threshold(self, scores: np.ndarray) -> float:
+        is_logit = self.answer.form == "logit" or np.any(np.abs(scores - 0.5) > 0.5 + _ROUNDING)
+        what, threshold = ("logit", 0.0) if is_logit else ("probability", 0.5)
+        _log.info(
+            "'%s' is taken as a %s: class 1 above %g.", self.answer.port.name, what, threshold
+        )
+        return threshold
+
+
+def open_labels(data: DataFile | None, choices: Choices) -> DataFile | None:
+    """A file of their own, or else the samples' own archive if it has some."""
+    path = choices.labels
+    if data is None:
+        if path:
+            raise InputError("--labels needs the samples that they belong to.", "Add --data FILE.")
         return None
-    return _read_labels(labels or data, sample_count, metadata.outputs[0])
+    if path is None:
+        return data if data.kind == ".npz" and LABELS_ARRAY in data.content else None
+    if kind_of(path) not in (".npy", ".npz"):
+        # The number of samples will settle whether a first row of numbers is a header.
+        return DataFile(path, ".csv", read_table(path), choices)
+    file = open_data(path, choices)
+    if file.kind == ".npz" and len(file.content) != 1 and LABELS_ARRAY not in file.content:
+        raise InputError(f"{path} has several arrays, and none is named {LABELS_ARRAY}.")
+    return file
 
 
-def _has_labels(data: Path, inputs: Sequence[Port]) -> bool:
-    if kind_of(data) != ".npz" or any(port.name == LABELS_ARRAY for port in inputs):
-        return False
-    with np.load(data) as archive:
-        return LABELS_ARRAY in archive.files
-
-
-def _read_labels(path: Path, sample_count: int, output: Port) -> np.ndarray:
-    """Class numbers, or one-hot rows, for the scores in `output`."""
-    classes = max(math.prod(output.shape), 2)
-    labels = _read_array(path)
+def fit_labels(
+    file: DataFile, metadata: Metadata, sample_count: int, model: Path | None
+) -> Labels | None:
+    """From class numbers or one-hot rows. None if the array is one of the model's inputs."""
+    choices, path = file.choices, file.path
+    if not choices.labels and any(port.name == LABELS_ARRAY for port in metadata.inputs):
+        return None
+    labels, skipped = _array(file, sample_count)
     if labels.dtype.kind not in "biuf":
         raise InputError(f"The labels in {path} are {labels.dtype}, not class numbers.")
-    if labels.size == sample_count * classes and (labels.ndim > 1 or sample_count == 1):
-        labels = labels.reshape(sample_count, classes).argmax(axis=1)
+    answer = answer_of(metadata, _output_index(metadata, choices.labels_output), model)
+    width = len(answer.classes) if answer.classes else labels.size // sample_count
+    if width > 1 and labels.size == sample_count * width and (labels.ndim > 1 or sample_count == 1):
+        positions = labels.reshape(sample_count, width).argmax(axis=1)
+        labels = np.array(answer.classes or range(width))[positions]
     if labels.size != sample_count:
-        raise InputError(f"{path} has {labels.size} labels, for {sample_count} samples.")
-    if (strangers := labels[~np.isin(labels, range(classes))]).size:
+        is_one_over = file.kind == ".csv" and len(labels) == sample_count + 1
+        hint = "If its first row is a header, remove it or give --data-header." * is_one_over
+        raise InputError(f"{path} has {labels.size} labels, for {sample_count} samples.", hint)
+    if answer.form in ("logit", "score") and np.isin(labels, (-1, 1)).all():
+        labels = labels > 0
+    others = [port.name for port in metadata.outputs if port is not answer.port]
+    is_guess = bool(others) and not choices.labels_output and answer.form != "class"
+    advice = f"If the labels belong to {' or '.join(map(repr, others))}, give --labels-output NAME."
+    _check_classes(path, labels.ravel(), answer, advice * is_guess)
+    announce(path, sample_count, "label", *[f"skipped {skipped}"] * bool(skipped), f"for {answer}")
+    if is_guess:
+        _log.warning("Accuracy goes by the first output, '%s'. %s", answer.port.name, advice)
+    return Labels(labels.ravel(), answer)
+
+
+def _array(file: DataFile, sample_count: int) -> tuple[np.ndarray, str]:
+    """With a phrase on what was skipped."""
+    if file.kind == ".npz":
+        return file.array(file.content[0] if len(file.content) == 1 else LABELS_ARRAY), ""
+    if file.kind == ".npy":
+        return file.content, ""
+    table = file.content
+    if file.choices.data_header is not None and len(table.values) != sample_count:
+        table = read_table(file.path, file.choices.data_header)
+    return table.values, table.skipped
+
+
+def _output_index(metadata: Metadata, name: str | None) -> int:
+    names = [port.name for port in metadata.outputs]
+    if name is not None and name not in names:
+        hint = f"{suggestion(name, names)}Its outputs are: {', '.join(names)}."
+        raise InputError(f"--labels-output: the model has no output '{name}'.", hint)
+    return 0 if name is None else names.index(name)
+
+
+def _check_classes(path: Path, labels: np.ndarray, answer: Answer, hint: str) -> None:
+    classes, numbers = answer.classes, labels.astype(np.float64)
+    if classes is None:
+        if (broken := numbers[~np.isfinite(numbers) | (numbers != np.round(numbers))]).size:
+            raise InputError(f"{path} has the label {broken[0]:g}, which is no class number.")
+    elif (strangers := numbers[~np.isin(numbers, classes)]).size:
+        listed = ", ".join(map(str, classes[:12])) + "..." * (len(classes) > 12)
+        if classes == tuple(range(len(classes))):
+            listed = f"0 to {len(classes) - 1}"
+            if np.isin(numbers - 1, classes).all():
+                hint = f"If the labels count from 1, subtract 1. {hint}".strip()
         raise InputError(
-            f"{path} has the label {strangers[0]:g}, and the output '{output.name}' has the "
-            f"classes 0 to {classes - 1}."
+            f"{path} has the label {strangers[0]:g}, and the output '{answer.port.name}' has the "
+            f"classes {listed}.",
+            hint,
         )
-    return labels.ravel()
 
 
-def share_right(results: list[Sample], labels: np.ndarray, output: Port) -> float:
-    """By the first output's largest score. A lone score is the probability of class 1."""
-
-    def answer(scores: np.ndarray) -> int:
-        if scores.size > 1:
-            return int(scores.argmax())
-        return int((scores.item() - (output.zero_point or 0)) * (output.scale or 1) > 0.5)
-
-    return float(np.mean([answer(result[0]) for result in results] == labels[: len(results)]))
+def find_labels(
+    data: Path | None, labels: Path | None, metadata: Metadata, sample_count: int
+) -> Labels | None:
+    choices = Choices(labels=labels)
+    file = open_labels(open_data(data, choices) if data else None, choices)
+    return fit_labels(file, metadata, sample_count, None) if file else None
 
 
-def _read_array(path: Path) -> np.ndarray:
-    kind = kind_of(path)
-    if kind not in (".npy", ".npz"):
-        return read_table(path)
-    with reading(path, *DAMAGE):
-        if kind == ".npy":
-            return np.asarray(np.load(path))
-        with np.load(path) as archive:
-            if len(archive.files) > 1 and LABELS_ARRAY not in archive.files:
-                raise InputError(f"{path} has several arrays, and none is named {LABELS_ARRAY}.")
-            return archive[archive.files[0] if len(archive.files) == 1 else LABELS_ARRAY]
+def share_right(results: list[Sample], labels: Labels, _output: object) -> float:
+    return labels.accuracy(results, results).device

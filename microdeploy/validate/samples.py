@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from microdeploy import metadata, program
+from microdeploy.config.options import ValueKind
 from microdeploy.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -39,7 +40,9 @@ def _random_input(port: Port, random: np.random.Generator, index: int) -> np.nda
     return np.asarray(np.clip(np.floor(low + (noise + 1) / 2 * (high - low + 1)), low, high), dtype)
 
 
-def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray]:
+def split_samples(
+    array: np.ndarray, port: Port, source: str, kind: ValueKind | None = None
+) -> list[np.ndarray]:
     """`array` holds one sample, or several along an extra leading axis."""
     shape = tuple(port.shape)
 
@@ -54,11 +57,25 @@ def split_samples(array: np.ndarray, port: Port, source: str) -> list[np.ndarray
             f"{source} has the shape {array.shape}, and the input '{port.name}' takes {shape}.",
             "Several samples go along one extra leading axis.",
         )
-    return list(as_input_type(array, port, source).reshape(-1, *shape))
+    return list(as_input_type(array, port, source, kind or value_kind(array)).reshape(-1, *shape))
 
 
-def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
-    """Floats are quantised for a quantised input. No value changes beyond rounding, unsaid."""
+def value_kind(array: np.ndarray) -> ValueKind:
+    return "real" if array.dtype.kind == "f" else "stored"
+
+
+def is_quantized(port: Port) -> bool:
+    return port.scale is not None and np.dtype(port.dtype).kind in "iu"
+
+
+def real_range(port: Port) -> tuple[float, float]:
+    """What the least and the greatest value of an integer input stand for."""
+    limits, scale, zero_point = np.iinfo(port.dtype), port.scale or 1, port.zero_point or 0
+    return (limits.min - zero_point) * scale, (limits.max - zero_point) * scale
+
+
+def as_input_type(array: np.ndarray, port: Port, source: str, kind: ValueKind) -> np.ndarray:
+    """Real numbers are quantised if the input is. No value changes beyond rounding, unsaid."""
     dtype: Any = np.dtype(port.dtype)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {array.dtype}, not numbers.")
@@ -67,13 +84,13 @@ def as_input_type(array: np.ndarray, port: Port, source: str) -> np.ndarray:
     if not np.isfinite(array).all():
         raise InputError(f"{source} holds NaN or infinity, which {dtype} cannot.")
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if array.dtype.kind == "f" and port.scale is not None:
+    if kind == "real" and is_quantized(port):
         return _quantized(array, port, source)
     if array.min() < low or array.max() > high or np.any(array != np.round(array)):
         raise InputError(
             f"{source} has values from {array.min()} to {array.max()}, and the input "
             f"'{port.name}' takes whole numbers from {low} to {high}.",
-            "Give floats to have them quantised." if port.scale is not None else "",
+            "To have them quantised, give floats or --data-values real." * is_quantized(port),
         )
     return array.astype(dtype)
 
@@ -96,8 +113,8 @@ def _quantized(array: np.ndarray, port: Port, source: str) -> np.ndarray:
     steps = np.trunc(steps + np.copysign(0.5, steps.astype(np.float64))) + zero_point
     # A range such as -1 to 1 has one step more than fits.
     if count := np.count_nonzero((steps < limits.min - 1) | (steps > limits.max + 1)):
-        low, high = ((limit - zero_point) * scale for limit in (limits.min, limits.max))
-        are_whole = bool(np.all(array == np.round(array)))
+        low, high = real_range(port)
+        are_whole = array.dtype.kind == "f" and bool(np.all(array == np.round(array)))
         _log.warning(
             f"{source} has values from {array.min():g} to {array.max():g}, and the input "
             f"'{port.name}' has the range {low:.4g} to {high:.4g}: {count:,} of {array.size:,} "
