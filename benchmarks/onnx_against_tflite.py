@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from microdeploy.frontend.tflite.reader import Operator, Tensor, read_subgraphs
+from microdeploy.frontend.tflite.reader import Operator, Tensor, read_file
 from microdeploy.stages.profile import profile_model
 from microdeploy.stages.settings import resolve_settings
 from microdeploy.stages.validate import validate_model
@@ -31,7 +31,7 @@ _CHANNELS_FIRST = (0, 3, 1, 2)
 
 class Twin:
     def __init__(self, path: Path) -> None:
-        graph = read_subgraphs(path.read_bytes())[0]
+        graph = read_file(path.read_bytes())[0][0]
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         source = graph.inputs[0]

@@ -88,6 +88,18 @@ class Graph:
     def returns(self, *outputs):
         self.graph.outputs = [tensor.index for tensor in outputs]
 
+    def sign(self, key, inputs=(), outputs=()):
+        """Adds a signature for this graph, with these names for its inputs and outputs."""
+
+        def entries(names, indices):
+            pairs = zip(names, indices, strict=False)
+            return [options("TensorMap", name=name, tensorIndex=index) for name, index in pairs]
+
+        signature = options("SignatureDef", signatureKey=key, subgraphIndex=self.index)
+        signature.inputs = entries(inputs, self.graph.inputs)
+        signature.outputs = entries(outputs, self.graph.outputs)
+        self.model.signatureDefs = [*(self.model.signatureDefs or ()), signature]
+
     def save(self, path, *outputs):
         self.returns(*outputs)
         builder = flatbuffers.Builder(1024)

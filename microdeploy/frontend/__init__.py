@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from microdeploy.errors import concerning
+from microdeploy.errors import InputError, concerning
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.model_files.torch_file import load_program
 from microdeploy.ops.graph import Model
@@ -20,6 +20,9 @@ def load_model(path: Path, options: CompileOptions) -> Model:
 
 def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]], Model]:
     data, model_format = read_model_file(path)
+    if options.signature is not None and model_format != "tflite":
+        message = f"{path} has no signature '{options.signature}'."
+        raise InputError(message, "Only TensorFlow Lite files have any. Leave out --signature.")
     if model_format == "onnx":
         from microdeploy.frontend.onnx.importer import import_onnx
         from microdeploy.model_files.onnx_file import load_onnx
@@ -36,4 +39,4 @@ def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]
         return partial(import_program, program)
     from microdeploy.frontend.tflite.importer import import_tflite
 
-    return partial(import_tflite, data, options=options)
+    return partial(import_tflite, data, options=options, signature=options.signature)

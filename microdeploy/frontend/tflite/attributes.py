@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, UnsupportedError, require
@@ -17,10 +17,10 @@ from microdeploy.ops.formulas import Operand, broadcast, elementwise, operand_sh
 from microdeploy.program import Shape
 
 _ACTIVATIONS = {
-    tflite.ActivationFunctionType.NONE: (-math.inf, math.inf),
-    tflite.ActivationFunctionType.RELU: (0.0, math.inf),
-    tflite.ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
-    tflite.ActivationFunctionType.RELU6: (0.0, 6.0),
+    schema.ActivationFunctionType.NONE: (-math.inf, math.inf),
+    schema.ActivationFunctionType.RELU: (0.0, math.inf),
+    schema.ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
+    schema.ActivationFunctionType.RELU6: (0.0, 6.0),
 }
 
 
@@ -39,6 +39,14 @@ def require_output_scale(node: Node, steps: int, zero_point: int) -> None:
         math.isclose(output.scale * steps, 1, rel_tol=1e-2) and output.zero_point == zero_point,
         f"its output must have the scale 1/{steps} and the zero point {zero_point}",
     )
+
+
+def require_bias_scale(bias: Tensor, unit: float, margin: float) -> None:
+    """A bias is added as it is to a sum whose step is `unit`. To the references, no scale is 0."""
+    scale = bias.scale if bias.scales.size else 0
+    has = f"the scale {scale:.6g}" if bias.scales.size else "no scale"
+    reason = f"its bias '{bias.name}' has {has}, and needs {unit:.6g}"
+    require(abs(scale - unit) <= margin, f"{reason}, that of its data times that of its weights")
 
 
 def activation_limits(node: Node) -> tuple[Any, ...]:
@@ -128,7 +136,7 @@ def same_padding(size: int, extent: int, stride: int) -> int:
 def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
     """What goes before each axis after the batch, and then what goes after each."""
     require(min(*stride, *dilation, *taps) > 0, "a stride, dilation or window size is not positive")
-    totals, is_same = [], node.option("padding") == tflite.Padding.SAME
+    totals, is_same = [], node.option("padding") == schema.Padding.SAME
     for axis, size in enumerate(node.shape(0)[1:-1]):
         extent = (taps[axis] - 1) * dilation[axis] + 1
         totals.append(same_padding(size, extent, stride[axis]) if is_same else 0)
@@ -138,5 +146,5 @@ def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> S
 
 def transposed_crop(node: Node, size: int, extent: int, stride: int) -> int:
     """What a transposed convolution cuts from the start of an axis of its full result."""
-    is_same = node.option("padding") == tflite.Padding.SAME
+    is_same = node.option("padding") == schema.Padding.SAME
     return same_padding(size, extent, stride) // 2 if is_same else 0

@@ -97,7 +97,7 @@ def _expansion(
 
 
 def _callees(operator: Operator, count: int, path: tuple[int, ...]) -> list[int]:
-    numbers = [n for name, n in operator.options.items() if name.endswith("_subgraph_index")]
+    numbers = list(operator.calls.values())
     what = f"#{operator.index} {operator.type}"
     for number in numbers:
         if not 0 <= number < count:

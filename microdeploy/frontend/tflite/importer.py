@@ -8,9 +8,10 @@ from microdeploy.errors import InputError
 from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
 from microdeploy.frontend.tflite import operators  # noqa: F401  (registers the converters)
 from microdeploy.frontend.tflite.checks import check_subgraphs
-from microdeploy.frontend.tflite.reader import Tensor, read_subgraphs
+from microdeploy.frontend.tflite.reader import Tensor, read_file
 from microdeploy.frontend.tflite.registry import ADAPTERS, CONVERTERS
 from microdeploy.frontend.tflite.scope import Conversion, Scope
+from microdeploy.frontend.tflite.signatures import with_main
 from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.formulas import as_value
 from microdeploy.ops.graph import GraphBuilder, Model, Value, shape_of, tensor_type
@@ -19,14 +20,20 @@ from microdeploy.program import Port, Shape
 
 
 def import_tflite(
-    data: bytes, input_shapes: dict[str, Shape], options: CompileOptions | None = None
+    data: bytes,
+    input_shapes: dict[str, Shape],
+    options: CompileOptions | None = None,
+    signature: str | None = None,
 ) -> Model:
-    subgraphs = read_subgraphs(data)
+    subgraphs = with_main(*read_file(data), signature)
     check_subgraphs(subgraphs)
     conversion = Conversion(subgraphs, options)
     main, blocks, states = conversion.subgraphs[0], conversion.blocks, conversion.states
     if not main.outputs:
         raise InputError("the model has no outputs.")
+    for tensor in (*main.inputs, *main.outputs):
+        if tensor.obstacle:
+            raise InputError(f"'{tensor.name}' {tensor.obstacle}, which is not supported.")
     for tensor in main.outputs:
         require_c_type(tensor.name, tensor.dtype)
     declared = [

@@ -1,26 +1,35 @@
 """Reads a TensorFlow Lite flatbuffer into plain data."""
 
-import logging
 import math
-import re
 import struct
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from microdeploy.errors import DamagedModelError, InputError
+from microdeploy.frontend.tflite.builtin_options import read_options
 from microdeploy.frontend.tflite.sparse import expanded
+from microdeploy.frontend.tflite.tables import (
+    each,
+    enum_names,
+    has_field,
+    has_fields_from,
+    text,
+    vector,
+)
 from microdeploy.model_files import limits
 from microdeploy.ops.elements import Element, cast, saturate
-from microdeploy.program import Shape, size_in_bytes
-
-_log = logging.getLogger(__name__)
+from microdeploy.program import C_TYPES, Shape, size_in_bytes
 
 _Item = TypeVar("_Item")
+# Older releases of LiteRT have no accessor for this field of a tensor.
+_EXTERNAL_BUFFER_SLOT = 10
+_QUANTIZATION_SLOTS = 7
+_READABLE = (*C_TYPES, "float16", "bfloat16", "complex64", "complex128")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,8 @@ class Tensor:
     is_variable: bool
     # Its own name, where `name` is the signature's.
     stored_name: str = ""
+    # Why its numbers cannot be read, as a phrase that follows its name.
+    obstacle: str = ""
 
     @property
     def is_quantized(self) -> bool:
@@ -76,6 +87,13 @@ class Operator:
     # By the schema's field names, such as `stride_w`.
     options: dict[str, Any]
     custom_options: bytes = b""
+    # An option that it sets and no converter knows, as a phrase.
+    unknown_option: str = ""
+
+    @property
+    def calls(self) -> dict[str, int]:
+        """The options that name a subgraph for it to run."""
+        return {name: n for name, n in self.options.items() if name.endswith("_subgraph_index")}
 
     @property
     def name(self) -> str:
@@ -100,6 +118,15 @@ class Subgraph:
         return inputs if len(inputs) == count else []
 
 
+@dataclass(frozen=True)
+class Signature:
+    key: str
+    subgraph: int
+    # Its names, by the tensor's index.
+    inputs: dict[int, str]
+    outputs: dict[int, str]
+
+
 class _WholeBytes(bytes):
     """The flatbuffers package slices strings, and would not notice one that is cut off."""
 
@@ -109,19 +136,18 @@ class _WholeBytes(bytes):
         return super().__getitem__(place)
 
 
-def read_subgraphs(data: bytes) -> tuple[Subgraph, ...]:
-    """The main graph comes first. Its inputs and outputs carry the signature's names."""
+def read_file(data: bytes) -> tuple[list[Subgraph], list[Signature]]:
     try:
-        return _subgraphs(_WholeBytes(data))
+        return _contents(_WholeBytes(data))
     except (struct.error, IndexError, ValueError, TypeError) as error:
         # These are how the flatbuffers package says that an offset leads outside the file.
         hint = "Copy, download or convert it again."
         raise InputError("the TensorFlow Lite file is truncated or damaged.", hint) from error
 
 
-def _subgraphs(data: bytes) -> tuple[Subgraph, ...]:
-    model = tflite.Model.GetRootAsModel(data, 0)
-    tables = _each(model, "Subgraphs")
+def _contents(data: bytes) -> tuple[list[Subgraph], list[Signature]]:
+    model = schema.Model.GetRootAsModel(data, 0)
+    tables = each(model, "Subgraphs")
     if not tables:
         raise DamagedModelError("it holds no graph")
     limits.check_operator_count(sum(table.OperatorsLength() for table in tables))
@@ -129,16 +155,30 @@ def _subgraphs(data: bytes) -> tuple[Subgraph, ...]:
     if sum(table.TensorsLength() for table in tables) > len(data) // 4:
         raise IndexError("tensors")
     model.Description()
-    buffers = [_buffer(data, buffer) for buffer in _each(model, "Buffers")]
-    types = [_operator_type(code) for code in _each(model, "OperatorCodes")]
-    graphs = [_subgraph(table, buffers, types) for table in tables]
-    return (_with_signature_names(graphs[0], model), *graphs[1:])
+    if any(entry.Name() == b"COMPRESSION_METADATA" for entry in each(model, "Metadata")):
+        raise InputError(
+            "its weights are in TFLite Micro's compressed form, which is not supported.",
+            "Use the file from before the compression.",
+        )
+    buffers = [_bytes(data, b, "Data", b.Offset(), b.Size()) for b in each(model, "Buffers")]
+    types = [_operator_type(code) for code in each(model, "OperatorCodes")]
+    graphs = [_subgraph(data, table, buffers, types) for table in tables]
+    return graphs, list(map(_signature, each(model, "SignatureDefs")))
 
 
-def _buffer(data: bytes, buffer: Any) -> bytes:
-    if buffer.Offset() > 1:
-        return data[buffer.Offset() : buffer.Offset() + buffer.Size()]
-    return _vector(buffer, "Data", np.uint8).tobytes()
+def _signature(table: Any) -> Signature:
+    inputs, outputs = (
+        {entry.TensorIndex(): text(entry.Name()) for entry in each(table, side)}
+        for side in ("Inputs", "Outputs")
+    )
+    return Signature(text(table.SignatureKey()), table.SubgraphIndex(), inputs, outputs)
+
+
+def _bytes(data: bytes, table: Any, name: str, offset: int, size: int) -> bytes:
+    """A file may keep large contents after the flatbuffer. An offset of 1 is a placeholder."""
+    if getattr(table, f"{name}IsNone")() and offset > 1:
+        return data[offset : offset + size]
+    return vector(table, name, np.uint8).tobytes()
 
 
 def _item(items: Sequence[_Item], index: int, user: str, kind: str) -> _Item:
@@ -148,32 +188,8 @@ def _item(items: Sequence[_Item], index: int, user: str, kind: str) -> _Item:
     return items[index]
 
 
-def _each(table: Any, name: str) -> list[Any]:
-    item: Callable[[int], Any] = getattr(table, name)
-    count = getattr(table, f"{name}Length")()
-    if count:
-        # A length that is damaged shows at once in the last item.
-        item(count - 1)
-    return [item(index) for index in range(count)]
-
-
-def _vector(table: Any, name: str, dtype: type) -> np.ndarray:
-    if table is None or getattr(table, f"{name}IsNone")():
-        return np.zeros(0, dtype)
-    return np.asarray(getattr(table, f"{name}AsNumpy")(), dtype)
-
-
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
-
-
-@cache
-def _enum_names(enum: type) -> dict[int, str]:
-    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
-
-
-def _subgraph(graph: Any, buffers: list[bytes], types: list[str]) -> Subgraph:
-    tensors = [_tensor(buffers, *item) for item in enumerate(_each(graph, "Tensors"))]
+def _subgraph(data: bytes, graph: Any, buffers: list[bytes], types: list[str]) -> Subgraph:
+    tensors = [_tensor(buffers, *item) for item in enumerate(each(graph, "Tensors"))]
 
     def named(index: int, user: str) -> Tensor:
         return _item(tensors, index, user, "tensor")
@@ -181,54 +197,72 @@ def _subgraph(graph: Any, buffers: list[bytes], types: list[str]) -> Subgraph:
     def operator(index: int, table: Any) -> Operator:
         kind = _item(types, table.OpcodeIndex(), f"operator #{index}", "operator code")
         user = f"#{index} {kind}"
+        options, unknown_option = read_options(table, kind)
+        place = table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
         return Operator(
             index,
             kind,
-            tuple(None if i == -1 else named(i, user) for i in _each(table, "Inputs")),
-            tuple(named(i, user) for i in _each(table, "Outputs")),
-            _options(table),
-            _vector(table, "CustomOptions", np.uint8).tobytes(),
+            tuple(None if i == -1 else named(i, user) for i in each(table, "Inputs")),
+            tuple(named(i, user) for i in each(table, "Outputs")),
+            options,
+            _bytes(data, table, "CustomOptions", *place),
+            unknown_option,
         )
 
     return Subgraph(
-        tuple(named(i, "an input of the graph") for i in _each(graph, "Inputs")),
-        tuple(named(i, "an output of the graph") for i in _each(graph, "Outputs")),
-        tuple(operator(*item) for item in enumerate(_each(graph, "Operators"))),
+        tuple(named(i, "an input of the graph") for i in each(graph, "Inputs")),
+        tuple(named(i, "an output of the graph") for i in each(graph, "Outputs")),
+        tuple(operator(*item) for item in enumerate(each(graph, "Operators"))),
     )
 
 
 def _operator_type(code: Any) -> str:
+    # Writers fill the old field, the new one or both.
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    name = _enum_names(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}")
-    return f"CUSTOM:{_text(code.CustomCode())}" if name == "CUSTOM" else name
+    name = enum_names(schema.BuiltinOperator).get(number, f"BUILTIN_{number}")
+    return f"CUSTOM:{text(code.CustomCode())}" if name == "CUSTOM" else name
 
 
 def _tensor(buffers: list[bytes], index: int, tensor: Any) -> Tensor:
-    name = _text(tensor.Name())
+    name = text(tensor.Name())
     what = f"the tensor '{name}'"
-    dtype = _enum_names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
-    shape = tuple(_vector(tensor, "Shape", np.int64).tolist())
+    dtype = enum_names(schema.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
+    shape = tuple(vector(tensor, "Shape", np.int64).tolist())
     quantization = tensor.Quantization()
     raw = _item(buffers, tensor.Buffer(), what, "buffer") if tensor.Buffer() or buffers else b""
     if raw:
         limits.check_tensor(what, shape)
     if dtype == "int4" and raw:
         dtype, raw = "int8", _unpacked_int4(raw)[: math.prod(shape)]
-    readable = raw and dtype in np.sctypeDict
-    signature = _vector(tensor, "ShapeSignature", np.int64)[: len(shape)]
+    obstacle = _obstacle(tensor, dtype, raw)
+    signature = vector(tensor, "ShapeSignature", np.int64)[: len(shape)]
     is_open = [*np.flatnonzero(signature < 0), *np.flatnonzero(np.less(shape, 0))]
     return Tensor(
         index=index,
         name=name,
         shape=shape,
         dtype=dtype,
-        scales=_vector(quantization, "Scale", np.float32),
-        zero_points=_vector(quantization, "ZeroPoint", np.int64),
+        scales=vector(quantization, "Scale", np.float32),
+        zero_points=vector(quantization, "ZeroPoint", np.int64),
         quantized_axis=quantization.QuantizedDimension() if quantization else 0,
-        data=_array(what, raw, shape, dtype, tensor.Sparsity()) if readable else None,
+        data=_array(what, raw, shape, dtype, tensor.Sparsity()) if raw and not obstacle else None,
         dynamic_axes=tuple(sorted(set(is_open))),
         is_variable=bool(tensor.IsVariable()),
+        obstacle=obstacle,
     )
+
+
+def _obstacle(tensor: Any, dtype: str, raw: bytes) -> str:
+    if has_field(tensor, _EXTERNAL_BUFFER_SLOT) and getattr(tensor, "ExternalBuffer", lambda: 1)():
+        return "keeps its data in another file"
+    if quantization := tensor.Quantization():
+        # With details, the schema says that the scales and zero points do not count.
+        if details := quantization.DetailsType():
+            kind = enum_names(schema.QuantizationDetails).get(details, f"scheme {details}")
+            return f"is quantised by {kind}"
+        if has_fields_from(quantization, _QUANTIZATION_SLOTS):
+            return "is quantised in a way of a newer TensorFlow Lite"
+    return f"is a constant of the type {dtype}" if raw and dtype not in _READABLE else ""
 
 
 def _array(what: str, raw: bytes, shape: Shape, dtype: str, sparsity: Any) -> np.ndarray:
@@ -244,43 +278,3 @@ def _unpacked_int4(raw: bytes) -> bytes:
     """Each byte holds two values, the first in its low half."""
     packed = np.frombuffer(raw, np.int8)
     return np.stack([packed << 4 >> 4, packed >> 4], axis=1).tobytes()
-
-
-def _options(operator: Any) -> dict[str, Any]:
-    table = operator.BuiltinOptions()
-    kind = _enum_names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), "NONE")
-    if table is None or not hasattr(tflite, kind):
-        return {}
-    options = getattr(tflite, kind)()
-    options.Init(table.Bytes, table.Pos)
-    values = {}
-    for name in vars(type(options)):
-        if re.search(r"^_|^Init$|^GetRootAs|(Identifier|Length|IsNone|AsNumpy)$", name):
-            continue
-        is_vector = hasattr(options, f"{name}Length")
-        value = _each(options, name) if is_vector else getattr(options, name)()
-        values[re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()] = value
-    return values
-
-
-def _with_signature_names(graph: Subgraph, model: Any) -> Subgraph:
-    signatures = _each(model, "SignatureDefs")
-    signature = next((s for s in signatures if s.SubgraphIndex() == 0), None)
-    if signature is None:
-        return graph
-    if others := [repr(_text(s.SignatureKey())) for s in signatures if s.SubgraphIndex()]:
-        _log.warning(
-            "Only the model's first signature, %r, is compiled, and not %s. For another, convert "
-            "the model with signature_keys=[NAME].",
-            _text(signature.SignatureKey()),
-            ", ".join(others),
-        )
-
-    def renamed(tensors: tuple[Tensor, ...], side: str) -> tuple[Tensor, ...]:
-        names = {entry.TensorIndex(): _text(entry.Name()) for entry in _each(signature, side)}
-        return tuple(
-            replace(t, name=names.get(t.index) or t.name, stored_name=t.name) for t in tensors
-        )
-
-    inputs, outputs = renamed(graph.inputs, "Inputs"), renamed(graph.outputs, "Outputs")
-    return replace(graph, inputs=inputs, outputs=outputs)

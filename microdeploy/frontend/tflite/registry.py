@@ -79,6 +79,7 @@ class Node:
         return operand_shape(self.operand(position))
 
     def option(self, name: str, default: Any = 0) -> Any:
+        """Without a table of options, the references take zeros, not the schema's defaults."""
         return self.operator.options.get(name, default)
 
 
@@ -131,6 +132,7 @@ def adapts(*types: str, kind: str, when: Callable[[Node], bool]) -> Callable[[Co
 def convert(node: Node) -> list[Any]:
     """The operator's results, from the first adapter that applies or else from its converter."""
     kind = node.operator.type
+    require(not node.operator.unknown_option, f"{node.operator.unknown_option} is not supported")
     for name, value in node.operator.options.items():
         require(not isinstance(value, float) or math.isfinite(value), f"its {name} is {value}")
     require(node.option("padding") in (0, 1), "its padding is neither SAME nor VALID")

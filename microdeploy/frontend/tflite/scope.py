@@ -204,6 +204,7 @@ class Scope:
     def _value_of(self, tensor: Tensor | None) -> Any:
         if tensor is None:
             return None
+        _require_readable(tensor)
         if tensor.is_variable:
             return self.states.read(self.variable(tensor))
         value = self.values.get(tensor.index, tensor.data)
@@ -218,9 +219,14 @@ def resource_of(operator: Operator) -> Resource:
     return Resource((options.get("container") or b"", options.get("shared_name") or b""))
 
 
+def _require_readable(tensor: Tensor) -> None:
+    require(not tensor.obstacle, f"'{tensor.name}' {tensor.obstacle}, which is not supported")
+
+
 def _require_declared_types(tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
     """Converters, and the library's header, go by the type in the file."""
     for tensor, value in zip(tensors, values, strict=True):
+        _require_readable(tensor)
         require(value is not None, f"nothing is given for '{tensor.name}'")
         dtype = "resource" if isinstance(value, Resource) else operand_dtype(value)
         is_stand_in = tensor.dtype not in (*C_TYPES, "resource") and dtype == "int32"

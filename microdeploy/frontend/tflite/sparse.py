@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from microdeploy.program import Shape
 
 _INDEX_VECTORS = {
-    tflite.SparseIndexVector.Int32Vector: tflite.Int32Vector,
-    tflite.SparseIndexVector.Uint16Vector: tflite.Uint16Vector,
-    tflite.SparseIndexVector.Uint8Vector: tflite.Uint8Vector,
+    schema.SparseIndexVector.Int32Vector: schema.Int32Vector,
+    schema.SparseIndexVector.Uint16Vector: schema.Uint16Vector,
+    schema.SparseIndexVector.Uint8Vector: schema.Uint8Vector,
 }
 
 
@@ -35,7 +35,7 @@ def expanded(values: np.ndarray, shape: Shape, sparsity: Any) -> np.ndarray:
 
 def _children(level: Any, parents: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """How many entries a level has under each of the level above, and their positions."""
-    if level.Format() == tflite.DimensionType.DENSE:
+    if level.Format() == schema.DimensionType.DENSE:
         if not 0 < parents * level.DenseSize() <= limit:
             raise ValueError("a level is larger than the tensor")
         return np.full(parents, level.DenseSize()), np.tile(np.arange(level.DenseSize()), parents)

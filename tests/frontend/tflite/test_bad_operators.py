@@ -30,7 +30,7 @@ def test_one_message_gives_each_reason():
         ("RESIZE_BILINEAR", [image, pair], FROM_DATA),
         ("CONCATENATION", [x, bench.real((2, 5), "int8")], "its inputs differ in shape"),
         ("PAD", [x, ints([[0, 0], [-1, 0]])], "input 1 holds a negative number"),
-        ("MIRROR_PAD", [x, ints([[2, 0], [0, 0]])], "its padding is wider than its input"),
+        ("MIRROR_PAD", [x, ints([[3, 0], [0, 0]])], "its padding is wider than its input"),
         ("RESHAPE", [x, ints([5, -1])], "(2, 6) cannot take the shape (5, 2)"),
         ("BATCH_MATMUL", [x, x], "(2, 6) and (2, 6) do not multiply"),
         ("TRANSPOSE_CONV", [ints([1, 3, 3, 4]), image, image], "do not match its channels"),

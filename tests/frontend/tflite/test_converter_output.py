@@ -1,4 +1,4 @@
-"""What TensorFlow's converter writes for pruned models, spectrograms and several signatures."""
+"""What TensorFlow's converter writes for pruned models and spectrograms."""
 
 import numpy as np
 import pytest
@@ -72,16 +72,3 @@ def test_a_spectrum_whose_phase_is_read_is_refused(tmp_path):
     ]
     result = microdeploy("compile", net.save(tmp_path / "phase.tflite", *outputs), status=2)
     assert "just its magnitude" in result.stderr
-
-
-def test_the_signatures_left_out_are_named(tmp_path):
-    net = Network()
-    other = Network(parent=net)
-    other.returns(other.dense(other.image((1, 2)), 2))
-    net.model.signatureDefs = [schema.SignatureDefT() for _ in range(2)]
-    for index, name in enumerate(("reset", "serving_default")):
-        signature = net.model.signatureDefs[index]
-        signature.signatureKey, signature.subgraphIndex = name, index
-    model = net.save(tmp_path / "two.tflite", net.dense(net.image((1, 3)), 2))
-    warning = " ".join(microdeploy("compile", model).stderr.split())
-    assert "'reset', is compiled, and not 'serving_default'" in warning

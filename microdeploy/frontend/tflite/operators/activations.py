@@ -96,11 +96,15 @@ def _hard_swish(steps: np.ndarray, data: Tensor, output: Tensor) -> np.ndarray:
     def doubled(value: np.ndarray, count: int) -> np.ndarray:
         return np.clip(value << count, *limits_of("int16"))
 
+    def halved(value: np.ndarray, count: int) -> np.ndarray:
+        # Past 15 bits the reference's mask overflows, and all that is left is a sign.
+        return rounding_shift(value, count) if count < 16 else np.where(value < 0, -1, 1)
+
     raised = steps.astype(np.int64) << 7
     # The gate runs from -1 to 1 as the input runs from -3 to 3.
     multiplier, shift = factor(np.float32(3 / 32768))
     gate = times(doubled(raised, max(shift - 1, 0)), multiplier)
-    gate = doubled(gate, 1) if shift > 0 else rounding_shift(gate, -shift)
+    gate = doubled(gate, 1) if shift > 0 else halved(gate, -shift)
     multiplier, shift = factor(output.scales[0])
     product = np.trunc(((gate + 2**15) >> 1) * times(raised, multiplier) / 2**15).astype(np.int64)
-    return rounding_shift(product << max(shift, 0), max(-shift, 0))
+    return halved(product << max(shift, 0), max(-shift, 0))

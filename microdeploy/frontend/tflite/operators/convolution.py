@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
+    require_bias_scale,
     require_quantized,
     transposed_crop,
     window_options,
@@ -33,6 +34,8 @@ from microdeploy.ops.transposed_conv import TransposedConv
 from microdeploy.ops.weights import Weights
 
 _DTYPES = ("int8", "int16", "float32")
+# In steps of the output.
+_BIAS_SCALE_MARGIN = 0.02
 
 
 def _is_unsigned(node: Node) -> bool:
@@ -131,6 +134,11 @@ def _weighted(
         units = (
             filters.scales.astype("float32" if data.dtype == "uint8" else "float64") * data.scale
         )
+        # Elsewhere the references never look at the bias's scale.
+        is_plain_dense = node.operator.type == "FULLY_CONNECTED" and filters.scales.size == 1
+        if (is_plain_dense or data.dtype == "uint8") and node.has(2):
+            margin = _BIAS_SCALE_MARGIN * output.scale
+            require_bias_scale(node.tensor(2), data.scale * filters.scale, margin)
         ratios = units.astype(np.float64) / output.scale
         epilogue = integer_epilogue(bias, ratios, output.zero_point, output.dtype, limits)
         fields["input_zero_point"], zero_point = data.zero_point, filters.zero_point
@@ -143,7 +151,7 @@ def _bias(node: Node, position: int, channels: int) -> Operand:
     """In the accumulator's type, which for int16 follows the bias and decides the rounding."""
     accumulator = {"int16": "int64", "float32": "float32"}.get(node.output.dtype, "int32")
     if not node.has(position):
-        is_narrow = node.option("quantized_bias_type") == tflite.TensorType.INT32
+        is_narrow = node.option("quantized_bias_type") == schema.TensorType.INT32
         return np.zeros(channels, "int32" if is_narrow and accumulator == "int64" else accumulator)
     require(math.prod(node.shape(position)) == channels, "its bias does not match its channels")
     bias = reshaped(node.graph, node.operand(position), (channels,))

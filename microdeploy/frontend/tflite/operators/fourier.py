@@ -23,6 +23,7 @@ _LONGEST = 2**15
 )
 def magnitude_spectrum(node: Node) -> Value:
     require(node.output.dtype == "float32", "supported only where just its magnitude is used")
+    require(node.array(1).size == 2, "input 1 must hold two lengths")
     shape, (height, length) = node.shape(0), node.integers(1)
     require(len(shape) > 1 and shape[-2] == height == 1, "supported only along one axis")
     require(0 < length <= _LONGEST, f"its length must be from 1 to {_LONGEST:,}")

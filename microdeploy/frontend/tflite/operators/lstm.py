@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from microdeploy.frontend.tflite.attributes import require_one_type, require_quantized
 from microdeploy.frontend.tflite.dense import float_product, integer_product
@@ -59,7 +59,7 @@ def _check(node: Node) -> None:
         require(not any(map(node.has, positions)), f"an LSTM with {variant} is not supported")
     require(node.has(_INPUT_WEIGHTS[0]), "an LSTM without an input gate is not supported")
     activation = node.option("fused_activation_function")
-    require(activation == tflite.ActivationFunctionType.TANH, "its activation must be tanh")
+    require(activation == schema.ActivationFunctionType.TANH, "its activation must be tanh")
     require(len(node.shape(0)) == 3, "its input must have three dimensions")
     heights = {node.shape(at)[0] for at in (*_INPUT_WEIGHTS, *_RECURRENT_WEIGHTS, *_BIASES)}
     require(len(heights) == 1, "its gates differ in size")

@@ -26,7 +26,7 @@ def _rows(node: Node) -> Value:
 
 @converts("SOFTMAX", dtypes=("int8", "int16", "float32"))
 def softmax(node: Node) -> Value:
-    data, output, beta, rows = node.tensor(0), node.output, node.option("beta", 1.0), _rows(node)
+    data, output, beta, rows = node.tensor(0), node.output, node.option("beta", 0.0), _rows(node)
     if (data.dtype, output.dtype) != ("int8", "int16"):
         require_one_type(data, output)
     if data.dtype == "float32":

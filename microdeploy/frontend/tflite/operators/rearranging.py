@@ -69,8 +69,8 @@ def pad(node: Node) -> Operand:
 def mirror_pad(node: Node) -> Operand:
     shape = node.shape(0)
     margins = _margins(node, 1, len(shape))
-    # SYMMETRIC repeats the element at the edge, and REFLECT does not.
-    edge = int(node.option("mode") != 0)
+    # SYMMETRIC repeats the element at the edge, and REFLECT does not. No options mean SYMMETRIC.
+    edge = int(node.option("mode", None) != 0)
     fits = all(max(margin) < n + edge for margin, n in zip(margins, shape, strict=True))
     require(fits, "its padding is wider than its input")
 

@@ -45,6 +45,7 @@ def _in_image(positions: np.ndarray, size: int) -> np.ndarray:
 
 @converts("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(node: Node) -> Operand:
+    _output_shape(node)
     nearest = round_half_away if node.option("align_corners") else np.floor
     picks = {a: _in_image(nearest(_positions(node, a)), node.shape(0)[a]) for a in (1, 2)}
     return selected(node.graph, "resize", node.operand(0), picks)

@@ -7,6 +7,7 @@ from tvm import te
 
 from microdeploy.frontend.tflite.attributes import (
     activation_limits,
+    require_bias_scale,
     require_one_type,
     require_quantized,
 )
@@ -18,6 +19,7 @@ from microdeploy.ops.graph import Value, constant
 from microdeploy.ops.history import pushed
 
 _FEATURE_WEIGHTS, _TIME_WEIGHTS, _BIAS, _STATE = 1, 2, 3, 4
+_BIAS_SCALE_MARGIN = 1e-5
 
 
 @converts("SVDF", dtypes=("int8", "float32"), note="Hybrid too.")
@@ -61,6 +63,9 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
     units = filters // rank
     bias = node.array(_BIAS).ravel() if node.has(_BIAS) else np.zeros(units, wide)
     require(bias.size == units and bias.dtype == wide, f"its bias must be {wide}[{units}]")
+    if not is_float and node.has(_BIAS):
+        unit = float(state.scales[0] * time.scales[0])
+        require_bias_scale(node.tensor(_BIAS), unit, _BIAS_SCALE_MARGIN)
 
     def finish(total: Element, offset: Element) -> Element:
         if is_float:
