@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
+from onnxruntime.transformers import float16
 
 
 class OnnxGraph:
@@ -134,3 +135,10 @@ def assert_all_traced(metadata, count):
     traced = {op["index"] for function in metadata["functions"] for op in function["source_ops"]}
     assert all(f["source_ops"] or f["kernel"] != "tvm_loops" for f in metadata["functions"])
     assert sorted([*traced, *(op["index"] for op in metadata["eliminated_ops"])]) == [*range(count)]
+
+
+def in_float16(path, keeps_ports=False):
+    """Rewrites a float32 file with ONNX Runtime's converter. Ports may stay, behind Casts."""
+    model = float16.convert_float_to_float16(onnx.load(path), keep_io_types=keeps_ports)
+    onnx.save(model, path)
+    return path

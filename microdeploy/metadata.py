@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from microdeploy.options import Optimize
-from microdeploy.program import C_TYPES
+from microdeploy.program import STORED_TYPES
 
 FORMAT_VERSION = 1
 
 Count = NonNegativeInt
 Dtype = Annotated[
-    str, Field(description="An element type.", json_schema_extra={"enum": [*C_TYPES]})
+    str, Field(description="An element type.", json_schema_extra={"enum": [*STORED_TYPES]})
 ]
 BufferRole = Literal["input", "output", "tensor", "scratch", "state"]
 ArgumentRole = Literal["input", "output", "constant", "scratch", "first_row", "row_count"]

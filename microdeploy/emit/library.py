@@ -16,7 +16,7 @@ from microdeploy.literals import c_literal
 from microdeploy.memory.plan import OWN_POOLS, Plan
 from microdeploy.names import identifier, unique
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Constant, Operand, Port
+from microdeploy.program import STORED_TYPES, Constant, Operand, Port
 from microdeploy.resources import render
 
 
@@ -74,7 +74,7 @@ def _ports(ports: tuple[tuple[Port, Operand], ...]) -> list[dict[str, Any]]:
             "port": port,
             "operand": operand,
             "accessor": unique(identifier(port.name)[:48] or str(index), taken),
-            "type": C_TYPES[port.dtype],
+            "type": STORED_TYPES[port.dtype],
             "elements": math.prod(port.shape),
             "scale": None if port.scale is None else c_literal(port.scale, "float32"),
             "limits": None if port.scale is None else np.iinfo(port.dtype),
@@ -87,6 +87,7 @@ def _array(array: Constant) -> dict[str, Any]:
     dtype, size = str(array.data.dtype), array.data.itemsize
     numbers = array.data.ravel() if array.data.size else np.zeros(1, dtype)
     is_packed = bool(array.layout) and numbers.dtype.kind != "f"
+    numbers = numbers.view("u2") if dtype == "float16" else numbers
     numbers = numbers.view(f"u{size}") if is_packed else numbers
     plain = "{:d}".format if size < 4 else lambda number: c_literal(number, dtype)
     spell = f"0x{{:0{2 * size}x}}".format if is_packed else plain
@@ -95,8 +96,8 @@ def _array(array: Constant) -> dict[str, Any]:
     rows = (numbers[at : at + count].tolist() for at in range(0, len(numbers), count))
     return {
         "constant": array,
-        "type": C_TYPES[dtype],
-        "packed_type": is_packed and C_TYPES[str(numbers.dtype)],
+        "type": STORED_TYPES[dtype],
+        "packed_type": is_packed and STORED_TYPES[str(numbers.dtype)],
         "length": len(numbers),
         "lines": [", ".join(map(spell, row)) for row in rows],
         "needs_math": not np.isfinite(numbers).all(),

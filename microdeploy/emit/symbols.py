@@ -10,7 +10,7 @@ from microdeploy.memory.plan import Chain, Plan, Rows, scratch_name
 from microdeploy.metadata import ArgumentRole
 from microdeploy.names import unique
 from microdeploy.options import CompileOptions
-from microdeploy.program import C_TYPES, Call, Constant, Operand, Routine, parameter_names
+from microdeploy.program import STORED_TYPES, Call, Constant, Operand, Routine, parameter_names
 from microdeploy.resources import render
 
 _API_WORDS = ("t", "init", "init_pools", "run", "input", "output")
@@ -37,7 +37,7 @@ class Parameter:
     def __str__(self) -> str:
         if self.operand is None:
             return f"int32_t {self.name}"
-        kind = "void" if self.role == "scratch" else C_TYPES[self.operand.dtype]
+        kind = "void" if self.role == "scratch" else STORED_TYPES[self.operand.dtype]
         return f"{'const ' * (self.role in ('input', 'constant'))}{kind} *{self.name}"
 
 

@@ -1,6 +1,6 @@
 """Fixes the shape of each input, from the model file and `--input-shape`."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from microdeploy.errors import InputError, suggestion
 from microdeploy.model_files.limits import check_tensor
@@ -8,12 +8,14 @@ from microdeploy.program import C_TYPES, Port, Shape
 
 
 def resolve_inputs(
-    declared: Sequence[tuple[str, Sequence[int | None], str]], given: dict[str, Shape]
+    declared: Sequence[tuple[str, Sequence[int | None], str]],
+    given: dict[str, Shape],
+    types: Container[str] = C_TYPES,
 ) -> list[Port]:
     """`declared` holds each input's name, extents and type. None is an extent that is open."""
     names = [name for name, _, _ in declared]
     for name, _, dtype in declared:
-        require_c_type(name, dtype)
+        require_c_type(name, dtype, types)
     for name in given:
         if name not in names:
             hint = f"{suggestion(name, names)}Its inputs are: {', '.join(names)}."
@@ -26,8 +28,8 @@ def resolve_inputs(
     return ports
 
 
-def require_c_type(name: str, dtype: str) -> None:
-    if dtype not in C_TYPES:
+def require_c_type(name: str, dtype: str, types: Container[str] = C_TYPES) -> None:
+    if dtype not in types:
         dtype = "string" if dtype == "object" else dtype
         raise InputError(
             f"'{name}' has the type {dtype}, which is not supported.",

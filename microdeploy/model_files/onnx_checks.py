@@ -42,8 +42,14 @@ def check_structure(model: onnx.ModelProto) -> None:
         _check_text(message)
         if isinstance(message, onnx.TensorProto):
             _check_declaration(message)
+        elif isinstance(message, onnx.AttributeProto) and message.type == message.TENSOR:
+            if not (message.HasField("t") or message.ref_attr_name):
+                raise DamagedModelError(f"the attribute '{message.name}' lacks its tensor")
         elif isinstance(message, onnx.OperatorSetIdProto) and not 0 < message.version < 2**31:
             raise DamagedModelError(f"it asks for the opset {message.version}")
+    for message in messages_in(model.graph):
+        if isinstance(message, onnx.AttributeProto) and message.ref_attr_name:
+            raise DamagedModelError(f"the attribute '{message.name}' refers to no function's")
     names = [value.name for value in model.graph.input]
     if "" in names or len(set(names)) < len(names):
         raise DamagedModelError(f"its inputs need distinct names, and have {names}")
@@ -61,7 +67,7 @@ def check_contents(model: onnx.ModelProto) -> None:
 def sort_nodes(graph: onnx.GraphProto) -> None:
     """ONNX asks for a running order, but ONNX Runtime does not, so some tools write none."""
     for node in graph.node:
-        for inner in _subgraphs(node):
+        for inner in subgraphs(node):
             sort_nodes(inner)
     if (order := _order(graph)) != sorted(order):
         nodes = [graph.node[position] for position in order]
@@ -92,7 +98,7 @@ def scale_positions(node: onnx.NodeProto) -> tuple[int, ...]:
     return _SCALES.get(node.op_type, (1, 3) if node.op_type.startswith("QLinear") else ())
 
 
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [g for item in node.attribute for g in ([item.g] * item.HasField("g") or item.graphs)]
 
 
@@ -104,7 +110,7 @@ def _expansion(
     limits.check_operator_count(len(body.node))
     inner = []
     for node in body.node:
-        inner += [_expansion(g, functions, (*path, None), known) for g in _subgraphs(node)]
+        inner += [_expansion(g, functions, (*path, None), known) for g in subgraphs(node)]
         if (key := (node.domain, node.op_type, node.overload)) in functions:
             if key in path:
                 raise DamagedModelError(f"its function '{node.op_type}' calls itself in a cycle")
@@ -164,7 +170,7 @@ def _check_scales(graph: onnx.GraphProto) -> None:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    outer = [name for graph in _subgraphs(node) for name in captured(graph)]
+    outer = [name for graph in subgraphs(node) for name in captured(graph)]
     return [*filter(None, node.input), *outer]
 
 

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from microdeploy.errors import InputError, concerning
 from microdeploy.model_files.limits import check_file_bytes
 from microdeploy.model_files.onnx_checks import check_contents, check_structure, messages_in
+from microdeploy.model_files.onnx_domains import settle_domains
 
 _EXPORT_AGAIN = "Copy or export the model again."
 
@@ -49,6 +50,7 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
         raise InputError(f"{path} is truncated, or not an ONNX model.", _EXPORT_AGAIN)
     with concerning(path):
         check_structure(model)
+        settle_domains(model)
     return model
 
 

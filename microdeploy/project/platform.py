@@ -11,7 +11,7 @@ from typing import Any
 from microdeploy.config.options import Choices
 from microdeploy.errors import CheckError, ToolError
 from microdeploy.metadata import Metadata
-from microdeploy.program import C_TYPES
+from microdeploy.program import STORED_TYPES
 from microdeploy.project import mlperf_tiny
 from microdeploy.project.boards import Board
 from microdeploy.project.budgets import check_flash, describe_peak
@@ -113,7 +113,7 @@ def template_names(metadata: Metadata) -> dict[str, Any]:
     pools = [f"{pool.name}_pool" for pool in metadata.memory.external_pools]
     init_call = f"{name}_init{'_pools' if pools else ''}({', '.join(['&model', *pools])})"
     names = {"name": name, "NAME": name.upper(), "init_call": init_call}
-    return {**names, "metadata": metadata, "c_types": C_TYPES}
+    return {**names, "metadata": metadata, "c_types": STORED_TYPES}
 
 
 def run_build(

@@ -1,6 +1,7 @@
 """Turns an ONNX graph into a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,18 +13,27 @@ from tvm import relax
 
 from microdeploy.errors import DamagedModelError, InputError
 from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
+from microdeploy.frontend.onnx.halves import narrowed, widened
 from microdeploy.frontend.onnx.node import Node, Scope
 from microdeploy.frontend.onnx.operation import Operation, from_proto
 from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.walk import Walk
+from microdeploy.frontend.unexplained import log_failure
 from microdeploy.model_files.onnx_checks import sort_nodes
 from microdeploy.model_files.onnx_file import runtime_inputs
 from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
-from microdeploy.program import C_TYPES, Port, Shape, SourceOp
+from microdeploy.program import STORED_TYPES, Port, Shape, SourceOp
 
+_EXPORT_AGAIN = "Export it again, at opset 17."
 _OLDEST_OPSET = 11
+_NOT_TENSORS = {
+    "sequence_type": "a sequence",
+    "map_type": "a map",
+    "optional_type": "optional",
+    "sparse_tensor_type": "sparse",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Graph:
     operations: Sequence[Operation]
     source_ops: Sequence[SourceOp]
     opsets: dict[str, int]
+    # Those that leave the model as float16.
+    half_outputs: frozenset[str] = frozenset()
 
 
 def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model:
@@ -43,13 +55,9 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
     ]
     writers = {name: index for index, node in enumerate(model.graph.node) for name in node.output}
     sort_nodes(model.graph)
-    try:
-        model = _modernised(model)
-        constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
-        operations = _operations(model.graph, writers)
-    except (RuntimeError, ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
-        reason = str(error).splitlines()[0].rpartition("failed: ")[2]
-        raise InputError(f"it cannot be read: {reason}", "Export it again, at opset 17.") from error
+    model = _modernised(model)
+    constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+    operations = _operations(model.graph, writers)
     graph = Graph(
         inputs=input_ports(model.graph, input_shapes),
         outputs=[value.name for value in model.graph.output],
@@ -57,6 +65,7 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
         operations=operations,
         source_ops=source_ops,
         opsets=_opsets(model),
+        half_outputs=_half_outputs(model),
     )
     result = import_graph(graph)
     for value, port in zip(model.graph.output, result.outputs, strict=True):
@@ -72,26 +81,45 @@ def input_ports(graph: onnx.GraphProto, input_shapes: dict[str, Shape]) -> list[
     declared = []
     for value in runtime_inputs(graph):
         ty = value.type.tensor_type
-        is_typed = ty.elem_type in onnx.helper.get_all_tensor_dtypes()
-        dtype = dtype_name(ty.elem_type) if is_typed else "sequence, map or optional"
+        if kind := _NOT_TENSORS.get(value.type.WhichOneof("value")):
+            raise _not_a_tensor("input", value.name, kind)
+        if ty.elem_type not in onnx.helper.get_all_tensor_dtypes():
+            raise DamagedModelError(f"the input '{value.name}' has the unknown type {ty.elem_type}")
+        dtype = dtype_name(ty.elem_type)
         extents = [n.dim_value if n.dim_value > 0 else None for n in ty.shape.dim]
-        if dtype in C_TYPES and not ty.HasField("shape"):
+        if dtype in STORED_TYPES and not ty.HasField("shape"):
             if value.name not in input_shapes:
                 hint = f"Give it with --input-shape {value.name}=1,..."
                 raise InputError(f"the input '{value.name}' has no shape.", hint)
             extents = [None] * len(input_shapes[value.name])
         declared.append((value.name, extents, dtype))
-    return resolve_inputs(declared, input_shapes)
+    return resolve_inputs(declared, input_shapes, STORED_TYPES)
+
+
+def _not_a_tensor(role: str, name: str, kind: str) -> InputError:
+    return InputError(
+        f"the {role} '{name}' is {kind}, and a library's inputs and outputs are tensors.",
+        f"Export the model with one {role} for each tensor, or with them stacked into one.",
+    )
+
+
+def _half_outputs(model: onnx.ModelProto) -> frozenset[str]:
+    if not all(value.HasField("type") for value in model.graph.output):
+        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            model = onnx.shape_inference.infer_shapes(model)
+    half = onnx.TensorProto.FLOAT16
+    return frozenset(v.name for v in model.graph.output if v.type.tensor_type.elem_type == half)
 
 
 def import_graph(graph: Graph) -> Model:
     parameters = [relax.Var("input", tensor_type(port.shape, port.dtype)) for port in graph.inputs]
     blocks = relax.BlockBuilder()
     scope = Scope(blocks, graph.opsets, {name: Known(a) for name, a in graph.constants.items()})
-    scope.items.update(zip((p.name for p in graph.inputs), map(Tensor.of, parameters), strict=True))
     walk = Walk(scope)
 
     def build() -> list[Value]:
+        for port, parameter in zip(graph.inputs, parameters, strict=True):
+            scope.items[port.name] = Tensor.of(widened(GraphBuilder(blocks), parameter))
         walk.run(graph.operations, graph.outputs)
         return _results(graph, scope)
 
@@ -103,7 +131,7 @@ def import_graph(graph: Graph) -> Model:
     return Model(
         module=relax.transform.DeadCodeElimination()(module),
         inputs=tuple(_with_scale(port, scope.readers[port.name], scope) for port in graph.inputs),
-        outputs=tuple(_output_port(name, scope) for name in graph.outputs),
+        outputs=tuple(_output_port(name, graph, scope) for name in graph.outputs),
         source_ops=tuple(graph.source_ops),
         elimination_reasons=scope.reasons,
         float_fallbacks=tuple(sorted(scope.float_fallbacks)),
@@ -111,19 +139,32 @@ def import_graph(graph: Graph) -> Model:
 
 
 def _opsets(model: onnx.ModelProto) -> dict[str, int]:
-    versions = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
-    return {"": 13} | versions
+    """A model need not import ONNX's own domain, whose operators our converters may use."""
+    return {"": 13} | {entry.domain: entry.version for entry in model.opset_import}
 
 
 def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
     if model.functions:
-        model = onnx.inliner.inline_local_functions(model, convert_version=True)
-    if _opsets(model)[""] < 9 and any(node.op_type == "Scan" for node in model.graph.node):
+        with _by_onnx("its functions cannot be written out"):
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    opset = _opsets(model)[""]
+    if opset < 9 and any(node.op_type == "Scan" for node in model.graph.node):
         # The converter drops its batch axis from the model's inputs and outputs.
-        raise ValueError("a Scan from before opset 9 is not supported")
-    if _opsets(model)[""] < _OLDEST_OPSET:
-        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+        raise InputError("a Scan from before opset 9 is not supported.", _EXPORT_AGAIN)
+    if opset < _OLDEST_OPSET:
+        with _by_onnx(f"its operators cannot be converted from opset {opset} to {_OLDEST_OPSET}"):
+            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     return model
+
+
+@contextmanager
+def _by_onnx(failure: str) -> Iterator[None]:
+    """ONNX's tools raise many types, with the text of their own assertions."""
+    try:
+        yield
+    except Exception as error:
+        log_failure(error)
+        raise InputError(f"{failure}.", _EXPORT_AGAIN) from error
 
 
 def _operations(graph: onnx.GraphProto, writers: dict[str, int]) -> list[Operation]:
@@ -140,21 +181,27 @@ def _results(graph: Graph, scope: Scope) -> list[Value]:
     results = []
     for name in graph.outputs:
         item = scope.items.get(name)
-        if isinstance(item, Tensor):
-            results.append(item.read(GraphBuilder(scope.blocks, writers.get(name, ()))))
-        elif item is not None and item.dtype in C_TYPES:
-            results.append(constant(item.array))
+        if item is not None and item.dtype in STORED_TYPES:
+            builder = GraphBuilder(scope.blocks, writers.get(name, ()))
+            value = item.read(builder) if isinstance(item, Tensor) else constant(item.array)
+            results.append(narrowed(builder, value) if _is_half(name, graph, scope) else value)
     return results
 
 
-def _output_port(name: str, scope: Scope) -> Port:
+def _is_half(name: str, graph: Graph, scope: Scope) -> bool:
+    return name in graph.half_outputs and scope.items[name].dtype == "float32"
+
+
+def _output_port(name: str, graph: Graph, scope: Scope) -> Port:
+    if name in scope.sequences:
+        raise _not_a_tensor("output", name, "a sequence")
     item = scope.items.get(name)
     if item is None:
         raise InputError(f"nothing writes the output '{name}'.")
     require_c_type(name, item.dtype)
     if 0 in item.shape:
         raise InputError(f"the output '{name}' is empty.")
-    port = Port(name, item.shape, item.dtype)
+    port = Port(name, item.shape, "float16" if _is_half(name, graph, scope) else item.dtype)
     operations = {operation for readers in scope.readers.values() for operation in readers}
     return _with_scale(port, [op for op in operations if op and name in op.outputs], scope)
 

@@ -14,6 +14,8 @@ from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.program import C_TYPES, Shape
 
 Item = Known | Tensor
+# A sequence.
+Items = tuple[Item, ...]
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Scope:
     # By domain, with "" for ONNX's own.
     opsets: dict[str, int]
     items: dict[str, Item] = field(default_factory=dict)
+    sequences: dict[str, Items] = field(default_factory=dict)
     # None stands for a reader outside the graph.
     readers: dict[str, list[Operation | None]] = field(default_factory=lambda: defaultdict(list))
     reasons: dict[int, str] = field(default_factory=dict)
@@ -52,6 +55,10 @@ class Node:
     def items(self) -> list[Item | None]:
         return [self.item(at) if self.has(at) else None for at in range(self.count)]
 
+    @property
+    def takes_sequence(self) -> bool:
+        return any(name in self.scope.sequences for name in self.operation.inputs)
+
     def has(self, position: int) -> bool:
         return position < self.count and bool(self.operation.inputs[position])
 
@@ -60,7 +67,15 @@ class Node:
 
     def item(self, position: int) -> Item:
         require(self.has(position), f"input {position} is missing")
-        return self.scope.items[self.operation.inputs[position]]
+        name = self.operation.inputs[position]
+        require(name in self.scope.items, f"it cannot take the sequence '{name}'")
+        return self.scope.items[name]
+
+    def sequence(self, position: int) -> Items:
+        require(self.has(position), f"input {position} is missing")
+        name = self.operation.inputs[position]
+        require(name in self.scope.sequences, f"input {position} ('{name}') must be a sequence")
+        return self.scope.sequences[name]
 
     def shape(self, position: int) -> Shape:
         return self.item(position).shape
@@ -84,6 +99,11 @@ class Node:
             return np.asarray(default)
         return self.known(position).array
 
+    def number(self, position: int, default: Any = None) -> Any:
+        array = self.array(position, default)
+        require(array.size == 1, f"input {position} must hold one number, and has {array.size}")
+        return array.item()
+
     def integers(self, position: int, name: str = "") -> list[int] | None:
         """A list that is a constant input, or in older opsets the attribute `name`."""
         if self.has(position):
@@ -91,7 +111,10 @@ class Node:
         return self.attribute(name)
 
     def tensor(self, position: int) -> Tensor:
-        item = self.item(position)
+        return self.as_tensor(self.item(position))
+
+    @staticmethod
+    def as_tensor(item: Item) -> Tensor:
         require(item.dtype in C_TYPES, f"the type {item.dtype} is not supported")
         return item.as_tensor() if isinstance(item, Known) else item
 
@@ -112,8 +135,8 @@ class Node:
         self.scope.reasons.setdefault(self.operation.source, reason)
 
 
-# A converter returns an item or a Relax value, or a list with one for each output. It returns
-# None to leave the operator to TVM.
+# A converter returns an item, a sequence or a Relax value, or a list with one for each output. It
+# returns None to leave the operator to TVM.
 Convert = Callable[[Node], Any]
 CONVERTERS: dict[str, Convert] = {}
 

@@ -46,9 +46,8 @@ class Operation:
 
 
 def from_proto(node: onnx.NodeProto, source: int) -> Operation:
-    is_standard = node.domain in ("", "ai.onnx")
     return Operation(
-        type=node.op_type if is_standard else f"{node.domain}.{node.op_type}",
+        type=f"{node.domain}.{node.op_type}" if node.domain else node.op_type,
         inputs=tuple(node.input),
         outputs=tuple(node.output),
         source=source,

@@ -46,7 +46,7 @@ def target_of(node: Node) -> Target | None:
     dtype, scale = quantized_dtype(node), float(node.array(1).item())
     if dtype not in ("int8", "uint8") or not 0 < scale < math.inf:
         return None
-    return Target(scale, int(node.array(2, 0).item()) - 128 * (dtype == "uint8"), dtype)
+    return Target(scale, int(node.number(2, 0)) - 128 * (dtype == "uint8"), dtype)
 
 
 def quantized_dtype(node: Node) -> str:

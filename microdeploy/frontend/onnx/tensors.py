@@ -35,6 +35,11 @@ class Known:
     # For one that was dequantised: its integers, scales and zero points, all of its own shape.
     parts: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
+    def __post_init__(self) -> None:
+        # See `halves.py`.
+        if self.array.dtype == np.float16:
+            object.__setattr__(self, "array", self.array.astype(np.float32))
+
     @property
     def shape(self) -> Shape:
         return self.array.shape

@@ -123,13 +123,36 @@ def _require_static_loops(module: tvm.IRModule) -> None:
         return isinstance(shape, relax.ShapeExpr) and all(isinstance(n, tirx.IntImm) for n in shape)
 
     require(all(is_static(binding.var.ty) for binding in _bindings(module)), _DYNAMIC)
-    lowered = relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(module))
+    lowered = _legalized(relax.transform.DecomposeOpsForInference()(module))
     for binding in _bindings(lowered):
         if isinstance(binding.value, tvm.ir.Call):
             require(is_call_to(binding.value, "relax.call_tir"), "it needs TVM's runtime")
     for _, function in lowered.functions_items():
         if isinstance(function, tirx.PrimFunc):
             require("call_packed" not in function.script(), "it needs TVM's runtime")
+
+
+def _legalized(module: tvm.IRModule) -> tvm.IRModule:
+    """An exception that crosses TVM's pass makes it print a warning, so each is raised after."""
+    failures: list[Exception] = []
+
+    def guarded(blocks: relax.BlockBuilder, call: Any) -> Value:
+        try:
+            return call.op.get_attr("FLegalize")(blocks, call)
+        except Exception as error:
+            failures.append(error)
+            return call
+
+    calls = (item.value for item in _bindings(module) if isinstance(item.value, tvm.ir.Call))
+    names = [call.op.name for call in calls if _has_legalization(call.op)]
+    lowered = relax.transform.LegalizeOps(dict.fromkeys(names, guarded))(module)
+    if failures:
+        raise failures[0]
+    return lowered
+
+
+def _has_legalization(callee: Any) -> bool:
+    return isinstance(callee, tvm.ir.Op) and callee.get_attr("FLegalize") is not None
 
 
 def _copy(graph: GraphBuilder, module: tvm.IRModule, known: dict[Any, Any]) -> Any:

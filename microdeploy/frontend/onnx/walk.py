@@ -1,13 +1,14 @@
 """Walks operators in order, and converts each in the first way that works."""
 
-import logging
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from microdeploy.frontend.onnx import operators  # noqa: F401  (registers the converters)
+from microdeploy.frontend.onnx.causes import cause_of, misfits
+from microdeploy.frontend.onnx.halves import computed_type
 from microdeploy.frontend.onnx.node import CONVERTERS, Item, Node, Scope
 from microdeploy.frontend.onnx.operation import Operation, UnsupportedError, require
 from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_out
@@ -15,14 +16,14 @@ from microdeploy.frontend.onnx.rounding import rounded_early
 from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.tvm_converters import TVM_TYPES, through_tvm
+from microdeploy.frontend.unexplained import log_failure
 from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.graph import constant_data
 from microdeploy.program import C_TYPES
 
-_log = logging.getLogger(__name__)
-
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 _CONTROL = ("If", "Loop", "Scan")
+_MAKING_SEQUENCES = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 # Their converters take constants too, and keep them quantised.
 _NOT_EVALUATED = """
     DequantizeLinear Dropout Flatten Identity Reshape Squeeze Transpose Unsqueeze Constant CastLike
@@ -47,10 +48,8 @@ class Walk:
                     self._convert(operation)
                     continue
                 require(self._is_recognised(operation), "not supported")
-            except Exception as error:
-                # Converters, TVM's most of all, raise anything for a node that they cannot take.
-                _log.debug("Converting %s failed", operation.type, exc_info=True)
-                self.refusals.setdefault(operation.source, _reason(error))
+            except UnsupportedError as error:
+                self.refusals.setdefault(operation.source, str(error))
             self._lost.update(operation.outputs)
 
     def _prepared(self, operations: Sequence[Operation]) -> Iterator[Operation]:
@@ -78,11 +77,20 @@ class Walk:
 
     def _convert(self, operation: Operation) -> None:
         for name in filter(None, operation.inputs):
-            require(name in self.scope.items, f"nothing writes its input '{name}'")
+            is_written = name in self.scope.items or name in self.scope.sequences
+            require(is_written, f"nothing writes its input '{name}'")
         require(not operation.type.startswith(_RANDOM), "random numbers are not supported")
-        node = Node(operation, self.scope)
-        is_described = not operation.convert and operation.type not in _CONTROL and schema_of(node)
-        expected = inferred_types(node) if is_described else []
+        try:
+            self._translate(Node(operation, self.scope))
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            # Converters, TVM's most of all, raise anything for a node that they cannot take.
+            log_failure(error)
+            raise UnsupportedError(cause_of(Node(operation, self.scope), error)) from error
+
+    def _translate(self, node: Node) -> None:
+        operation, expected = node.operation, _expected(node)
         for dtype, shape in expected:
             check_tensor("its result", shape or (), np.dtype(dtype or "int8").itemsize)
         results = _without_code(node, expected)
@@ -102,19 +110,19 @@ class Walk:
             self._convert(operation)
 
     def _record(self, node: Node, results: list[Any]) -> None:
-        items = [_as_item(result) for result in results if result is not None]
-        names = [name for name, r in zip(node.outputs, results, strict=False) if r is not None]
+        given = {name: r for name, r in zip(node.outputs, results, strict=False) if r is not None}
         for position, name in enumerate(node.outputs):
-            is_given = name in names or not node.is_read(position)
+            is_given = name in given or not node.is_read(position)
             require(is_given, f"its output {position} ('{name}') is not supported")
-        tensors = [item for item in items if isinstance(item, Tensor)]
+        self.scope.sequences.update({n: r for n, r in given.items() if isinstance(r, tuple)})
+        items = {name: _as_item(r) for name, r in given.items() if not isinstance(r, tuple)}
+        tensors = [item for item in items.values() if isinstance(item, Tensor)]
         for tensor in tensors:
             require(tensor.dtype in C_TYPES, f"the type {tensor.dtype} is not supported")
-        results = [
-            rounded_early(node, item) if isinstance(item, Tensor) else item for item in items
-        ]
-        self.scope.items.update(zip(names, results, strict=False))
-        reads_bytes = any(isinstance(item, Tensor) and item.is_8_bit for item in node.items)
+        for name, item in items.items():
+            self.scope.items[name] = rounded_early(node, item) if isinstance(item, Tensor) else item
+        read = map(self.scope.items.get, node.operation.inputs)
+        reads_bytes = any(isinstance(item, Tensor) and item.is_8_bit for item in read)
         if reads_bytes and any(t.dtype == "float32" and not t.is_8_bit for t in tensors):
             self.scope.float_fallbacks.add(node.operation.source)
 
@@ -123,14 +131,33 @@ def supported_types() -> set[str]:
     return {*CONVERTERS, *TVM_TYPES, *SPELLED_OUT}
 
 
+def _expected(node: Node) -> list[Any]:
+    """The type and shape of each result, where ONNX tells. Raises if the node is malformed."""
+    if node.operation.convert or node.type in _CONTROL:
+        return []
+    schema = schema_of(node)
+    is_sequential = node.takes_sequence or node.type in _MAKING_SEQUENCES
+    if schema and not is_sequential:
+        return inferred_types(node)
+    # Exporters use some operators ahead of the opset that brings them.
+    is_standard = node.operation.follows_schema and onnx.defs.has(node.type)
+    if is_standard and node.type in supported_types():
+        misfit = next(misfits(node, schema or onnx.defs.get_schema(node.type)), "")
+        require(not misfit, misfit)
+    return []
+
+
 def _without_code(node: Node, expected: Sequence[Any]) -> list[Any] | None:
     """The results, where they are empty or follow from constants."""
     if expected and all(shape is not None and 0 in shape for _, shape in expected):
         return [np.zeros(shape, dtype) for dtype, shape in expected]
     if expected and node.is_known(*range(node.count)) and node.type not in _NOT_EVALUATED.split():
-        results = evaluate(
-            node, [item.array if isinstance(item, Known) else None for item in node.items]
-        )
+        arrays = [item.array if isinstance(item, Known) else None for item in node.items]
+        try:
+            results = evaluate(node, arrays)
+        except (ValueError, IndexError):
+            # ONNX's interpreter checks nothing, and the converter can say what is wrong.
+            return None
         return [
             r.astype(dtype or r.dtype) for r, (dtype, _) in zip(results, expected, strict=False)
         ]
@@ -143,7 +170,8 @@ def _converted_by_tvm(node: Node, expected: Sequence[Any]) -> list[Any]:
     results = [_as_item(result) for result in through_tvm(node, values)]
     for position, (item, (dtype, shape)) in enumerate(zip(results, expected, strict=False)):
         if node.is_read(position):
-            agrees = dtype in (None, item.dtype) and shape in (None, item.shape)
+            is_typed = computed_type(dtype or item.dtype) == item.dtype
+            agrees = is_typed and shape in (None, item.shape)
             require(agrees, "TVM's importer gives it another shape or type than ONNX defines")
     return results
 
@@ -155,14 +183,3 @@ def _as_item(result: Any) -> Item:
         return Known(np.asarray(result))
     array = constant_data(result)
     return Tensor.of(result) if array is None else Known(array)
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, UnsupportedError):
-        return str(error)
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    if not lines:
-        return "this form of it is not supported"
-    detail = re.sub(r"^\[\w+\] ", "", lines[0])[:200].rstrip(".")
-    is_internal = type(error) in (AttributeError, IndexError, KeyError, TypeError, ValueError)
-    return f"its tensors and attributes do not fit together ({detail})" if is_internal else detail

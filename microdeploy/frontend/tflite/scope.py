@@ -1,6 +1,5 @@
 """Walks one subgraph, and hands each operator to its converter."""
 
-import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,14 +25,13 @@ from microdeploy.frontend.tflite.registry import (
 from microdeploy.frontend.tflite.spectra import with_real_spectra
 from microdeploy.frontend.tflite.states import Resource, States, cleared
 from microdeploy.frontend.tflite.tensor_lists import with_row_stores
+from microdeploy.frontend.unexplained import UNEXPLAINED, log_failure
 from microdeploy.model_files.limits import TensorLimitError, check_operator_count
 from microdeploy.ops.control_flow import ShapeChangeError, branch
 from microdeploy.ops.formulas import Operand, as_value, operand_dtype
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, SourceOp
-
-_log = logging.getLogger(__name__)
 
 # The options by which an operator names a subgraph that it runs.
 _CALLS = tuple(f"{role}_subgraph_index" for role in ("cond", "body", "then", "else"))
@@ -242,9 +240,8 @@ def _reason(error: Exception) -> str:
         return str(error)
     if isinstance(error, TensorLimitError):
         return error.message.rstrip(".")
-    _log.debug("The converter failed.", exc_info=error)
-    detail = str(error).strip().partition("\n")[0][:120]
-    return f"its tensors and options do not fit together ({type(error).__name__}: {detail})"
+    log_failure(error)
+    return UNEXPLAINED
 
 
 def _may_be_stale(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.alignment import aligned
+from microdeploy.frontend.onnx.halves import rounded_to_half
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.rounding import rounding_graph, rounding_of
@@ -135,6 +136,8 @@ def cast(node: Node) -> Any:
     data = node.tensor(0).decoded(node.graph)
 
     def convert(element: Any) -> Any:
+        if dtype == "float16":
+            return rounded_to_half(element)
         # C leaves a float undefined where it does not fit, and other runtimes wrap it.
         is_narrow = dtype in ("int8", "uint8", "int16", "uint16")
         return (element.astype("int32") if is_narrow else element).astype(dtype)
@@ -221,7 +224,7 @@ def _like(element: Value, number: float) -> Any:
 def _limits(node: Node) -> tuple[float, float]:
     if node.type == "Relu":
         return 0.0, math.inf
-    low, high = node.array(1, -math.inf).item(), node.array(2, math.inf).item()
+    low, high = node.number(1, -math.inf), node.number(2, math.inf)
     return -math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high
 
 

@@ -1,5 +1,6 @@
 """If, Loop and Scan. A subgraph's code counts as that of the operator that holds it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ _TRUE = Known(np.array(True))
 
 @converts("If")
 def branch(node: Node) -> list[Any]:
+    require(math.prod(node.shape(0)) == 1, "its condition must be one element")
     if node.is_known(0):
         return _inline(node, "then_branch" if node.array(0).item() else "else_branch", [])
     return control_flow.branch(
@@ -60,6 +62,7 @@ def scan(node: Node) -> list[Any]:
 
 @converts("Loop")
 def loop(node: Node) -> list[Any]:
+    require(not node.takes_sequence, "it carries a sequence, which exists only at compile time")
     if len(node.outputs) > node.count - 2:
         return _counted_loop(node)
     graph, initial = node.graph, [node.value(at) for at in range(2, node.count)]
@@ -109,20 +112,24 @@ def _counted_loop(node: Node) -> list[Any]:
 
 def _call(node: Node, attribute: str, arguments: Sequence[Value | Known]) -> list[Value]:
     """Convert a subgraph whose code may not run, so nothing outside may rely on that code."""
-    scope, outer = node.scope, node.scope.items
-    scope.items = {
-        name: Tensor(item.value, item.layout, item.coding) if isinstance(item, Tensor) else item
-        for name, item in outer.items()
-    }
+    scope, outer = node.scope, (node.scope.items, node.scope.sequences)
+
+    def fresh(item: Item) -> Item:
+        return Tensor(item.value, item.layout, item.coding) if isinstance(item, Tensor) else item
+
+    scope.items = {name: fresh(item) for name, item in scope.items.items()}
+    scope.sequences = {name: tuple(map(fresh, items)) for name, items in scope.sequences.items()}
     try:
         items = [item if isinstance(item, Known) else Tensor.of(item) for item in arguments]
         results = _inline(node, attribute, items)
+        is_plain = not any(isinstance(result, tuple) for result in results)
+        require(is_plain, f"its {attribute} makes a sequence at run time, not at compile time")
         return [constant(r.array) if isinstance(r, Known) else r.read(node.graph) for r in results]
     finally:
-        scope.items = outer
+        scope.items, scope.sequences = outer
 
 
-def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Item]:
+def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Any]:
     scope, operation, graph = node.scope, node.operation, node.attribute(attribute)
     require(isinstance(graph, GraphProto), f"its {attribute} is not a graph")
     prefix = f"{''.join(operation.outputs)}/{attribute}/"
@@ -135,5 +142,6 @@ def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Item]
     for name in results:
         scope.readers[name].append(None)
     scope.convert(renamed((from_proto(n, operation.source) for n in graph.node), names, prefix))
-    require(all(name in scope.items for name in results), f"its {attribute} lacks an output")
-    return [scope.items[name] for name in results]
+    found = [scope.items.get(name, scope.sequences.get(name)) for name in results]
+    require(all(item is not None for item in found), f"its {attribute} lacks an output")
+    return found

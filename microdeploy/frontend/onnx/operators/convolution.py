@@ -33,7 +33,12 @@ from microdeploy.program import Shape
 @converts("Conv", "ConvTranspose")
 def convolution(node: Node) -> Tensor | None:
     rank, is_transposed = len(node.shape(0)), node.type == "ConvTranspose"
-    is_usual = rank <= 4 and not (is_transposed and node.attribute("group", 1) > 1)
+    groups, shape = node.attribute("group", 1), node.shape(1)
+    require(len(shape) == rank > 2, "its weights do not match its input")
+    require(groups > 0 and shape[0] % groups == 0, f"its weights do not split into {groups} groups")
+    channels = shape[0] if is_transposed else shape[1] * groups
+    require(channels == node.shape(0)[1], "its weights do not match its input")
+    is_usual = rank <= 4 and not (is_transposed and groups > 1)
     if not is_usual or node.dtype(0) != "float32" or not node.is_known(1, 2):
         return None
     filters = _filters(node, node.known(1).moved(lambda x: x.swapaxes(0, int(is_transposed))))
@@ -103,6 +108,9 @@ def integer_matrix_product(node: Node) -> Value | None:
 def matrix_product(node: Node) -> Tensor | Value | None:
     if node.dtype(0) == "float32" and node.is_known(1) and len(node.shape(1)) == 2:
         return _dense(node, node.tensor(0), node.known(1), np.zeros(node.shape(1)[1]))
+    first, second = node.shape(0), node.shape(1)
+    fits = first and second and first[-1] == second[-2:][0]
+    require(fits, f"the shapes {list(first)} and {list(second)} do not multiply")
     return _computed_product(node)
 
 
@@ -115,6 +123,7 @@ def general_matrix_product(node: Node) -> Value | None:
     bias = _precise(node.known(2)) * node.attribute("beta", 1.0) if node.has(2) else np.zeros(1)
     if math.prod(bias.shape[:-1]) > 1:
         return None
+    require(bias.size in (1, matrix.shape[1]), "its bias does not match its columns")
     bias = np.broadcast_to(bias.reshape(-1), matrix.shape[1])
     return _dense(node, data, matrix, bias, node.attribute("alpha", 1.0))
 

@@ -33,6 +33,9 @@ def picked(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
 def slice_(node: Node) -> Tensor:
     starts, ends = node.array(1).tolist(), node.array(2).tolist()
     axes, steps = node.integers(3) or range(len(starts)), node.integers(4) or [1] * len(starts)
+    is_even = len(starts) == len(ends) == len(axes) == len(steps)
+    require(is_even, "its starts, ends, axes and steps differ in number")
+    require(all(steps), "it has a step of 0")
     picks = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         length = node.shape(0)[node.axis(axis)]
@@ -58,6 +61,7 @@ def tile(node: Node) -> Tensor:
 
 @converts("Expand")
 def expand(node: Node) -> Tensor:
+    require(len(node.shape(1)) == 1, "its shape must have one dimension")
     shape = np.broadcast_shapes(node.shape(0), tuple(node.array(1).tolist()))
     data = node.tensor(0).reshaped((1,) * (len(shape) - len(node.shape(0))) + node.shape(0))
     return picked(node, data, {a: np.arange(n) % data.shape[a] for a, n in enumerate(shape)})
@@ -126,17 +130,20 @@ def _within_bounds(node: Node, lengths: Sequence[int]) -> Value:
 
 @converts("Concat")
 def concatenate(node: Node) -> Tensor:
-    graph, axis = node.graph, node.axis(node.attribute("axis"))
     tensors = [node.tensor(at) for at in range(node.count) if 0 not in node.shape(at)]
-    target, lead = rounding_of(node), leader(tensors)
+    return joined(node, tensors, node.axis(node.attribute("axis")))
+
+
+def joined(node: Node, tensors: Sequence[Tensor], axis: int) -> Tensor:
+    graph, target, lead = node.graph, rounding_of(node), leader(tensors)
     if target and any(t.is_8_bit for t in tensors):
         graph = rounding_graph(node)
         tensors = [quantized(graph, tensor, target).signed(graph) for tensor in tensors]
     elif len({_storage(tensor) for tensor in tensors}) > 1:
         tensors = [tensor.decoded(graph) for tensor in tensors]
     values = [tensor.transposed(lead.order).stored(graph) for tensor in tensors]
-    joined = graph.emit(relax.op.concat(values, lead.order.index(axis)))
-    return Tensor.of(joined, tensors[0].coding).restored(lead.order)
+    whole = graph.emit(relax.op.concat(values, lead.order.index(axis)))
+    return Tensor.of(whole, tensors[0].coding).restored(lead.order)
 
 
 def _storage(tensor: Tensor) -> Any:
@@ -155,6 +162,8 @@ def pad(node: Node) -> Tensor | Known:
     }
     added = [np.maximum(widths.get(axis, (0, 0)), 0).tolist() for axis in range(len(data.shape))]
     if mode != "constant":
+        require(mode in ("edge", "reflect", "wrap"), f"mode={mode} is not supported")
+        require(all(p.size for p in kept.values()), "its negative pads leave nothing to repeat")
         return picked(node, data, {a: np.pad(kept[a], added[a], mode) for a in axes})
     if not all(positions.size for positions in kept.values()):
         shape = [n + sum(widths.get(axis, ())) for axis, n in enumerate(data.shape)]
@@ -181,7 +190,7 @@ def _keeps_scale(node: Node, data: Tensor) -> bool:
 
 @converts("OneHot")
 def one_hot(node: Node) -> Value:
-    depth = int(node.array(1).item())
+    depth = int(node.number(1))
     axis = node.axis(node.attribute("axis", -1), len(node.shape(0)) + 1)
 
     def element(index: Index, indices: Any, values: Any) -> Any:

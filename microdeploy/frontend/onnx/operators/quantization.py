@@ -8,6 +8,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.alignment import aligned
+from microdeploy.frontend.onnx.halves import computed_type
 from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.rounding import quantized, quantized_dtype, target_of
@@ -21,6 +22,7 @@ from microdeploy.ops.selection import selected
 @converts("DequantizeLinear")
 def dequantize(node: Node) -> Item:
     dtype = dtype_name(code) if (code := node.attribute("output_dtype")) else node.dtype(1)
+    dtype = computed_type(dtype)
     node.explain("its scale is part of the layers that read it")
     if node.is_known(0, 1, 2):
         integers = node.array(0)
@@ -35,7 +37,7 @@ def dequantize(node: Node) -> Item:
     data = node.tensor(0)
     has_one_scale = node.is_known(1, 2) and node.array(1).size == 1
     if has_one_scale and data.dtype in ("int8", "uint8", "int16", "uint16") and node.array(1) > 0:
-        zero_point = int(node.array(2, 0).item()) + data.zero_point
+        zero_point = int(node.number(2, 0)) + data.zero_point
         coding = Coding(dtype, float(node.array(1).item()), zero_point, None, node.graph.sources)
         return data.recoded(coding)
 
@@ -88,6 +90,9 @@ def _spread(node: Node, position: int) -> Operand:
         return reshaped(node.graph, operand, ())
     axis = node.axis(node.attribute("axis", 1) if len(whole) > 1 else 0)
     if not (size := node.attribute("block_size")):
+        fits = shape[0] == np.prod(shape) == whole[axis]
+        what = "scales" if position == 1 else "zero points"
+        require(fits, f"its {what} {list(shape)} do not fit axis {axis} of {list(whole)}")
         return reshaped(node.graph, operand, (shape[0], *[1] * (len(whole) - axis - 1)))
     require(size > 0 and shape[axis] * size >= whole[axis], "its blocks do not cover its input")
     return selected(node.graph, "blocks", operand, {axis: np.arange(whole[axis]) // size})

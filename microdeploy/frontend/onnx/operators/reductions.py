@@ -70,7 +70,7 @@ def top(node: Node) -> list[Tensor]:
     rows = keys = data.transposed(order).stored(graph)
     if not node.attribute("largest", 1):
         keys = elementwise(graph, "reverse", lambda x: -x if "float" in dtype_of(x) else ~x, rows)
-    places = top_positions(graph, keys, int(node.array(1).item()))
+    places = top_positions(graph, keys, int(node.number(1)))
     values = Tensor.of(taken_along(graph, rows, places, len(order) - 1), data.coding)
     indices = Tensor.of(graph.emit(relax.op.astype(places, "int64")))
     return [values.restored(order), indices.restored(order)]
@@ -142,5 +142,5 @@ def _integer_softmax(node: Node, rows: Tensor) -> Tensor | None:
 @converts("CumSum", "CumProd")
 def accumulate(node: Node) -> Value:
     exclusive, reverse = (bool(node.attribute(name)) for name in ("exclusive", "reverse"))
-    axis, multiplies = node.axis(int(node.array(1).item())), node.type == "CumProd"
+    axis, multiplies = node.axis(int(node.number(1))), node.type == "CumProd"
     return RunningSum(axis, exclusive, reverse, multiplies).apply(node.graph, node.value(0))

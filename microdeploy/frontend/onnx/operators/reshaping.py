@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from microdeploy.frontend.onnx.node import Item, Node, converts
+from microdeploy.frontend.onnx.node import Item, Items, Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known
@@ -36,7 +36,9 @@ def eye(node: Node) -> np.ndarray:
 
 
 @converts("Identity", "Optional", "OptionalGetElement")
-def identity(node: Node) -> Item:
+def identity(node: Node) -> Item | Items:
+    if node.takes_sequence:
+        return node.sequence(0)
     return _reshaped(node, node.shape(0))
 
 
@@ -57,6 +59,8 @@ def reshape(node: Node) -> Item:
     old, new = node.shape(0), node.integers(1) or []
     if not node.attribute("allowzero"):
         new = [extent or old[axis] for axis, extent in enumerate(new)]
+    fits = -1 in new or math.prod(new) == math.prod(old)
+    require(fits, f"{list(old)} cannot take the shape {new}")
     return _reshaped(node, new)
 
 
@@ -80,6 +84,8 @@ def unsqueeze(node: Node) -> Item:
 @converts("Transpose")
 def transpose(node: Node) -> Item:
     order = node.attribute("perm") or range(len(node.shape(0)))[::-1]
+    rank = len(node.shape(0))
+    require(sorted(order) == list(range(rank)), f"{list(order)} is not an order of {rank} axes")
     if isinstance(item := node.item(0), Known):
         return item.moved(lambda array: array.transpose(order))
     node.explain("its readers take the tensor in the order in which it is stored")
