@@ -30,6 +30,10 @@ def commands(example):
     return list(map(shlex.split, code_blocks(example)[0].replace("\\\n", "").splitlines()))
 
 
+def on_host(command):
+    return ["host" if word == "mps2_an386" else word for word in command]
+
+
 def validation(command):
     assert command[:2] == ["microdeploy", "validate"]
     return microdeploy(*command[1:], "--json").json
@@ -42,14 +46,14 @@ def test_the_keras_classifier_is_exact_and_accurate():
 
 
 def test_the_pytorch_classifier_is_accurate_in_int8():
-    result = validation([*commands("pytorch")[0], "--board", "host"])
+    result = validation(on_host(commands("pytorch")[0]))
     assert result["reference"].startswith("ONNX Runtime") and result["accuracy"]["device"] >= 0.95
     assert Path("build/torch_digits/host-baremetal/torch_digits_int8.onnx").is_file()
 
 
 def test_the_streaming_model_needs_its_state():
     validate, stream = commands("streaming")
-    result = validation([*validate, "--board", "host"])
+    result = validation(on_host(validate))
     assert result["samples"] == 240 and result["accuracy"]["device"] >= 0.9
     printed = subprocess.check_output([sys.executable, stream[1], "host"], text=True)
     with_state, without = map(float, re.findall(r"([\d.]+)%", printed))

@@ -4,12 +4,14 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from microdeploy.cli import console
 from microdeploy.cli.commands import COMMANDS
+from microdeploy.cli.shortages import check_memory_to_start, shortage_behind
 from microdeploy.errors import MicrodeployError
 from microdeploy.version import __version__
 
@@ -28,6 +30,7 @@ _CMAKE_DIR = (Path(__file__).resolve().parents[1] / "cmake").as_posix()
 )
 def group() -> None:
     """Compile a neural network to plain C, build it for a board, and validate it over serial."""
+    check_memory_to_start()
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -44,15 +47,19 @@ def run(arguments: Sequence[str]) -> int:
     except Exception as error:
         if console.is_verbose():
             traceback.print_exc()
-        failure = error if isinstance(error, MicrodeployError) else _unexpected(error)
+        failure = shortage_behind(error) or _as_failure(error)
         console.show_error(failure)
         message, hint, status = failure.message, failure.hint, failure.exit_status
     if "--json" in arguments:
-        console.show_json({"error": message, "hint": hint, "status": status})
+        # Standard output may be the very file that found no room.
+        with suppress(OSError):
+            console.show_json({"error": message, "hint": hint, "status": status})
     return status
 
 
-def _unexpected(error: Exception) -> MicrodeployError:
+def _as_failure(error: Exception) -> MicrodeployError:
+    if isinstance(error, MicrodeployError):
+        return error
     summary = (str(error).strip().splitlines() or [""])[0][:300]
     return MicrodeployError(
         f"microdeploy failed unexpectedly ({type(error).__name__}: {summary}).",

@@ -1,5 +1,6 @@
 """Makes commands, with the flags that the table of options gives them."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -29,7 +30,7 @@ def as_command(function: Callable[..., int | None]) -> click.Command:
 
 def _flag(option: Option) -> click.Option:
     flags, is_switch = option.flags, option.type is bool
-    details: dict[str, Any] = {"is_flag": True, "default": None} if is_switch else {}
+    details: dict[str, Any] = {"is_flag": True, "default": ()} if is_switch else {}
     if is_switch and option in SETTINGS.values():
         # Its opposite overrides the file.
         flags = [f"{flags[0]}/--no{flags[0][1:]}"]
@@ -41,7 +42,8 @@ def _flag(option: Option) -> click.Option:
         [*flags, option.name],
         help=option.description,
         metavar=option.metavar,
-        multiple=option.repeats,
+        # Every value is collected, so that a second one cannot displace the first unseen.
+        multiple=True,
         required=option.required,
         callback=partial(_value, option),
         **details,
@@ -49,8 +51,32 @@ def _flag(option: Option) -> click.Option:
 
 
 def _value(option: Option, _context: click.Context, _flag: click.Parameter, given: Any) -> Any:
-    if given is None or given == ():
+    if not given:
         return None
+    if option.repeats:
+        return _checked(option, given)
+    values = [_checked(option, item) for item in given]
+    for item, value in zip(given, values, strict=True):
+        if _spelling(option, value) == _spelling(option, values[0]):
+            continue
+        flag = option.flags[-1]
+        if option.type is bool:
+            raise InputError(f"{flag} and --no{flag[1:]} are both given.", "Give one of them.")
+        raise InputError(
+            f"{' or '.join(option.flags)} is given twice: '{given[0]}' and '{item}'.",
+            "It takes one value. Run the command once for each.",
+        )
+    return values[-1]
+
+
+def _spelling(option: Option, value: Any) -> Any:
+    """The same for two ways to write one value."""
+    if isinstance(value, Path):
+        return os.path.realpath(value)
+    return value.lower().replace("-", "_") if option.name in ("board", "cpu") else value
+
+
+def _checked(option: Option, given: Any) -> Any:
     from microdeploy.config.file import check_arguments, check_settings
 
     if option.flag.startswith("--no-"):

@@ -13,17 +13,22 @@ from microdeploy.memory.plan import OWN_POOLS
 from microdeploy.sizes import parse_frequency, parse_size
 
 
+def _add_once(values: dict[str, Any], name: str, value: Any) -> None:
+    if values.setdefault(name, value) != value:
+        raise ValueError(f"'{name}' is given twice, with different values")
+
+
 def _shapes(value: Any) -> Any:
     """A tuple has the text of each flag."""
     if not isinstance(value, tuple):
         return value
-    shapes = {}
+    shapes: dict[str, Any] = {}
     for text in map(str, value):
         name, _, extents = text.rpartition("=")
         numbers = [extent.strip() for extent in re.split("[,xX]", extents)]
         if not name or not all(number.isdecimal() and int(number) > 0 for number in numbers):
             raise ValueError(f"'{text}' is not like NAME=1,3,32,32")
-        shapes[name] = tuple(map(int, numbers))
+        _add_once(shapes, name, tuple(map(int, numbers)))
     return shapes
 
 
@@ -73,11 +78,12 @@ def _pool_tables(value: Any) -> Any:
     """A tuple has the text of each flag: `NAME[=SIZE][@SECTION]`."""
     if not isinstance(value, tuple):
         return value
-    tables = {}
+    tables: dict[str, Any] = {}
     for text in map(str, value):
         head, at, section = text.partition("@")
         name, equals, size = head.partition("=")
-        tables[name] = {"size": size if equals else None, "section": section if at else None}
+        table = {"size": size if equals else None, "section": section if at else None}
+        _add_once(tables, name, table)
     return tables
 
 

@@ -1,5 +1,6 @@
 """Board files: a board is data, and adding one touches no Python."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError, suggestion
 from microdeploy.files.text_files import Table, check_table, read_toml, typed_path
 from microdeploy.resources import BOARDS
+
+_log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 PLATFORM_NAMES = get_args(PlatformName)
@@ -198,9 +201,16 @@ def board_names() -> list[str]:
 
 
 def all_boards(folder: Path) -> list[Board]:
-    """Ours, and the user's own in `folder/boards`."""
+    """Ours, and the user's own in `folder/boards`. A bad file gives a warning, and no board."""
     paths = {path.stem: path for top in (BOARDS, folder / "boards") for path in top.glob("*.toml")}
-    return [read_board(paths[name]) for name in sorted(paths)]
+    boards = []
+    # macOS and editors leave hidden files beside the real ones.
+    for name in sorted(name for name in paths if not name.startswith(".")):
+        try:
+            boards.append(read_board(paths[name]))
+        except InputError as error:
+            _log.warning("The board in %s is left out. %s", paths[name], error)
+    return boards
 
 
 def find_board(name: str, folders: Sequence[Path] = ()) -> Board:

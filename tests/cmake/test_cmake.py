@@ -59,3 +59,10 @@ def test_a_build_follows_the_model_and_does_nothing_otherwise():
 def test_bad_usage_is_explained():
     assert "is not like" in configure("microdeploy_add_model(net a.tflite)", status=1)
     assert "Add C" in configure("microdeploy_add_model(net MODEL a.tflite)", "NONE", status=1)
+
+
+def test_a_flag_in_options_wins_over_the_name_and_the_keywords():
+    dense_model(SOURCE / "a.tflite")
+    configure("microdeploy_add_model(net MODEL a.tflite CPU x86 OPTIONS --name own --cpu=generic)")
+    assert '"cpu": "generic"' in Path("my build/microdeploy/net/net/metadata.json").read_text()
+    assert Path("my build/microdeploy/net/net/include/own.h").is_file()

@@ -1,18 +1,20 @@
-"""Programs from `torch.export` against PyTorch. They skip without the `torch` extra."""
+"""Programs from `torch.export` against PyTorch."""
 
 import zipfile
-from importlib import util
+from importlib import import_module, util
 
 import pytest
 
-from kit.checks import assert_matches_reference, compiled, kernels_of, microdeploy
+from kit.checks import assert_matches_reference, compiled, kernels_of, microdeploy, missing
 from kit.onnx_networks import assert_all_traced, labels_of
 from kit.twins import Twins
 
 
 @pytest.fixture
 def torch():
-    module = pytest.importorskip("torch")
+    if not util.find_spec("torch"):
+        missing("PyTorch is not installed")
+    module = import_module("torch")
     module.manual_seed(0)
     return module
 
