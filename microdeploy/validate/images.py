@@ -33,11 +33,26 @@ def image_sample(
         # In the order of their signed values, so that resizing blends the right neighbours.
         image = image.convert("RGB").point(lambda byte: byte ^ 128)
     image = image.convert("RGB" if channels == 3 else "L")
+    if pixels is None and port.dtype == "int8" and _looks_signed(np.asarray(image)):
+        _log.warning(
+            "%s looks as if it holds signed bytes. If so, give --data-pixels stored.", path
+        )
     if image.size != (width, height):
         _log.warning("%s is resized from %dx%d to %dx%d.", path, *image.size, width, height)
     levels = np.asarray(image.resize((width, height))).reshape(height, width, channels)
     values, how = _scaled(levels, port, pixels or _guess(path, port))
     return values.transpose(2, 0, 1) if channels_first else values, how
+
+
+def _looks_signed(levels: np.ndarray) -> bool:
+    """Such a picture leaps between black and white wherever its values cross zero."""
+    signed = levels.view(np.int8).astype(int)
+    leaps, signed_leaps = (
+        int(np.count_nonzero(abs(np.diff(values, axis=1)) > 200))
+        for values in (levels.astype(int), signed)
+    )
+    # A drawing leaps too, but has little else than black and white.
+    return bool(leaps > max(8 * signed_leaps, levels.size / 200) and np.median(abs(signed)) > 16)
 
 
 def _is_integer(port: Port) -> bool:

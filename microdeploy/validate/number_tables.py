@@ -56,17 +56,20 @@ def read_table(path: Path, has_header: bool | None = None) -> NumberTable:
     rows = _rows(path, text, delimiter)
     first = _first_sample(path, rows, has_header)
     above, body = rows[:first], rows[first:]
+    is_headed = has_header or any(len(row.cells) >= len(body[0].cells) for row in above)
     has_index = _has_index(above, body)
     margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in body)
     body = [_Row(row.line, row.cells[1 if has_index else margin :]) for row in body]
-    values = _values(path, body, delimiter)
+    values = _values(path, body, delimiter, None if is_headed else body[0])
     skipped = [_lines_above(above, body[0])] if above else []
     skipped += ["column 1 as an index"] * has_index
     doubt = _doubt(above, body, values) if has_header is None else ""
     return NumberTable(values, body[0].line, " and ".join(skipped), doubt and f"{path}, {doubt}")
 
 
-def _values(path: Path, rows: list[_Row], delimiter: str) -> np.ndarray:
+def _values(
+    path: Path, rows: list[_Row], delimiter: str, possible_header: _Row | None
+) -> np.ndarray:
     for row in rows:
         if row.numbers < len(row.cells):
             column = next(at for at, cell in enumerate(row.cells) if not _NUMBER.fullmatch(cell))
@@ -74,7 +77,7 @@ def _values(path: Path, rows: list[_Row], delimiter: str) -> np.ndarray:
             what = what if row.cells[column] else "the cell is empty"
             hint = "If that line is a header, give --data-header. If not, leave only its numbers."
             place = f"{path}, line {row.line}, column {column + 1}"
-            raise InputError(f"{place}: {what}.", hint * (row is rows[0]))
+            raise InputError(f"{place}: {what}.", hint * (row is possible_header))
         if len(row.cells) != len(rows[0].cells):
             raise InputError(
                 f"{path}, line {row.line}: {len(row.cells)} values, after rows of "

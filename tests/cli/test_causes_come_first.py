@@ -8,6 +8,9 @@ import pytest
 from kit.checks import microdeploy, require_board
 from kit.onnx_networks import OnnxGraph
 from kit.small_models import dense_model
+from microdeploy import InputError
+from microdeploy.stages.inputs import read_validation_data
+from microdeploy.stages.settings import resolve_settings
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +38,15 @@ def test_a_file_that_cannot_be_read(command):
     for name in names.split():
         said = microdeploy(*command.split(), name, status=2).stderr
         assert said.startswith("error: ") and name in said
+
+
+@pytest.mark.parametrize("option", ["data", "labels", "golden"])
+def test_a_file_for_validation_that_cannot_be_read(option):
+    for name in ("absent.npy", "cut.npy", "words.csv"):
+        files = {"data": "good.npy" if option == "labels" else None, option: name}
+        with pytest.raises(InputError, match=name):
+            read_validation_data(resolve_settings("net.tflite", needs_board=True, **files))
+    assert not Path("build").exists()
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_the_header_flag_drops_no_sample(read):
     assert read("x,y,z\n0.5,0.25,0.75\n", data_header=True)[0] == [ROW]
     assert read("t,1,2\n0.5,0.25,0.75\n", data_header=True)[0] == [ROW]
     assert read("0,1,2\n0.5,0.25,0.75\n", data_header=False)[0] == [[0, 1, 2], ROW]
-    with pytest.raises(InputError, match="line 2, column 3"):
+    with pytest.raises(InputError, match=r"line 2, column 3: 'oops' is not a number\.$"):
         read("x,y,z\n1,2,oops\n4,5,6\n", data_header=True)
     with pytest.raises(InputError, match="no row below its header"):
         read("1,2,3\n", data_header=True)
@@ -156,6 +156,18 @@ def test_signed_bytes_are_resized_as_signed_and_imagenet_has_its_channels(read):
     red = Image.new("RGB", (2, 1), "red")
     (sample,), *_ = read(red, Port("x", (1, 3, 1, 2), "float32"), data_pixels="imagenet")
     assert sample[::2] == pytest.approx([2.2489, -2.0357, -1.8044], abs=1e-4)
+
+
+def test_a_picture_that_looks_like_signed_bytes(read):
+    port, ramp = (
+        Port("x", (1, 8, 32, 1), "int8", 1 / 255, -128),
+        np.tile(np.arange(0, 256, 8), (8, 1)),
+    )
+    signed = Image.fromarray(np.int8(ramp - 128).view(np.uint8))
+    assert "--data-pixels stored" in read(signed, port)[2]
+    assert read(signed, port, data_pixels="stored")[::2] == ([(ramp - 128).ravel().tolist()], "")
+    for plain in (ramp, (ramp > 99) * 255):
+        assert not read(Image.fromarray(np.uint8(plain)), port)[2]
 
 
 @pytest.mark.parametrize("value", ["0-1", "1..1", "0...1", "0..nan", "signed"])
