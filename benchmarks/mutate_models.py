@@ -1,141 +1,135 @@
-"""Damages small models, and checks that each is refused with a reason or compiles to sound C.
+"""Damages small models, and checks that each is refused with its cause or gives right results.
 
     python -m benchmarks.mutate_models --count 5000
 
-A case is a function of its number, so `--first N --count 1` repeats one.
+The same command resumes a run. A case is a function of its number, so `--first N --count 1` with
+another `--out` repeats one.
 """
 
 import argparse
-import io
+import importlib
 import json
 import multiprocessing
+import os
 import random
-import re
-import resource
-import shutil
 import signal
 import sys
 import tempfile
+import traceback
 from collections import Counter
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
-from kit.bounds import out_of_bounds
+from kit.damaged_models import FAULTS, Examiner
 from kit.mutations import mutate
-from kit.seed_models import SEEDS
-from microdeploy import cli
+from kit.seed_models import SEEDS, flags_for
+from microdeploy.validate.references import RUNTIMES
 
 CPU_SECONDS = 20
-MEMORY_BYTES = 8 * 2**30
-TUNED_CPUS = ("cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
-FAULTS = ("traceback", "crash", "hang", "bad C", "validate failed")
 
 
-def command(*arguments: object) -> tuple[int, str]:
-    said = io.StringIO()
-    with redirect_stdout(said), redirect_stderr(said):
-        return cli.run([*map(str, arguments), "-v"]), said.getvalue()
-
-
-def examine(model: Path, library: Path, seen: set[int], validate: bool) -> tuple[str, str]:
-    """The outcome, and what was said. C that an earlier case gave is not run again."""
-    shutil.rmtree(library, ignore_errors=True)
-    # AddressSanitizer maps terabytes, so only the compiler is held to a limit.
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, resource.RLIM_INFINITY))
-    status, said = command("compile", model, "--cpu", "generic", "--name", "net", "-o", library)
-    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
-    if status:
-        return ("refused" if status == 2 else "traceback"), said
-    code = "".join((library / "src" / name).read_text() for name in ("net.c", "net_layers.c"))
-    metadata = json.loads((library / "metadata.json").read_text())
-    shapes = [(a["shape"], a["dtype"]) for f in metadata["functions"] for a in f["arguments"]]
-    key = hash(re.sub(r"(?s)/\*.*?\*/", "", code) + str(shapes))
-    if key in seen:
-        return "compiled to C seen before", ""
-    seen.add(key)
-    if complaint := out_of_bounds(library):
-        return "bad C", complaint
-    cpu = TUNED_CPUS[len(seen) % len(TUNED_CPUS)]
-    shutil.rmtree(library)
-    status, said = command("compile", model, "--cpu", cpu, "-o", library)
-    if status:
-        return "traceback", said
-    if not validate:
-        return "compiled", ""
-    status, said = command(
-        "validate", model, "--board=host", "--samples=1", "--timeout=5", "-o", library.parent / "v"
-    )
-    return "validate failed" if "unexpectedly" in said else f"validated, status {status}", said
-
-
-def serve(connection: Connection, library: Path, seen: set[int]) -> None:
-    while True:
-        model, validate = connection.recv()
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        connection.send((examine(model, library, seen, validate), seen))
+def serve(connection: Connection, folder: Path, seen: set[str]) -> None:
+    os.setpgid(0, 0)
+    examiner = Examiner(folder, seen)
+    with suppress(EOFError):
+        while True:
+            case = connection.recv()
+            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+            connection.send(examiner.examine(*case))
 
 
 class Worker:
-    """A fork with TVM loaded, which is replaced when a case kills it."""
+    """A fork with TVM and the references loaded, which is replaced when a case kills it."""
 
-    def __init__(self, library: Path, seen: set[int]) -> None:
-        self.library, self.seen = library, seen
+    def __init__(self, folder: Path, seen: set[str]) -> None:
+        self.folder, self.seen = folder, seen
         self.start()
 
     def start(self) -> None:
         self.connection, theirs = multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("fork").Process(
-            target=serve, args=(theirs, self.library, self.seen), daemon=True
-        )
-        self.process.start()
+        self.pid = os.fork()
+        if not self.pid:
+            self.connection.close()
+            try:
+                serve(theirs, self.folder, self.seen)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os.killpg(os.getpid(), signal.SIGKILL)
         theirs.close()
 
-    def examine(self, model: Path, validate: bool) -> tuple[str, str]:
-        self.connection.send((model, validate))
+    def stop(self) -> None:
+        """With the process in which it runs the references."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def examine(self, *case: Any) -> tuple[str, str, str]:
+        self.connection.send(case)
+        # The references' process keeps the pipe open, so its end does not show a crash.
+        while not self.connection.poll(0.2):
+            if os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                break
+        else:
+            with suppress(EOFError):
+                outcome, said, key = self.connection.recv()
+                self.seen.add(key)
+                return outcome, said, key
+        self.stop()
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        self.start()
+        return "hang" if status == -signal.SIGPROF else "crash", f"status {status}", ""
+
+
+def run_cases(numbers: list[int], arguments: argparse.Namespace, rows: dict[int, Any]) -> None:
+    with tempfile.TemporaryDirectory() as scratch, (arguments.out / "log.jsonl").open("a") as log:
+        folder = Path(scratch)
+        seeds = {name: save(folder / name).read_bytes() for name, save in SEEDS.items()}
+        for runtime in (*RUNTIMES["tflite"], *RUNTIMES["onnx"]):
+            importlib.import_module(runtime.module)
+        for module in ("compiler", "frontend.onnx.importer", "frontend.tflite.importer"):
+            importlib.import_module(f"microdeploy.{module}")
+        worker = Worker(folder, {row["code"] for row in rows.values()})
         try:
-            result, self.seen = self.connection.recv()
-        except EOFError:
-            self.process.join()
-            status = self.process.exitcode
-            self.start()
-            return "hang" if status == -signal.SIGPROF else "crash", f"status {status}"
-        return result
+            for number in numbers:
+                chance = random.Random(number)
+                suffix = ".onnx" if number % 5 in (1, 3) else ".tflite"
+                name = chance.choice([name for name in seeds if name.endswith(suffix)])
+                data, change = mutate(seeds[name], chance)
+                model, validate = folder / f"model{suffix}", number % arguments.validate_every == 0
+                model.write_bytes(data)
+                outcome, said, code = worker.examine(model, flags_for(name), validate)
+                if outcome in FAULTS:
+                    (arguments.out / f"{number}{suffix}").write_bytes(data)
+                    print(f"{number}: {name}, {change}: {outcome}", flush=True)
+                row = {"case": number, "seed": name, "change": change, "outcome": outcome}
+                rows[number] = row | {"code": code, "said": said}
+                print(json.dumps(rows[number]), file=log, flush=True)
+        finally:
+            worker.stop()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=5000)
-    parser.add_argument("--validate-every", type=int, default=4, metavar="N")
+    parser.add_argument("--validate-every", type=int, default=97, metavar="N")
+    parser.add_argument("--retry", action="store_true", help="run the log's faults again")
     parser.add_argument("--out", type=Path, default=Path("build/mutations"), help="faults, log")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    outcomes: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory() as scratch, (arguments.out / "log.jsonl").open("w") as log:
-        folder = Path(scratch)
-        seeds = {name: save(folder / name).read_bytes() for name, save in SEEDS.items()}
-        seen: set[int] = set()
-        for name in ("classifier.tflite", "conv.onnx"):
-            assert examine(folder / name, folder / "library", seen, False)[0] == "compiled"
-        worker = Worker(folder / "library", seen)
-        for number in range(arguments.first, arguments.first + arguments.count):
-            chance = random.Random(number)
-            suffix = ".onnx" if number % 5 in (1, 3) else ".tflite"
-            name = chance.choice([name for name in seeds if name.endswith(suffix)])
-            data, change = mutate(seeds[name], chance)
-            model = folder / f"model{suffix}"
-            model.write_bytes(data)
-            outcome, said = worker.examine(model, number % arguments.validate_every == 0)
-            outcomes[outcome] += 1
-            print(json.dumps([number, name, change, outcome, said]), file=log, flush=True)
-            if outcome in FAULTS or outcome == "validated, status 1":
-                print(f"{number}: {name}, {change}: {outcome}", flush=True)
-                (arguments.out / f"{number}{suffix}").write_bytes(data)
-    worker.process.kill()
-    worker.process.join()
-    for outcome, count in outcomes.most_common():
-        print(f"{count:6}  {outcome}")
+    log = arguments.out / "log.jsonl"
+    lines = log.read_text().splitlines() if log.exists() else []
+    rows = {row["case"]: row for row in map(json.loads, lines)}
+    if arguments.retry:
+        rows = {number: row for number, row in rows.items() if row["outcome"] not in FAULTS}
+    numbers = range(arguments.first, arguments.first + arguments.count)
+    if waiting := [number for number in numbers if number not in rows]:
+        run_cases(waiting, arguments, rows)
+    outcomes = Counter(rows[number]["outcome"] for number in numbers)
+    for outcome in [*sorted(outcomes.keys() - FAULTS), *FAULTS]:
+        print(f"{outcomes[outcome]:6}  {outcome}")
     return int(any(outcomes[fault] for fault in FAULTS))
 
 

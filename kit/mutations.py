@@ -3,12 +3,12 @@
 import copy
 import math
 
-import flatbuffers
 import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 from onnx import numpy_helper
 
+from kit.tflite_writer import packed
 from microdeploy.model_files.onnx_checks import messages_in
 
 _INTEGERS = (0, 0, 1, 2, 3, 5, -1, -2, 17, 127, 255, 1000, 2**16, 2**24, 2**31 - 1, -(2**31))
@@ -103,9 +103,7 @@ def _mutate_tflite(data, random):
             new = None if hasattr(value, "Pack") else _other(value, random)
         setattr(table, name, new)
         notes.append(f"{type(table).__name__}.{name}")
-    builder = flatbuffers.Builder(1024)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output()), " and ".join(notes)
+    return packed(model), " and ".join(notes)
 
 
 def _mutate_onnx(data, random):

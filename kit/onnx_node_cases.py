@@ -1,7 +1,6 @@
 """Compiles one of ONNX's own node tests to C, runs it on this machine, and judges it."""
 
 import json
-import os
 import subprocess
 import traceback
 import warnings
@@ -13,6 +12,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+from kit.native import run_natively
 from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.errors import InputError
@@ -27,20 +27,6 @@ _SHAPE_LIKE = """
 """
 # Every input of these is a shape.
 _SHAPE_MAKERS = ("ConstantOfShape", "Range")
-_FLAGS = "-std=c99 -O0 -pipe -Wall -Wextra -Wconversion -pedantic -Werror"
-_MAIN = """
-#include <stdio.h>
-#include "model.h"
-static model_t model;
-int main(void)
-{{
-    int failed = model_init(&model);
-{reads}
-    failed |= model_run(&model);
-{writes}
-    return failed;
-}}
-"""
 
 
 def arrays_of(values: Any) -> list[Any]:
@@ -96,15 +82,14 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
         return "wrong", traceback.format_exc(limit=-2)
     ports = json.loads(files["metadata.json"])["outputs"]
     try:
-        data = _execute(files, folder, inputs, len(ports))
+        (results,) = run_natively(files, folder, [inputs])
     except subprocess.CalledProcessError as error:
         return "wrong", f"{error.cmd[0]} failed: {error.stderr.decode()[:600]}"
-    for port, expected in zip(ports, map(np.asarray, arrays_of(case.data_sets[0][1])), strict=True):
+    wanted = map(np.asarray, arrays_of(case.data_sets[0][1]))
+    for port, actual, expected in zip(ports, results, wanted, strict=True):
         if (tuple(port["shape"]), port["dtype"]) != (expected.shape, expected.dtype):
             return "wrong", f"{port} should be {expected.dtype}{list(expected.shape)}"
-        actual, data = np.frombuffer(data[: port["bytes"]], port["dtype"]), data[port["bytes"] :]
         # Either the tolerance of `validate` or the case's own will do.
-        actual = actual.reshape(expected.shape)
         difference = compare(actual, expected, Tolerance())
         is_close = expected.dtype.kind == "f" and np.allclose(
             actual, expected, case.rtol, case.atol, True
@@ -112,20 +97,3 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
         if difference.wrong_elements and not is_close:
             return "wrong", f"{port['name']}: {difference}"
     return "pass", ""
-
-
-def _execute(files: dict[str, str], folder: Path, inputs: list[np.ndarray], outputs: int) -> bytes:
-    for name, text in files.items():
-        (folder / Path(name).name).write_text(text)
-    read = "    failed |= fread(model_input(&model, {0}), MODEL_INPUT{0}_BYTES, 1, stdin) != 1;"
-    write = "    fwrite(model_output(&model, {0}), MODEL_OUTPUT{0}_BYTES, 1, stdout);"
-    main = _MAIN.format(
-        reads="\n".join(map(read.format, range(len(inputs)))),
-        writes="\n".join(map(write.format, range(outputs))),
-    )
-    sources = [f'#include "{Path(name).name}"\n' for name in files if name.endswith(".c")]
-    (folder / "main.c").write_text("".join(sources) + main)
-    compiler = [os.environ.get("CC", "cc"), *_FLAGS.split(), "main.c", "-o", "main", "-lm"]
-    subprocess.run(compiler, cwd=folder, check=True, capture_output=True)
-    data = b"".join(array.tobytes() for array in inputs)
-    return subprocess.run([folder / "main"], input=data, check=True, capture_output=True).stdout

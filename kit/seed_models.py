@@ -112,10 +112,32 @@ def _counted_loop(net, x):
     return net.operator("WHILE", initial, [net.like(t) for t in initial], settings)[1:]
 
 
-def _onnx(build, *shape):
+def _new_codes(net, x):
+    """As writers that fill only the newer of the two fields."""
+    result = net.operator("MAXIMUM", [x, net.operator("NEG", [x], net.like(x))], net.like(x))
+    for code in net.model.operatorCodes:
+        code.deprecatedBuiltinCode = 0
+    return [result]
+
+
+def _two_signatures(net, x):
+    second = Network(1, net)
+    second.returns(second.dense(second.image((1, 3)), 2))
+    second.sign("second", ["features"], ["scores"])
+    net.returns(result := net.add(x, x))
+    net.sign("first", ["image"], ["doubled"])
+    return [result]
+
+
+def flags_for(name):
+    """What the seed of this name is compiled with."""
+    return ["--signature=second"] if name == "second_signature.tflite" else []
+
+
+def _onnx(build, *shape, dtype="float32"):
     def save(path):
         g = OnnxGraph()
-        return g.save(path, build(g, g.input(*shape)))
+        return g.save(path, build(g, g.input(*shape, dtype=dtype)))
 
     return save
 
@@ -143,7 +165,28 @@ def _branch(g, x):
     return g.If(g.Less(x, 0.0), then_branch=arm("Neg"), else_branch=arm("Exp"))
 
 
+def _sequence(g, x):
+    parts = g.SplitToSequence(x, [1, 3], axis=2)
+    longer = g.SequenceInsert(g.SequenceErase(parts, 0), g.Neg(g.SequenceAt(parts, -2)), 1)
+    return g.ConcatFromSequence(longer, axis=2)
+
+
+def _stacked_rows(g, x):
+    rows = g.SplitToSequence(x, axis=1, keepdims=0)
+    last = g.SequenceAt(rows, g.Sub(g.SequenceLength(rows), 1))
+    return g.ConcatFromSequence(
+        g.SequenceConstruct(last, g.SequenceAt(rows, 0)), axis=1, new_axis=1
+    )
+
+
+def _half_product(g, x):
+    return g.Relu(g.MatMul(g.Cast(x, to=TensorProto.FLOAT16), np.float16(g.weights(4, 2))))
+
+
 _ONNX_IMAGES = {
+    "sequence": _sequence,
+    "stacked_rows": _stacked_rows,
+    "half_product": _half_product,
     "conv": lambda g, x: g.Relu(g.batch_norm(g.conv(x, 2, 2, 3, 3, pads=[1] * 4, group=2), 2)),
     "conv_transpose": lambda g, x: g.ConvTranspose(x, g.weights(4, 2, 2, 2), strides=[2, 2]),
     "dense": lambda g, x: g.Softmax(g.dense(g.Flatten(x), 3, 64), axis=1),
@@ -176,8 +219,14 @@ SEEDS = {
     "loop.tflite": _tflite(_counted_loop, "float32", (2,)),
     "lstm.tflite": _tflite(lambda net, x: [lstm(net, x, 2)], "int8", (1, 2, 3)),
     "svdf.tflite": _tflite(lambda net, x: [svdf(net, x, 2, rank=2, memory=3)], "int8", (1, 3)),
+    "new_codes.tflite": _tflite(_new_codes, "float32"),
+    "first_signature.tflite": _tflite(_two_signatures, "int8"),
+    "second_signature.tflite": _tflite(_two_signatures, "int8"),
     "running_sum.tflite": lambda path: running_sum(path, 3),
     **{f"{name}.onnx": _onnx(build, *IMAGE) for name, build in _ONNX_IMAGES.items()},
+    "half_input.onnx": _onnx(
+        lambda g, x: g.Cast(g.Transpose(x), to=TensorProto.FLOAT), 2, 3, dtype="float16"
+    ),
     "branch.onnx": _onnx(_branch, 1),
     "gru.onnx": _onnx(
         lambda g, x: g.GRU(x, g.weights(1, 6, 3), g.weights(1, 6, 2), hidden_size=2), 2, 1, 3

@@ -102,10 +102,14 @@ class Graph:
 
     def save(self, path, *outputs):
         self.returns(*outputs)
-        builder = flatbuffers.Builder(1024)
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
-        path.write_bytes(builder.Output())
+        path.write_bytes(packed(self.model))
         return path
+
+
+def packed(model):
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
 
 def _empty_model():

@@ -26,6 +26,7 @@ class OperatorInfo:
     name: str
     # Those of its first input, where the format's converter declares them.
     types: tuple[str, ...]
+    # When it compiles, unless it always does.
     note: str
 
 
@@ -49,9 +50,13 @@ def list_boards() -> list[BoardInfo]:
 
 def list_operators() -> list[OperatorInfo]:
     # The converters import TVM, which takes seconds.
+    from microdeploy.frontend.conditions import note_on
     from microdeploy.frontend.onnx.walk import supported_types
     from microdeploy.frontend.tflite.importer import supported_operators
 
     rows = [("tflite", *row) for row in supported_operators()]
     rows += [("onnx", name, (), "") for name in sorted(supported_types())]
-    return [OperatorInfo(format=f, name=n, types=types, note=note) for f, n, types, note in rows]
+    return [
+        OperatorInfo(format=f, name=name, types=types, note=note_on(f, name, limit))
+        for f, name, types, limit in rows
+    ]

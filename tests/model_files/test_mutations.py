@@ -9,28 +9,45 @@ import pytest
 
 from kit.bounds import out_of_bounds
 from kit.checks import microdeploy, require_programs
+from kit.damaged_models import is_raw
 from kit.mutations import mutate
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
 from kit.recurrent import handle
-from kit.seed_models import SEEDS
+from kit.seed_models import SEEDS, flags_for
 from kit.small_models import dense_model
 from kit.tflite_writer import options
 from microdeploy import cli
+from microdeploy.frontend.unexplained import UNEXPLAINED
 
 
-def test_damaged_models_are_refused_or_compile_to_sound_c():
+def test_damaged_models_are_refused_or_compile_to_sound_c(capfd):
     require_programs("gcc")
     statuses = []
     for number, (name, save) in enumerate(SEEDS.items()):
         model, library = save(Path(name)), Path(f"library{number}")
         data, change = mutate(model.read_bytes(), random.Random(name))
         model.write_bytes(data)
-        statuses.append(cli.run(["compile", name, "-o", str(library), "-v"]))
-        assert statuses[-1] in (0, 2), f"{name}: {change}"
+        statuses.append(cli.run(["compile", name, "-o", str(library), *flags_for(name)]))
+        said = capfd.readouterr().err
+        assert statuses[-1] in (0, 2) and "Warning:" not in said, f"{name}: {change}\n{said}"
+        assert not is_raw(said), f"{name}: {change}\n{said}"
         if statuses[-1] == 0 and statuses.count(0) % 3 == 0:
             assert not out_of_bounds(library), f"{name}: {change}"
     assert min(statuses.count(0), statuses.count(2)) > 15
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "(IndexError: tuple index out of range)",
+        "cannot reshape array of size 32 into shape (1,2,8)",
+        "the LHS input has shape R.shape([1, 4])",
+        UNEXPLAINED,
+    ],
+)
+def test_a_refusal_without_a_cause_counts_as_a_fault(reason):
+    assert is_raw(f"#0 Pad 'y': {reason}")
 
 
 def test_the_bounds_check_sees_inside_the_working_memory():
@@ -53,8 +70,13 @@ FAULTS = {
     "is declared as int64, and gets float32": lambda net, x: net.operator(
         "TRANSPOSE", [x, net.constant(np.int32([1, 0]))], net.tensor(x.shape, "int64")
     ),
+    "input 1 is float32, and needs integers": lambda net, x: net.operator(
+        "TRANSPOSE", [x, net.constant(np.float32([1, 0]))], net.like(x)
+    ),
     "wrong number of inputs (2)": _with("SIN", 2),
     "neither SAME nor VALID": _with("MAX_POOL_2D", 1, "Pool2DOptions", padding=2),
+    "its count is not that of its inputs": _with("PACK", 2, "PackOptions", valuesCount=1),
+    "its number of pieces": _with("UNPACK", 1, "UnpackOptions", num=1),
     "more than two inputs": _with("ADD", 3),
     "its alpha is inf": _with("LEAKY_RELU", 1, "LeakyReluOptions", alpha=math.inf),
     "is marked as a variable too": lambda net, x: net.image((2,), "float32", isVariable=True),

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from microdeploy.frontend.onnx.node import Node
-from microdeploy.frontend.onnx.operation import Operation, from_proto, renamed
+from microdeploy.frontend.onnx.operation import Operation, from_proto, renamed, require
 from microdeploy.frontend.onnx.tensors import Known
 
 # Shapes, axes and the like are no longer than this, and inference reads nothing else.
@@ -89,6 +89,7 @@ def definition(node: Node) -> list[Operation] | None:
 
 
 def dtype_name(element_type: int) -> str:
+    require(element_type in helper.get_all_tensor_dtypes(), f"there is no type {element_type}")
     return str(helper.tensor_dtype_to_np_dtype(element_type))
 
 

@@ -69,7 +69,9 @@ class Node:
 
     def integers(self, position: int) -> list[int]:
         """A constant input that holds a shape, axes or the like."""
-        return [int(value) for value in self.array(position).ravel()]
+        array = self.array(position)
+        require(array.dtype.kind in "iu", f"input {position} is {array.dtype}, and needs integers")
+        return [int(value) for value in array.ravel()]
 
     def integer(self, position: int) -> int:
         require(self.array(position).size == 1, f"input {position} must hold one number")

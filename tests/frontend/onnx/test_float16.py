@@ -50,6 +50,7 @@ def test_casts_and_constants_validate(board):
         g.Cast(g.Cast(x, to=HALF), to=TensorProto.FLOAT),
         g.Concat(g.Transpose(half), g.Cast(x, to=HALF), np.float16([[1, 0.1, 3]]), axis=0),
         g.Cast(g.Mul(half, np.float16(64)), to=TensorProto.INT32),
+        g.Cast(g.MatMul(g.Cast(x, to=HALF), np.float16(g.weights(3, 2))), to=TensorProto.FLOAT),
         g.Identity(np.float16([0.1, -2])),
     ]
     microdeploy("validate", g.save(Path("casts.onnx"), *results), "--board", board, "-v")

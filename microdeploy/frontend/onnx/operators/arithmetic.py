@@ -9,7 +9,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.alignment import aligned
-from microdeploy.frontend.onnx.halves import rounded_to_half
+from microdeploy.frontend.onnx.halves import digits_show, rounded_to_half
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
 from microdeploy.frontend.onnx.rounding import rounding_graph, rounding_of
@@ -130,6 +130,9 @@ def cast(node: Node) -> Any:
     dtype = dtype_name(node.attribute("to")) if node.type == "Cast" else node.dtype(1)
     if node.is_known(0):
         return node.array(0).astype(dtype)
+    if dtype == "float16" and node.dtype(0) == "float32" and not digits_show(node):
+        node.explain("float16 is computed in float32")
+        return node.item(0)
     if node.dtype(0) == dtype:
         node.explain("its input has that type already")
         return node.item(0)

@@ -37,7 +37,7 @@ def joined(graph: GraphBuilder, parts: Sequence[Operand], axis: int) -> Operand:
     return graph.emit(relax.op.concat([as_value(part) for part in parts], axis))
 
 
-@converts("SLICE", note="The start may be computed at run time.")
+@converts("SLICE", note="The start may be computed at run time, unless a size is -1.")
 def slice_box(node: Node) -> Operand:
     shape, sizes = node.shape(0), node.integers(2)
     require(node.shape(1) == (len(sizes),) == (len(shape),), "it needs bounds for each axis")
@@ -137,6 +137,7 @@ def split_by_sizes(node: Node) -> list[Operand]:
 def unpack(node: Node) -> list[Operand]:
     shape = node.shape(0)
     axis = checked_axis(node.option("axis"), len(shape))
+    require(node.option("num") == shape[axis], "its number of pieces is not its axis's length")
     pieces = _pieces(node, 0, axis, [1] * shape[axis])
     return [reshaped(node.graph, piece, replaced(shape, axis)) for piece in pieces]
 
@@ -178,6 +179,7 @@ def pack(node: Node) -> Operand:
     shape, positions = node.shape(0), range(len(node.values))
     require_one_type(*map(node.tensor, positions))
     require(all(node.shape(i) == shape for i in positions), "its inputs differ in shape")
+    require(node.option("values_count") == len(positions), "its count is not that of its inputs")
     axis = checked_axis(node.option("axis"), len(shape) + 1)
     expanded = (*shape[:axis], 1, *shape[axis:])
     return joined(node.graph, [reshaped(node.graph, x, expanded) for x in node.operands], axis)
