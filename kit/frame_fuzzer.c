@@ -13,9 +13,11 @@
 
 #include "microdeploy_session.c"
 
-enum { REGION_COUNT = 4, LARGEST_REGION = 300, CAPACITY = 1 << 16, ENDED = 1, WAS_RESET };
-static const uint16_t region_ids[REGION_COUNT] = {0, 1, MD_REGION_OUTPUT, MD_REGION_INSTRUMENT};
-static const uint32_t region_sizes[REGION_COUNT] = {LARGEST_REGION, 1, 40, 8};
+enum { REGION_COUNT = 5, LARGEST_REGION = 300, CAPACITY = 1 << 16, ENDED = 1, WAS_RESET };
+static const uint16_t region_ids[REGION_COUNT] = {
+    0, 1, MD_REGION_OUTPUT, MD_REGION_INSTRUMENT, MD_REGION_CONSTANT,
+};
+static const uint32_t region_sizes[REGION_COUNT] = {LARGEST_REGION, 1, 40, 8, 60};
 static uint8_t *regions[REGION_COUNT];
 
 static uint8_t stream[CAPACITY], replies[CAPACITY];
@@ -70,7 +72,8 @@ int md_model_run(void)
 {
     ++runs;
     while (below(4) == 0) {
-        md_session_pause();
+        const uint32_t report[MD_REPORT_WORDS] = {runs};
+        md_session_pause(report);
     }
     return 0;
 }
@@ -119,7 +122,7 @@ static uint32_t near(uint32_t size)
 static void put_frame(void)
 {
     const uint32_t start = stream_length, at = below(REGION_COUNT), size = region_sizes[at];
-    const uint32_t kind = below(8) ? 1 + below(5) : below(256), length = near(size) & 0xFFFF;
+    const uint32_t kind = below(8) ? 1 + below(CHECKSUM) : below(256), length = near(size) & 0xFFFF;
     put_header(kind, below(8) ? region_ids[at] : below(1 << 16), length, below(2) * near(size));
     if (kind == WRITE && length <= 2 * LARGEST_REGION) {
         for (uint32_t i = 0; i < length; ++i) {

@@ -14,8 +14,7 @@ from kit.tflite_writer import options
 from microdeploy.frontend.tflite.importer import import_tflite
 from microdeploy.ops.graph import bindings, constant_data
 from microdeploy.validate.comparison import Tolerance, compare
-from microdeploy.validate.references import RUNTIMES, Job
-from microdeploy.validate.references.child import run_in_child
+from microdeploy.validate.references import RUNTIMES, Job, Referee
 
 MICRO, LITERT = RUNTIMES["tflite"]
 SAMPLES = 3
@@ -112,7 +111,8 @@ class Bench(Network):
     def expected(self, reference):
         samples = [[data[index, ...] for data in self.samples] for index in range(SAMPLES)]
         job = Job(self.write("reference").resolve(), samples, len(self.results))
-        return run_in_child(reference, job).outputs
+        with Referee() as referee:
+            return referee.ask(reference, job).outputs
 
     def assert_equal(self, actual, expected):
         """Integers are bit-equal, whichever the reference."""

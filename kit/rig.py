@@ -22,7 +22,8 @@ from microdeploy.project.baremetal import toolchain_for
 from microdeploy.project.boards import find_board
 from microdeploy.project.pools import linker_values
 from microdeploy.resources import TEMPLATES, render
-from microdeploy.validate.references import Expected, Job, differences
+from microdeploy.validate.comparison import differences
+from microdeploy.validate.references import Expected, Job
 from microdeploy.validate.samples import random_samples
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic")

@@ -201,6 +201,12 @@ class Function(Entry):
         return [argument for argument in self.arguments if argument.role == "output"]
 
 
+class Constant(Entry):
+    symbol: str
+    bytes: Count
+    crc32: Count = Field(description="Of its bytes, as a little-endian device holds them.")
+
+
 class Metadata(Entry):
     model_config = ConfigDict(
         title="microdeploy's metadata.json",
@@ -226,6 +232,7 @@ class Metadata(Entry):
     eliminated_ops: list[EliminatedOperator] = Field(
         description="Source operators that left no code."
     )
+    constants: list[Constant] = Field(default=[], description="Each array of read-only data.")
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

@@ -12,7 +12,7 @@ from microdeploy.api.session import Session
 from microdeploy.config.file import check_arguments, check_settings
 from microdeploy.config.options import SETTINGS, Choices
 from microdeploy.errors import InputError
-from microdeploy.files.saving import save_text
+from microdeploy.files.saving import check_writable, save_text
 from microdeploy.options import Optimize
 from microdeploy.project.platform import Project
 from microdeploy.report.junit import JUnitFile
@@ -166,6 +166,7 @@ class Deployment:
     ) -> Validation:
         """Compare the board with an independent reference. The result is false if they differ."""
         check_arguments(seed=seed)
+        check_writable(_path(junit))
         options |= {"samples": samples, "data": data, "labels": labels}
         with JUnitFile(_path(junit)) as record, self._device_settings(options) as settings:
             record.begin(settings.options.name, settings.target.name)
@@ -182,6 +183,7 @@ class Deployment:
         **options: Any,
     ) -> results.Profile:
         """Measure each function on the board, on the first sample of `data` or a random one."""
+        check_writable(_path(csv))
         with self._device_settings(options | {"data": data}) as settings:
             profile = profile_model(settings if fuse else unfused(settings))
         if csv:

@@ -55,9 +55,11 @@ class Link:
         with self._watching_port():
             port.timeout = _POLL_SECONDS
 
-    def request(self, kind: Kind, timeout: float) -> bytes:
+    def request(
+        self, kind: Kind, timeout: float, region: int = 0, offset: int = 0, length: int = 0
+    ) -> bytes:
         """Every try has one sequence number, by which the device knows a RUN that it has done."""
-        frame = encode_request(kind, self._next_sequence())
+        frame = encode_request(kind, self._next_sequence(), region, offset, length)
         started = time.monotonic()
         patience = 0.1 if kind == Kind.HELLO else self._patience
         patience += self._run_seconds if kind == Kind.RUN else 0

@@ -9,6 +9,7 @@ VERSION = 1
 REGION_INPUT = 0x0000
 REGION_OUTPUT = 0x4000
 REGION_INSTRUMENT = 0x8000
+REGION_CONSTANT = 0xC000
 # The status of a RUN that has stopped on its way. The next RUN takes it further.
 PAUSED = 0x7FFFFFFF
 
@@ -23,6 +24,7 @@ class Kind(IntEnum):
     READ = 3
     INIT = 4
     RUN = 5
+    CHECKSUM = 6
     DONE = 0x80
     DAMAGED = 0x81
     REFUSED = 0x82

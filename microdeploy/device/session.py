@@ -1,6 +1,7 @@
 """Runs a model on a device that has the host-driven firmware."""
 
 import struct
+import zlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +14,8 @@ from microdeploy.errors import DeviceError
 from microdeploy.metadata import Metadata
 
 _REQUEST_SECONDS = 20.0
+# A slow core sums this many well within the link's patience.
+_CHECKSUM_BYTES = 8192
 
 
 class Session:
@@ -29,22 +32,42 @@ class Session:
         _check_status("init", status)
 
     def run(
-        self, inputs: Sequence[np.ndarray], on_pause: Callable[[], None] | None = None
+        self, inputs: Sequence[np.ndarray], on_pause: Callable[[bytes], None] | None = None
     ) -> list[np.ndarray]:
         """One inference. The inputs have the model's own shapes and types."""
         for index, array in enumerate(inputs):
             self.write(protocol.REGION_INPUT + index, array.tobytes())
         while True:
-            (status,) = struct.unpack_from("<i", self._link.request(Kind.RUN, self._timeout))
+            reply = self._link.request(Kind.RUN, self._timeout)
+            (status,) = struct.unpack_from("<i", reply)
             if status != protocol.PAUSED or on_pause is None:
                 break
-            on_pause()
+            on_pause(reply[4:])
         _check_status("run", status)
         outputs = []
         for index, port in enumerate(self._metadata.outputs):
             data = self.read(protocol.REGION_OUTPUT + index, port.bytes)
             outputs.append(np.frombuffer(data, port.dtype).reshape(port.shape).copy())
         return outputs
+
+    def damaged_constants(self) -> list[str]:
+        """The symbols of those that the device does not read as the compiler wrote them."""
+        regions = range(protocol.REGION_CONSTANT, 0x10000)
+        return [
+            constant.symbol
+            for region, constant in zip(regions, self._metadata.constants, strict=False)
+            if self._checksum(region, constant.bytes) != constant.crc32
+        ]
+
+    def _checksum(self, region: int, size: int) -> int:
+        total = 0
+        for offset in range(0, size, _CHECKSUM_BYTES):
+            zeros = bytes(min(_CHECKSUM_BYTES, size - offset))
+            place = region, offset, len(zeros)
+            part = self._link.request(Kind.CHECKSUM, self._request_seconds, *place)
+            # A CRC is linear, so zeros can carry the total past bytes that only the device has.
+            total = zlib.crc32(zeros, total) ^ zlib.crc32(zeros) ^ int.from_bytes(part, "little")
+        return total
 
     def _greet(self) -> None:
         greeting = self._link.request(Kind.HELLO, self._request_seconds)

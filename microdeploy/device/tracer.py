@@ -1,7 +1,8 @@
-"""The host's side of `templates/apps/trace.c.j2`."""
+"""The host's side of the tracer in `templates/apps/host-driven.c.j2`."""
 
 import struct
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,37 +11,47 @@ from microdeploy.device.session import Session
 from microdeploy.errors import DeviceError
 from microdeploy.metadata import Function
 
-_PLACE, _BYTES = REGION_INSTRUMENT, REGION_INSTRUMENT + 1
-_PLACE_FORMAT = struct.Struct("<4I")
+_IS_TRACED, _BYTES = REGION_INSTRUMENT, REGION_INSTRUMENT + 1
+_REPORT = struct.Struct("<5I")
 
-# By a function's position and its output's. Elements that were never computed are masked, and in
-# a loop the last turn wins.
-Trace = dict[tuple[int, int], np.ma.MaskedArray]
+# A function's position and its output's.
+Key = tuple[int, int]
+# Elements that were never computed are masked, and in a loop the last turn wins.
+Trace = dict[Key, np.ma.MaskedArray]
+# The tensors to fetch, each with guesses at its bytes. A right guess spares the line.
+Wanted = Mapping[Key, Sequence[bytes]]
+
+
+def every_tensor(functions: Sequence[Function]) -> Wanted:
+    return {(n, at): () for n, item in enumerate(functions) for at in range(len(item.outputs))}
+
+
+def record(trace: Trace, functions: Sequence[Function], key: Key, offset: int, data: bytes) -> None:
+    """Puts the rows that one call wrote into their tensor."""
+    if key not in trace:
+        tensor = functions[key[0]].outputs[key[1]]
+        trace[key] = np.ma.MaskedArray(np.zeros(tensor.shape, tensor.dtype), mask=True)
+    if offset + len(data) > trace[key].nbytes:
+        message = "The device traced bytes that its model's metadata does not have."
+        raise DeviceError(message, "Build and flash its firmware again.")
+    values = np.frombuffer(data, trace[key].dtype)
+    first = offset // values.itemsize
+    trace[key].reshape(-1)[first : first + values.size] = values
 
 
 def run_traced(
-    session: Session, inputs: Sequence[np.ndarray], functions: Sequence[Function]
+    session: Session, inputs: Sequence[np.ndarray], functions: Sequence[Function], wanted: Wanted
 ) -> tuple[list[np.ndarray], Trace]:
-    """The outputs of one inference, and every tensor, put together from its rows."""
-    tensors = {
-        (index, position): argument
-        for index, function in enumerate(functions)
-        for position, argument in enumerate(function.outputs)
-    }
+    """The outputs of one inference, and the tensors inside."""
     trace: Trace = {}
 
-    def collect() -> None:
-        place = session.read(_PLACE, _PLACE_FORMAT.size)
-        index, position, offset, count = _PLACE_FORMAT.unpack(place)
-        key = index, position
-        if key in tensors and key not in trace:
-            zeros = np.zeros(tensors[key].shape, tensors[key].dtype)
-            trace[key] = np.ma.MaskedArray(zeros, mask=True)
-        if key not in trace or offset + count > trace[key].nbytes:
-            message = "The device traced bytes that its model's metadata does not have."
-            raise DeviceError(message, "Build and flash its firmware again.")
-        values = np.frombuffer(session.read(_BYTES, count), trace[key].dtype)
-        first = offset // values.itemsize
-        trace[key].reshape(-1)[first : first + values.size] = values
+    def collect(report: bytes) -> None:
+        index, position, offset, count, checksum = _REPORT.unpack(report)
+        if (key := (index, position)) in wanted:
+            pieces = (guess[offset : offset + count] for guess in wanted[key])
+            right = next((piece for piece in pieces if zlib.crc32(piece) == checksum), None)
+            record(trace, functions, key, offset, right or session.read(_BYTES, count))
 
+    if wanted:
+        session.write(_IS_TRACED, b"\1")
     return session.run(inputs, on_pause=collect), trace

@@ -1,7 +1,10 @@
 """Describes a plan as `metadata.json` does."""
 
+import zlib
 from bisect import bisect_left, bisect_right
 from dataclasses import asdict
+
+import numpy as np
 
 from microdeploy import metadata
 from microdeploy.emit.microtvm import microtvm_names
@@ -9,7 +12,7 @@ from microdeploy.emit.symbols import Parameter, Symbols
 from microdeploy.memory.plan import Chain, Move, Plan, Rows, scratch_name
 from microdeploy.metadata import Argument, Metadata, Place
 from microdeploy.options import CompileOptions
-from microdeploy.program import Call, Operand, Port, align_up
+from microdeploy.program import Call, Constant, Operand, Port, align_up
 from microdeploy.version import __version__
 
 
@@ -33,7 +36,16 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions) -> Metadata:
             metadata.EliminatedOperator(**asdict(op), reason=reason)
             for op, reason in program.eliminated_ops
         ],
+        constants=[_constant(array) for array in symbols.arrays.values() if array.data.size],
     )
+
+
+def _constant(array: Constant) -> metadata.Constant:
+    data = array.data
+    if data.dtype.kind == "f":
+        # C has one spelling for them all.
+        data = np.where(np.isnan(data), data.dtype.type("nan"), data)
+    return metadata.Constant(symbol=array.name, bytes=data.nbytes, crc32=zlib.crc32(data.tobytes()))
 
 
 def _port(port: Port, operand: Operand) -> metadata.Port:

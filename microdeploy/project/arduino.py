@@ -30,10 +30,10 @@ class Arduino(Platform):
         apps = ["host-driven", *(["mlperf-tiny"] if project.app == "mlperf-tiny" else [])]
         for app in apps:
             files |= _sketch_files(project, app)
-        if project.instruments:
+        if project.hooks_macro:
             # A library is compiled without the sketch's headers, and without flags of ours.
             files[f"src/{HOOKS_HEADER}"] = project.app_files()[HOOKS_HEADER]
-            define = f'#define {name.upper()}_CONFIG_HEADER "{HOOKS_HEADER}"\n'
+            define = f'#define {project.hooks_macro} "{HOOKS_HEADER}"\n'
             files[f"src/{name}.c"] = define + files[f"src/{name}.c"]
         files = {f"libraries/{name}/{path}": text for path, text in files.items()}
         sketch = _sketch(project).relative_to(project.path).as_posix()

@@ -23,7 +23,7 @@ HOOKS_HEADER = "microdeploy_hooks.h"
 
 @dataclass(frozen=True)
 class Instruments:
-    """Turns the host-driven application into one that watches the model's layers."""
+    """Turns the host-driven application into one for measuring the model."""
 
     # Its main is `templates/apps/NAME.c.j2`, and `NAME.h.j2` is the library's config header.
     name: str
@@ -57,10 +57,16 @@ class Project:
         return "host-driven" if self.instruments else self.choices.app
 
     @property
+    def hooks_macro(self) -> str | None:
+        """Names `HOOKS_HEADER` to the library, if the application watches its layers."""
+        if self.app != "host-driven":
+            return None
+        return f"{self.metadata.name.upper()}_{'CONFIG' if self.instruments else 'TRACE'}_HEADER"
+
+    @property
     def library_flags(self) -> tuple[str, ...]:
         """For the library's sources, which must also find the application's headers."""
-        macro = f"{self.metadata.name.upper()}_CONFIG_HEADER"
-        return (f'-D{macro}="{HOOKS_HEADER}"',) if self.instruments else ()
+        return (f'-D{self.hooks_macro}="{HOOKS_HEADER}"',) if self.hooks_macro else ()
 
     @property
     def firmware_hash(self) -> str:
@@ -83,6 +89,8 @@ class Project:
             main, values = self.instruments.name, values | self.instruments.values
             values["firmware_hash"] = self.firmware_hash
             files[HOOKS_HEADER] = render(f"apps/{main}.h.j2", **values)
+        elif main == self.app == "host-driven":
+            files[HOOKS_HEADER] = render("apps/trace.h.j2", **values)
         return {"main.c": render(f"apps/{main}.c.j2", **values), **files}
 
 

@@ -32,10 +32,12 @@ class JUnitFile:
         self._suite.set("name", f"microdeploy.{model}.{board}")
 
     def finish(self, validation: Validation) -> None:
-        summary, outcome = str(validation), "failure" if validation.mismatches else ""
+        layers = validation.layers if validation.per_layer else ()
+        has_own_case = layers and not (validation.mismatches or validation.damaged_constants)
+        summary, outcome = str(validation), "" if validation or has_own_case else "failure"
         outputs = self._case("outputs", outcome, summary.splitlines()[-1], summary)
         ElementTree.SubElement(outputs, "system-out").text = summary
-        for layer in validation.layers:
+        for layer in layers:
             name = f"layer {layer.function}"
             if layer.verdict == "unchecked":
                 self._case(name, "skipped", "The reference has no tensor for it.")

@@ -1,15 +1,22 @@
 """The outcome of a validation, and how it prints."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from microdeploy.metadata import Operator, labels
-from microdeploy.report.tables import Block, Table, as_text
-from microdeploy.validate.comparison import Difference
+from microdeploy.metadata import Metadata, Operator, labels
+from microdeploy.report.tables import Table, as_text
+from microdeploy.report.wording import ranges
+from microdeploy.validate.comparison import Difference, Tolerance, differences
+from microdeploy.validate.coverage import Unvaried, unvaried, weakness
 from microdeploy.validate.labels import Accuracy
-from microdeploy.validate.layers import LayerResult
+from microdeploy.validate.layers import LayerResult, first_difference
+from microdeploy.validate.samples import Sample
+from microdeploy.validate.verdict import Verdict
 
 _MISMATCHES_SHOWN = 5
+_NAMES_SHOWN = 3
+_INDICES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,19 @@ class Validation:
     layers: tuple[LayerResult, ...] = ()
     first_difference: LayerResult | None = None
     accuracy: Accuracy | None = None
+    # The symbols of those whose checksum on the board is not the compiler's.
+    damaged_constants: tuple[str, ...] = ()
+    unvaried: tuple[Unvaried, ...] = ()
+    # Why the samples prove little, if they do.
+    warnings: tuple[str, ...] = ()
+    # Those on which the reference failed. `samples` does not count them.
+    skipped_samples: tuple[int, ...] = ()
+    # Whether it prints a row for each function.
+    per_layer: bool = False
 
     @property
     def passed(self) -> bool:
-        return not self.mismatches and not self.first_difference
+        return not (self.mismatches or self.first_difference or self.damaged_constants)
 
     def __bool__(self) -> bool:
         return self.passed
@@ -51,8 +67,11 @@ class Validation:
                 f"  sample {mismatch.sample}, {mismatch.output}: {worst.wrong_elements} elements "
                 f"differ; at {list(worst.index)} the board has {worst.actual}, not {worst.expected}"
             )
-        if self.layers:
-            lines.append(f"\n{as_text(_layer_blocks(self.layers, self.first_difference))}\n")
+        if self.per_layer:
+            lines.append(f"\n{as_text([_layer_table(self.layers)])}\n")
+        lines.append(self._inside())
+        lines += [f"Never varied: {line}" for line in _unvaried_lines(self.unvaried)]
+        lines += [damage(self.damaged_constants)] if self.damaged_constants else []
         if accuracy := self.accuracy:
             lines.append(
                 f"Accuracy: {accuracy.device:.2%} on the board, "
@@ -62,12 +81,111 @@ class Validation:
         lines.append(
             f"{'PASS' if self.passed else 'FAIL'}: {self.model} on {self.board} agrees on "
             f"{agreeing} of {self.samples} samples (largest difference: {self.largest_error:.3g})"
-            + (", but a layer differs" if self.first_difference and not self.mismatches else "")
+            + self._reservation()
         )
         return "\n".join(lines)
 
+    def _inside(self) -> str:
+        if self.first_difference:
+            return _describe(self.first_difference, self.layers)
+        checked = sum(layer.verdict == "agrees" for layer in self.layers)
+        if not checked:
+            return "No function could be compared: the reference has no tensor for any."
+        rest = " The reference has no tensor for the others." * (checked < len(self.layers))
+        return f"{checked} of {len(self.layers)} functions were compared, and all agree.{rest}"
 
-def _layer_blocks(layers: tuple[LayerResult, ...], first: LayerResult | None) -> list[Block]:
+    def _reservation(self) -> str:
+        if self.mismatches:
+            return ""
+        if self.damaged_constants:
+            return ", but a constant differs"
+        if self.first_difference:
+            return ", but a layer differs"
+        return ", with a warning: the samples prove little" * bool(self.warnings)
+
+
+def summarize(
+    verdict: Verdict, metadata: Metadata, samples: list[Sample], numbers: Sequence[int]
+) -> Validation:
+    """`numbers` counts the samples as the user does, with those that were skipped."""
+    expected = verdict.expected
+    compared = [
+        Mismatch(number, port.name, difference)
+        for number, row in zip(numbers, verdict.differences, strict=True)
+        for port, difference in zip(metadata.outputs, row, strict=True)
+    ]
+    layers = tuple(
+        layer if layer.sample is None else replace(layer, sample=numbers[layer.sample])
+        for layer in verdict.layers
+    )
+    still = unvaried(metadata, verdict)
+    reason = weakness(metadata, samples, still)
+    advice = "Give --data that the model answers in different ways."
+    return Validation(
+        model=metadata.name,
+        board="",
+        reference=expected.reference,
+        tolerance=_tolerance(verdict, [port.dtype for port in metadata.outputs]),
+        samples=len(samples),
+        largest_error=max((item.difference.error for item in compared), default=0),
+        mismatches=tuple(item for item in compared if item.difference.wrong_elements),
+        notes=(*expected.notes, *_drift(verdict)),
+        layers=layers,
+        first_difference=first_difference(layers, bool(metadata.memory.state_bytes)),
+        unvaried=still,
+        warnings=(f"The samples prove little: {reason}. {advice}",) if reason else (),
+        skipped_samples=expected.skipped,
+    )
+
+
+def damage(symbols: Sequence[str]) -> str:
+    return f"The board's constants are not those that were compiled: {_some(symbols)}."
+
+
+def _tolerance(verdict: Verdict, dtypes: list[str]) -> str:
+    tolerance, count = verdict.expected.tolerance, verdict.on_own_inputs
+    if not count:
+        return tolerance.describe(dtypes)
+    if not tolerance.margins:
+        return f"{tolerance.describe(dtypes)}; on the board's own floats"
+    floats = Tolerance().describe(["float32"])
+    text = f"each layer on the board's own inputs: one step for each rounding; {floats}"
+    if count < len(verdict.results):
+        text += (
+            f". After the first {count} samples (--per-layer: all), {tolerance.describe(dtypes)}"
+        )
+    return text
+
+
+def _drift(verdict: Verdict) -> list[str]:
+    rows = differences(verdict.results, verdict.expected.outputs, Tolerance())
+    largest = max((item.error for row in rows for item in row if item.wrong_elements), default=0)
+    if not (verdict.on_own_inputs and verdict.passed and largest):
+        return []
+    return [
+        f"From input to output, the board and the reference drift up to {largest:.3g} apart, "
+        "since later layers amplify a near tie that was rounded the other way."
+    ]
+
+
+def _unvaried_lines(still: Sequence[Unvaried]) -> list[str]:
+    lines = [
+        f"{len(item.indices):,} of {item.total:,} elements of the output {item.name}"
+        + f" ({ranges(item.indices)})" * (len(item.indices) <= min(_INDICES_SHOWN, item.total - 1))
+        for item in still
+        if item.kind == "output"
+    ]
+    inner = sorted((x for x in still if x.kind == "function"), key=lambda x: -len(x.indices))
+    parts = [f"{len(item.indices):,} of {item.total:,} channels of {item.name}" for item in inner]
+    return [*lines, *[_some(parts)] * bool(parts)]
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f", and {rest} more" * (rest > 0)
+
+
+def _layer_table(layers: tuple[LayerResult, ...]) -> Table:
     rows = [
         [
             *(layer.function, labels(_operators(layer)), layer.verdict),
@@ -75,14 +193,7 @@ def _layer_blocks(layers: tuple[LayerResult, ...], first: LayerResult | None) ->
         ]
         for layer in layers
     ]
-    table = Table(("Function", "Source operators", "Verdict", "Largest difference"), rows)
-    if first:
-        return [table, _describe(first, layers)]
-    checked = sum(layer.verdict == "agrees" for layer in layers)
-    if not checked:
-        return [table, "No function could be compared: the reference has no tensor for any."]
-    rest = " The reference has no tensor for the others." * (checked < len(layers))
-    return [table, f"{checked} of {len(layers)} functions were compared, and all agree.{rest}"]
+    return Table(("Function", "Source operators", "Verdict", "Largest difference"), rows)
 
 
 def _operators(layer: LayerResult) -> list[Operator]:

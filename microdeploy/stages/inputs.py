@@ -1,10 +1,8 @@
 """The user's data, read before anything is compiled, and fitted before anything is built."""
 
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-from microdeploy.errors import InputError, reading
 from microdeploy.metadata import Metadata
 from microdeploy.stages.compile import as_compiled, quantized, with_correction
 from microdeploy.stages.generate import generate_project
@@ -20,13 +18,8 @@ def read_inputs(settings: Settings, paths: list[Path]) -> list[Sample]:
 
 
 def read_validation_data(settings: Settings) -> tuple[list[Sample], Labels | None]:
-    """Those of --data and --labels, if any. Of --golden, it only checks that the file opens."""
+    """Those of --data and --labels, if any."""
     choices = settings.choices
-    if golden := choices.golden:
-        with reading(golden), golden.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                hint = "Write it again with --save-golden."
-                raise InputError(f"{golden} is not a golden file, or is damaged.", hint)
     data = open_data(choices.data, choices) if choices.data else None
     labels = open_labels(data, choices)
     if data is None:

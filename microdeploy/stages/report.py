@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from microdeploy.errors import CheckError, ToolError
 from microdeploy.files.saving import check_writable, save_text
 from microdeploy.metadata import Metadata
 from microdeploy.project.budgets import over_budget
+from microdeploy.project.platform import Instruments
 from microdeploy.report import changes, profile
 from microdeploy.report.built_sizes import measure_model
 from microdeploy.report.document import Document, report_document
@@ -90,7 +91,10 @@ def _gather(settings: Settings, max_ram: int | None, max_flash: int | None) -> D
         metadata = compile_library(settings, settings.out / "model").metadata
     elf = built = None
     if firmware and (elf := firmware.elf):
-        built = measure_model(elf, firmware.image.parent, firmware.project)
+        if firmware.project.hooks_macro:
+            # The calls to the tracer are no part of the model.
+            firmware = build_firmware(replace(settings, is_quiet=True), Instruments("untraced", {}))
+        built = measure_model(firmware.elf or elf, firmware.image.parent, firmware.project)
     if max_flash is not None and not board:
         warnings.append("Without --board, --max-flash checks the constants but not the code.")
     errors += over_budget(metadata, elf, max_ram, max_flash)

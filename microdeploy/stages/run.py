@@ -1,6 +1,6 @@
 """Firmware to a running device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,20 +14,18 @@ from microdeploy.device.line_errors import BaudError, NoPortError, SilenceError,
 from microdeploy.device.link import FaultError, Link
 from microdeploy.device.ports import find_port
 from microdeploy.device.session import Session
-from microdeploy.device.tracer import Trace, run_traced
+from microdeploy.device.tracer import Trace, Wanted, every_tensor, run_traced
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.files.saving import check_writable
 from microdeploy.metadata import Function, Metadata
 from microdeploy.progress import working_on
-from microdeploy.project.platform import Instruments
+from microdeploy.project.platform import Project
 from microdeploy.stages.build import Firmware, build_firmware, held_firmware
 from microdeploy.stages.flash import changed_since_flashing, put_on_board
 from microdeploy.stages.inputs import read_inputs
 from microdeploy.stages.settings import Settings
 from microdeploy.validate.data_files import write_outputs
 from microdeploy.validate.samples import Sample
-
-TRACING = Instruments("trace", {})
 
 
 @contextmanager
@@ -88,19 +86,22 @@ def _reach_board(
 
 
 def run_samples(
-    firmware: Firmware, settings: Settings, samples: list[Sample]
+    session: Session,
+    project: Project,
+    samples: list[Sample],
+    wanted: Callable[[int, list[Trace]], Wanted],
 ) -> tuple[list[Sample], list[Trace]]:
-    """In order, so that state carries on. Firmware that was built with `TRACING` gives traces."""
-    project, results, traces = firmware.project, [], []
-    is_traced = project.instruments == TRACING
-    running = f"{'Reading each layer from' if is_traced else 'Running on'} {project.board.name}"
-    with working_on(running) as update, open_session(firmware, settings) as session:
-        for number, sample in enumerate(samples, 1):
-            update(f"{running}: sample {number} of {len(samples)}")
-            if is_traced:
-                outputs, trace = run_traced(session, sample, project.metadata.functions)
-                traces.append(trace)
-            results.append(outputs if is_traced else session.run(sample))
+    """In order, so that state carries on. `wanted` gets a sample's number and the traces so far."""
+    results: list[Sample] = []
+    traces: list[Trace] = []
+    running = f"Running on {project.board.name}"
+    with working_on(running) as update:
+        for number, sample in enumerate(samples):
+            update(f"{running}: sample {number + 1} of {len(samples)}")
+            tensors = wanted(number, traces)
+            outputs, trace = run_traced(session, sample, project.metadata.functions, tensors)
+            results.append(outputs)
+            traces.append(trace)
     return results, traces
 
 
@@ -109,9 +110,11 @@ def run_files(
 ) -> tuple[Metadata, list[Sample]]:
     check_writable(output, dump_tensors)
     samples = read_inputs(settings, files)
-    firmware = build_firmware(settings, TRACING if dump_tensors else None)
+    firmware = build_firmware(settings)
     metadata = firmware.project.metadata
-    results, traces = run_samples(firmware, settings, samples)
+    tensors = every_tensor(metadata.functions) if dump_tensors else {}
+    with open_session(firmware, settings) as session:
+        results, traces = run_samples(session, firmware.project, samples, lambda *_: tensors)
     if dump_tensors:
         _save_tensors(dump_tensors, traces, metadata.functions)
     if output:

@@ -1,26 +1,34 @@
 """A device's results against an outside reference's."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from microdeploy.errors import InputError, ToolError
+from microdeploy.device.tracer import Trace, Wanted
+from microdeploy.errors import CheckError, DeviceError, InputError, ToolError
+from microdeploy.files.saving import check_writable
 from microdeploy.metadata import Metadata
 from microdeploy.progress import working_on
-from microdeploy.report.validation import Mismatch, Validation
-from microdeploy.stages.build import build_firmware
+from microdeploy.report.validation import Validation, damage, summarize
+from microdeploy.stages.build import Firmware, build_firmware
 from microdeploy.stages.compile import quantized
-from microdeploy.stages.run import TRACING, run_samples
+from microdeploy.stages.inputs import metadata_ahead, read_validation_data
+from microdeploy.stages.run import open_session, run_samples
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.data_files import read_samples
-from microdeploy.validate.golden import load_golden, save_golden
-from microdeploy.validate.labels import Accuracy, find_labels, share_right
-from microdeploy.validate.layers import compare_layers, first_difference
-from microdeploy.validate.references import Expected, Job, differences, expected_outputs, judge
+from microdeploy.validate.golden import check_golden, load_golden, save_golden
+from microdeploy.validate.own_samples import own_samples
+from microdeploy.validate.references import Expected, Job, Referee
 from microdeploy.validate.references.runtime import StandIn
-from microdeploy.validate.samples import random_samples
+from microdeploy.validate.samples import Sample
+from microdeploy.validate.verdict import Judge
+
+_log = logging.getLogger(__name__)
 
 _DEFAULT_SAMPLES = 8
 _SAMPLES_WITH_STATE = 50
+# Without --per-layer, so that a large set of data takes little longer for the look inside.
+_INSPECTED_SAMPLES = 16
 _FEW_SAMPLES = (
     f"This model has state, and a fault in it can take {_SAMPLES_WITH_STATE} samples to show."
 )
@@ -34,58 +42,73 @@ def validate_model(
     if choices.golden and (choices.data or save_to or per_layer):
         other = "--data" if choices.data else "--save-golden" if save_to else "--per-layer"
         raise InputError(f"--golden brings its own inputs and results, so {other} cannot apply.")
+    check_writable(save_to)
+    given, labels = read_validation_data(settings)
     source, settings = settings.model, quantized(settings)
     read = filter(None, (source, settings.model, choices.data))
     if save_to and save_to.resolve() in map(Path.resolve, read):
         raise InputError(f"--save-golden would replace {save_to}.", "Name a new file.")
-    firmware = build_firmware(settings, TRACING if per_layer else None)
+    job = Job(settings.model, [], 0, signature=settings.options.signature)
+    if choices.golden:
+        samples, expected = load_golden(choices.golden, job, choices.samples)
+        check_golden(choices.golden, samples[0], expected, metadata_ahead(settings))
+    firmware = build_firmware(settings)
     metadata = firmware.project.metadata
     has_state = bool(metadata.memory.state_bytes)
-    given = read_samples([choices.data], metadata.inputs) if choices.data else []
-    labels = find_labels(choices.data, choices.labels, metadata, len(given))
-    if choices.golden:
-        samples, expected = load_golden(choices.golden, settings.model, metadata)
-        samples = samples[: choices.samples]
-        expected = replace(expected, outputs=expected.outputs[: choices.samples])
-        results, traces = run_samples(firmware, settings, samples)
-    else:
-        count = choices.samples or (_SAMPLES_WITH_STATE if has_state else _DEFAULT_SAMPLES)
-        samples = given[: choices.samples] or random_samples(metadata.inputs, count, seed)
-        job = Job(settings.model, samples, len(metadata.outputs), per_layer)
-        with working_on("Running the reference"):
-            job, expected = _ask_reference(job, metadata, settings)
-        results, traces = run_samples(firmware, settings, samples)
-        expected = judge(job, expected, results)
-    if save_to:
-        save_golden(save_to, settings.model, samples, expected)
-    compared = [
-        Mismatch(index, port.name, difference)
-        for index, row in enumerate(differences(results, expected.outputs, expected.tolerance))
-        for port, difference in zip(metadata.outputs, row, strict=True)
-    ]
-    layers = compare_layers(metadata.functions, traces, expected) if per_layer else ()
-    accuracy, sides = None, (results, expected.outputs)
-    if labels is not None:
-        accuracy = Accuracy(*(share_right(side, labels, metadata.outputs[0]) for side in sides))
-    is_too_short = has_state and len(samples) < _SAMPLES_WITH_STATE
-    return Validation(
-        model=metadata.name,
+    with Referee() as referee:
+        if not choices.golden:
+            stand_ins, advice = _stand_ins(metadata, settings)
+            job = replace(job, output_count=len(metadata.outputs), stand_ins=stand_ins)
+            count = choices.samples or (_SAMPLES_WITH_STATE if has_state else _DEFAULT_SAMPLES)
+            samples = given[: choices.samples] or own_samples(
+                referee, job, metadata, count, seed, settings.out / "samples"
+            )
+            most = _SAMPLES_WITH_STATE if has_state else _INSPECTED_SAMPLES
+            job = replace(job, samples=samples, inspected=len(samples) if per_layer else most)
+            expected = _ask_reference(referee, job, advice)
+        job = replace(job, samples=samples).without(expected.skipped)
+        board = _Board(firmware, settings, job.samples)
+        verdict = Judge(referee, job, metadata.functions, board.run, per_layer).verdict(expected)
+        if save_to:
+            save_golden(save_to, job, referee.for_keeping(job, verdict.expected))
+    numbers = [number for number in range(len(samples)) if number not in expected.skipped]
+    validation = summarize(verdict, metadata, job.samples, numbers)
+    sides = verdict.results, verdict.expected.outputs
+    is_too_short = has_state and len(numbers) < _SAMPLES_WITH_STATE
+    for warning in validation.warnings:
+        _log.warning("%s", warning)
+    return replace(
+        validation,
         board=firmware.project.board.name,
-        reference=expected.reference,
-        tolerance=expected.tolerance.describe([port.dtype for port in metadata.outputs]),
-        samples=len(samples),
-        largest_error=max((item.difference.error for item in compared), default=0),
-        mismatches=tuple(item for item in compared if item.difference.wrong_elements),
-        notes=(*expected.notes, *[_FEW_SAMPLES] * is_too_short),
-        layers=layers,
-        first_difference=first_difference(layers, has_state),
-        accuracy=accuracy,
+        notes=(*validation.notes, *[_FEW_SAMPLES] * is_too_short),
+        accuracy=labels[numbers].accuracy(*sides) if labels else None,
+        damaged_constants=tuple(board.damaged_constants or ()),
+        per_layer=per_layer,
     )
 
 
-def _ask_reference(job: Job, metadata: Metadata, settings: Settings) -> tuple[Job, Expected]:
-    """Plug-ins' own references stand in for the main graph's custom operators."""
-    stand_ins, advice = [], []
+class _Board:
+    """Each run has a session of its own, so that no emulator spins while a reference works."""
+
+    def __init__(self, firmware: Firmware, settings: Settings, samples: list[Sample]) -> None:
+        self._firmware, self._settings, self._samples = firmware, settings, samples
+        self.damaged_constants: list[str] | None = None
+
+    def run(self, wanted: Callable[[int, list[Trace]], Wanted]) -> tuple[list[Sample], list[Trace]]:
+        try:
+            with open_session(self._firmware, self._settings) as session:
+                if self.damaged_constants is None:
+                    self.damaged_constants = session.damaged_constants()
+                return run_samples(session, self._firmware.project, self._samples, wanted)
+        except DeviceError as error:
+            if not self.damaged_constants:
+                raise
+            raise CheckError(f"{damage(self.damaged_constants)}\n{error.message}") from error
+
+
+def _stand_ins(metadata: Metadata, settings: Settings) -> tuple[tuple[StandIn, ...], str]:
+    """Plug-ins' own references for the main graph's custom operators, and advice if one lacks."""
+    stand_ins, advice = [], ""
     for function in metadata.functions:
         for op in function.source_ops:
             if not (function.plugin and op.type.startswith("CUSTOM:")):
@@ -96,14 +119,18 @@ def _ask_reference(job: Job, metadata: Metadata, settings: Settings) -> tuple[Jo
                 shapes = tuple(tuple(output.shape) for output in function.outputs)
                 stand_ins.append(StandIn(op.index, name, shapes, owner))
             else:
-                advice.append(
+                advice = advice or (
                     f"Give the plug-in {function.plugin.name} a function under "
                     f'@plugin.reference("{name}"), which serves outside loops and branches.'
                 )
-    job = replace(job, stand_ins=tuple(stand_ins))
+    return tuple(stand_ins), advice
+
+
+def _ask_reference(referee: Referee, job: Job, advice: str) -> Expected:
     try:
-        return job, expected_outputs(job)
+        with working_on("Running the reference"):
+            return referee.expected(job)
     except ToolError as error:
         if not advice:
             raise
-        raise InputError(error.message, advice[0]) from error
+        raise InputError(error.message, advice) from error

@@ -40,7 +40,7 @@ class Answer:
         return (stored - (self.port.zero_point or 0)) * (self.port.scale or 1)
 
 
-def answer_of(metadata: Metadata, index: int, model: Path | None) -> Answer:
+def answer_of(metadata: Metadata, index: int, model: Path) -> Answer:
     port = metadata.outputs[index]
     size, (operators, function) = math.prod(port.shape), _last_step(metadata, port.buffer)
     is_position = bool(operators) and operators[-1] in _POSITIONS
@@ -57,7 +57,7 @@ def answer_of(metadata: Metadata, index: int, model: Path | None) -> Answer:
     if _WEIGHTED_SUMS & set(operators) and set(operators) <= {*_WEIGHTED_SUMS, "add"}:
         return Answer(index, port, "logit", (0, 1))
     if is_position or is_plain_integer:
-        return Answer(index, port, "class", _listed_classes(model, port.name) if model else None)
+        return Answer(index, port, "class", _listed_classes(model, port.name))
     return Answer(index, port, "score", (0, 1))
 
 

@@ -1,6 +1,7 @@
 """Compares tensors with a reference's."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,8 @@ class Tolerance:
         if any(self.margins):
             limits = ", ".join(f"{margin:.3g}" for margin in self.margins)
             return f"quantised outputs within {limits}: one step, plus what rounding inside can add"
-        integers = f"integers within {self.steps} steps" if self.steps else "integers bit-equal"
+        is_exact = self.margins or not self.steps
+        integers = "integers bit-equal" if is_exact else f"integers within {self.steps} steps"
         floats = (
             f"floats within {self.relative:.2g} of the largest magnitude, plus {self.absolute:g}"
         )
@@ -51,6 +53,29 @@ class Difference:
     index: tuple[int, ...]
     actual: float
     expected: float
+
+
+def differences(
+    actual: Sequence[Sequence[np.ndarray]],
+    expected: Sequence[Sequence[np.ndarray]],
+    tolerance: Tolerance,
+) -> list[list[Difference]]:
+    """For each sample, for each output."""
+    return [
+        [
+            compare(mine, theirs, tolerance.of_output(index))
+            for index, (mine, theirs) in enumerate(zip(*pair, strict=True))
+        ]
+        for pair in zip(actual, expected, strict=True)
+    ]
+
+
+def nearest(actual: np.ndarray, runs: Sequence[np.ndarray]) -> np.ndarray:
+    """What is closest to `actual`, of all that lies between these results of a reference."""
+    if len(runs) == 1 or actual.size != runs[0].size:
+        return runs[0]
+    stacked = np.stack(runs).reshape(len(runs), *actual.shape)
+    return np.where(actual != actual, stacked[0], np.clip(actual, stacked.min(0), stacked.max(0)))
 
 
 def compare(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Difference:

@@ -80,9 +80,7 @@ def open_labels(data: DataFile | None, choices: Choices) -> DataFile | None:
     return file
 
 
-def fit_labels(
-    file: DataFile, metadata: Metadata, sample_count: int, model: Path | None
-) -> Labels | None:
+def fit_labels(file: DataFile, metadata: Metadata, sample_count: int, model: Path) -> Labels | None:
     """From class numbers or one-hot rows. None if the array is one of the model's inputs."""
     choices, path = file.choices, file.path
     if not choices.labels and any(port.name == LABELS_ARRAY for port in metadata.inputs):
@@ -147,15 +145,3 @@ def _check_classes(path: Path, labels: np.ndarray, answer: Answer, hint: str) ->
             f"classes {listed}.",
             hint,
         )
-
-
-def find_labels(
-    data: Path | None, labels: Path | None, metadata: Metadata, sample_count: int
-) -> Labels | None:
-    choices = Choices(labels=labels)
-    file = open_labels(open_data(data, choices) if data else None, choices)
-    return fit_labels(file, metadata, sample_count, None) if file else None
-
-
-def share_right(results: list[Sample], labels: Labels, _output: object) -> float:
-    return labels.accuracy(results, results).device

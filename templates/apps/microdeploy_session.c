@@ -10,7 +10,7 @@
 #include "microdeploy_platform.h"
 
 enum { PROTOCOL_VERSION = 1, SYNC_0 = 0xA5, SYNC_1 = 0x5A, HEADER_BYTES = 16, CHECKED_BYTES = 12 };
-enum { HELLO = 1, WRITE, READ, INIT, RUN };
+enum { HELLO = 1, WRITE, READ, INIT, RUN, CHECKSUM };
 enum { DONE = 0x80, DAMAGED, REFUSED, FAULT, RESTARTED };
 /* The status of a RUN that has stopped on its way. The next RUN takes it further. */
 #define PAUSED 0x7FFFFFFFu
@@ -19,7 +19,7 @@ enum { DONE = 0x80, DAMAGED, REFUSED, FAULT, RESTARTED };
 static uint8_t window[HEADER_BYTES];
 static uint8_t sequence;
 /* The result of the last request, if that was a RUN: a retry must not run the model twice. */
-static uint8_t run_result[12];
+static uint8_t run_result[4 + 4 * MD_REPORT_WORDS];
 static uint8_t has_run_result, is_paused, last_kind;
 /* A restart clears this, so that a retried RUN cannot pass off a result of lost inputs. */
 static uint8_t is_greeted;
@@ -33,7 +33,7 @@ static uint32_t crc_step(uint32_t crc, uint8_t byte)
     return crc;
 }
 
-static uint32_t crc_of(const uint8_t *bytes, uint32_t count)
+uint32_t md_checksum(const uint8_t *bytes, uint32_t count)
 {
     uint32_t crc = 0xFFFFFFFFu;
     while (count--) {
@@ -106,9 +106,16 @@ static int receive_checked(uint8_t *target, uint32_t count)
 static void transfer(uint8_t kind)
 {
     const uint32_t length = load(&window[6], 2), offset = load(&window[8], 4);
+    const uint16_t number = (uint16_t)load(&window[4], 2);
     uint32_t size;
-    uint8_t *region = md_model_region((uint16_t)load(&window[4], 2), &size);
+    uint8_t *region = md_model_region(number, &size);
     if (!region || length == 0 || offset > size || length > size - offset) {
+        reply(REFUSED, 0, 0);
+    } else if (kind == CHECKSUM) {
+        uint8_t answer[4];
+        store(answer, 4, md_checksum(region + offset, length));
+        reply(DONE, answer, 4);
+    } else if (number >= MD_REGION_CONSTANT) {
         reply(REFUSED, 0, 0);
     } else if (kind == READ) {
         reply(DONE, region + offset, length);
@@ -130,7 +137,7 @@ static void run(void)
         store(run_result, 4, (uint32_t)status);
         has_run_result = 1;
     }
-    reply(DONE, run_result, sizeof run_result);
+    reply(DONE, run_result, is_paused ? sizeof run_result : 12);
 }
 
 static void serve(uint8_t kind)
@@ -154,6 +161,7 @@ static void serve(uint8_t kind)
         break;
     case WRITE:
     case READ:
+    case CHECKSUM:
         transfer(kind);
         break;
     case INIT:
@@ -180,14 +188,17 @@ void md_session_poll(void)
     window[HEADER_BYTES - 1] = (uint8_t)byte;
     /* A reply is never served, or a line that echoes would talk to itself. */
     if (window[0] == SYNC_0 && window[1] == SYNC_1 && window[2] < DONE &&
-        crc_of(window, CHECKED_BYTES) == load(&window[CHECKED_BYTES], 4)) {
+        md_checksum(window, CHECKED_BYTES) == load(&window[CHECKED_BYTES], 4)) {
         serve(window[2]);
     }
 }
 
-void md_session_pause(void)
+void md_session_pause(const uint32_t report[MD_REPORT_WORDS])
 {
     store(run_result, 4, PAUSED);
+    for (int i = 0; i < MD_REPORT_WORDS; ++i) {
+        store(&run_result[4 + 4 * i], 4, report[i]);
+    }
     has_run_result = is_paused = 1;
     reply(DONE, run_result, sizeof run_result);
     while (is_paused) {

@@ -127,11 +127,13 @@ def test_no_emulator_outlives_its_command(number, status, classifier):
     def allow_interrupts():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with subprocess.Popen(command, preexec_fn=allow_interrupts) as process:
+    with subprocess.Popen(command, preexec_fn=allow_interrupts, stderr=subprocess.PIPE) as process:
         try:
-            wait_until(lambda: emulators_running_in(Path.cwd()))
+            assert any(b"Running on" in line for line in process.stderr)
+            assert emulators_running_in(Path.cwd())
         finally:
             process.send_signal(number)
+            process.communicate()
     assert process.returncode == status
     wait_until(lambda: not emulators_running_in(Path.cwd()))
 

@@ -14,7 +14,7 @@ from microdeploy.resources import TEMPLATES
 
 def test_the_firmwares_parser_survives_any_stream(tmp_path):
     require_programs("gcc")
-    counts = fuzz_frames(tmp_path, 3000)
+    counts = fuzz_frames(tmp_path, 5000)
     assert min(counts[kind] for kind in ("done", "damaged", "refused", "restarted")) > 100
 
 

@@ -19,7 +19,7 @@ from kit.onnx_networks import OnnxGraph
 from kit.small_models import dense_model
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.stages.build import build_firmware
-from microdeploy.stages.run import run_samples
+from microdeploy.stages.run import open_session
 from microdeploy.stages.settings import resolve_settings
 
 OUT = Path("out")
@@ -185,7 +185,8 @@ def test_an_image_that_another_build_replaced_is_built_again(model):
     settings = resolve_settings(model, needs_board=True, out=OUT)
     firmware = build_firmware(settings)
     microdeploy("build", dense_model(Path("other.tflite"), outputs=9), "-o", OUT)
-    assert run_samples(firmware, settings, [[np.zeros((1, 16), np.int8)]])[0][0][0].size == 4
+    with open_session(firmware, settings) as session:
+        assert session.run([np.zeros((1, 16), np.int8)])[0].size == 4
 
 
 def test_any_change_compiles_again_and_nothing_else_does(model, monkeypatch):

@@ -34,12 +34,9 @@ def test_the_host_driven_sketch_validates(simavr, classifier):
 
 def test_each_layer_can_be_checked(simavr, tmp_path):
     model = dense_model(tmp_path / "dense.tflite")
-    arguments = [model, "--board", "mega2560", "-o", "book", "--per-layer", "--no-flash"]
-    # This builds the tracing firmware, and then finds no board.
-    assert "absent" in microdeploy("validate", *arguments, "--port", "absent", status=3).stderr
-    (image,) = Path("book/trace").rglob("*.elf")
-    with relay([simavr, str(image)]) as cable:
-        result = microdeploy("validate", *arguments, "--port", cable.path, "--json").json
+    arguments = [model, "--board", "mega2560", "-o", "book", "--json"]
+    with relay([simavr, microdeploy("build", *arguments).json["firmware"]]) as cable:
+        result = microdeploy("validate", *arguments, "--port", cable.path, "--no-flash").json
     assert {layer["verdict"] for layer in result["layers"]} == {"agrees"}
 
 

@@ -1,10 +1,10 @@
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from kit.checks import microdeploy, public_model, require_board
+from kit.faults import plant
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph, quantize
 from kit.report_networks import pruned_network, random_inputs, tall_network
@@ -15,16 +15,6 @@ IMAGE = (1, 12, 10, 3)
 
 def verdicts(result):
     return {layer["function"]: layer["verdict"] for layer in result["layers"]}
-
-
-def plant(symbol, statement):
-    """Have a function of the library in `out` end with `statement`."""
-    layers = next(Path("out/model/src").glob("*_layers.c"))
-    source = layers.read_text()
-    parameters = re.search(rf"void {symbol}\(([^)]*)\)", source)[1]
-    names = ", ".join(re.findall(r"(\w+)(?:,|$)", parameters))
-    wrapper = f"void {symbol}({parameters}) {{ sound({names}); {statement} }}\n"
-    layers.write_text(source.replace(f"void {symbol}(", "static void sound(") + wrapper)
 
 
 @pytest.mark.parametrize("board", ["host", "mps2_an386"])
@@ -123,7 +113,7 @@ def test_dumped_tensors_are_the_references(tmp_path):
     model, inputs = tall_network(tmp_path / "net.tflite"), random_inputs((1, 24, 8, 2), 2)
     np.save("in.npy", inputs)
     microdeploy("run", model, "--optimize", "ram", "--input", "in.npy", "--dump-tensors", "t.npz")
-    expected = expected_outputs(Job(model, [[x] for x in inputs], 1, intermediates=True))
+    expected = expected_outputs(Job(model, [[x] for x in inputs], 1, inspected=2))
     with np.load("t.npz") as dumped:
         assert dumped.files == ["conv_0", "depthwise_1", "pointwise_2", "dense_3"]
         for operator, name in enumerate(dumped.files):

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from kit.checks import microdeploy, validated
+from kit.faults import plant
 from kit.networks import Network, small_classifier
 from kit.operator_bench import Bench
 from kit.recurrent import lstm
+from kit.report_networks import random_inputs
+from kit.tflite_writer import options
 from microdeploy.validate import references
 from microdeploy.validate.references import litert, litert_operators
 
@@ -49,6 +52,68 @@ def test_a_faulty_reference(classifier, with_fault, capfd):
     # Within rounding, the second opinion excuses nothing: one step from TFLite Micro fails.
     with_fault("one step off")
     assert "Reference: TFLite Micro" in microdeploy("validate", classifier, status=1).stdout
+
+
+def test_samples_on_which_the_reference_aborts_are_left_out(classifier, with_fault, monkeypatch):
+    with_fault("abort on a positive start")
+    monkeypatch.setitem(references.RUNTIMES, "tflite", references.RUNTIMES["tflite"][:1])
+    images = random_inputs((1, 12, 10, 3), 4)
+    images.reshape(4, -1)[:, 0] = [-5, 5, -5, -5]
+    outputs = references.expected_outputs(references.Job(classifier, [[x] for x in images], 2))
+    answers = [scores.argmax() for scores, _ in outputs.outputs]
+    np.savez("data.npz", images, labels=[answers[0], 0, answers[1], (answers[2] + 1) % 5])
+    flags = (classifier, "-o", "out", "--data", "data.npz", "--json")
+    result = microdeploy("validate", *flags).json
+    assert (result["samples"], result["skipped_samples"]) == (3, [1])
+    assert "fails on 1 of 4 samples (1): it crashed" in result["notes"][0]
+    assert result["accuracy"]["device"] == pytest.approx(2 / 3)
+    plant("classifier_softmax_7", "static int runs; output[0] ^= ++runs == 3;")
+    assert microdeploy("validate", *flags, status=1).json["mismatches"][0]["sample"] == 3
+
+
+def test_a_wide_softmax_is_judged_on_the_rows_that_the_references_survive(tmp_path):
+    net = Network()
+    model = net.save(tmp_path / "wide.tflite", net.softmax(net.input((1, 1001), "int8", 0.1)))
+    flat, peaked = np.zeros((1, 1001), np.int8), random_inputs((1, 1001), 2)
+    np.save("some.npy", [flat, *peaked])
+    result = microdeploy("validate", model, "--data", "some.npy", "--json").json
+    assert (result["samples"], result["skipped_samples"]) == (2, [0])
+    np.save("none.npy", flat)
+    message = microdeploy("validate", model, "--data", "none.npy", status=3).stderr
+    assert "No reference can run" in message and "install" not in message.lower()
+
+
+def test_a_hybrid_product_with_two_batch_axes(tmp_path):
+    net = Network()
+    x = net.image((2, 3, 4, 8), "float32")
+    outputs = [
+        net.operator(
+            "BATCH_MATMUL",
+            [x, net.constant(np.int8(net.random.integers(-127, 128, (*batch, 8, 5))), 0.01)],
+            net.like(x, (2, 3, 4, 5)),
+            options("BatchMatMulOptions"),
+        )
+        for batch in ((), (2, 3), (1, 3), (2, 1))
+    ]
+    result, _ = validated(net.save(tmp_path / "hybrid.tflite", *outputs))
+    assert result["largest_error"] < 1e-4
+
+
+def test_the_reference_runs_the_named_signature(tmp_path):
+    first = Network()
+    first.returns(scores := first.dense(first.image((1, 6)), 3))
+    first.sign("first")
+    second = Network(1, first)
+    second.returns(second.softmax(second.dense(second.image((1, 4)), 5)))
+    second.sign("second")
+    model = first.save(tmp_path / "two.tflite", scores)
+    flags = ("--signature", "second")
+    result, metadata = validated(model, "host", *flags, "--save-golden", "second.golden")
+    assert metadata["outputs"][0]["shape"] == [1, 5]
+    assert [layer["verdict"] for layer in result["layers"]] == ["agrees", "agrees"]
+    microdeploy("validate", model, "--golden", "second.golden", *flags)
+    message = microdeploy("validate", model, "--golden", "second.golden", status=2).stderr
+    assert "saved with --signature second" in " ".join(message.split())
 
 
 def test_litert_alone_is_as_sharp_on_dense_layers(without, tmp_path):
@@ -119,7 +184,8 @@ def test_golden_files_stand_in_for_a_reference(classifier, without, tmp_path):
     golden = tmp_path / "kept" / "classifier.golden"
     microdeploy("validate", classifier, "--samples", 5, "--save-golden", golden)
     without(_MICRO, _LITERT)
-    assert "--golden" in microdeploy("validate", classifier, status=3).stderr
+    message = microdeploy("validate", classifier, status=3).stderr
+    assert "--golden" in message and "pip install" in message
     result = microdeploy("validate", classifier, "--golden", golden, "--json").json
     assert (result["samples"], result["tolerance"]) == (5, "integers bit-equal")
 

@@ -4,10 +4,8 @@ Each such operator is cut out: what it read becomes an output of the model, and 
 input. The outside runtime then runs again and again, until those inputs no longer change.
 """
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,8 @@ from ai_edge_litert import schema_py_generated as schema
 from microdeploy import plugin
 from microdeploy.errors import InputError
 from microdeploy.plugin.loaded import LoadedPlugin, decoded_options
-from microdeploy.validate.references.litert_model import unpacked
-from microdeploy.validate.references.litert_operators import listed, packed
+from microdeploy.validate.references.litert_model import as_file, unpacked
+from microdeploy.validate.references.litert_operators import listed
 from microdeploy.validate.references.runtime import Expected, Job, StandIn
 from microdeploy.validate.samples import Sample
 
@@ -49,22 +47,29 @@ def with_stand_ins(run: Callable[[Job], Expected], job: Job) -> Expected:
     cuts = {item.index: _cut(model, item) for item in sorted(job.stand_ins, key=lambda s: s.index)}
     kept = [index for index in range(len(graph.operators)) if index not in cuts]
     graph.operators, model.signatureDefs = [graph.operators[index] for index in kept], None
-    with tempfile.TemporaryDirectory(prefix="microdeploy-") as folder:
-        path = Path(folder, job.model.name)
-        path.write_bytes(packed(model))
-        inner = Job(path, job.samples, len(graph.outputs), job.intermediates)
+    with as_file(model) as path:
+        given = [
+            {(kept.index(op), at): array for (op, at), array in tensors.items() if op in kept}
+            for tensors in job.given
+        ]
+        inner = Job(path, job.samples, len(graph.outputs), job.inspected, given=given)
         expected, fed = _settle(run, inner, list(cuts.values()))
-    intermediates = [
-        {kept[at]: arrays for at, arrays in tensors.items()} | dict(zip(cuts, own, strict=True))
-        for tensors, own in zip(expected.intermediates, fed, strict=True)
-    ]
     names = dict.fromkeys(f"{cut.name} from the plug-in {cut.owner.name}" for cut in cuts.values())
-    return replace(
-        expected,
-        reference=f"{expected.reference}, with {', '.join(names)}",
-        outputs=[outputs[: job.output_count] for outputs in expected.outputs],
-        intermediates=intermediates,
-    )
+
+    def as_in_the_file(answer: Expected) -> Expected:
+        intermediates = [
+            {kept[at]: arrays for at, arrays in tensors.items()} | dict(zip(cuts, own, strict=True))
+            for tensors, own in zip(answer.intermediates[: job.inspected], fed, strict=False)
+        ]
+        return replace(
+            answer,
+            reference=f"{answer.reference}, with {', '.join(names)}",
+            outputs=[outputs[: job.output_count] for outputs in answer.outputs],
+            intermediates=intermediates + answer.intermediates[job.inspected :],
+            others=tuple(map(as_in_the_file, answer.others)),
+        )
+
+    return as_in_the_file(expected)
 
 
 def _settle(

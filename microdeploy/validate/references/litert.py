@@ -6,8 +6,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from microdeploy.validate.comparison import Tolerance
-from microdeploy.validate.references.litert_model import LitertModel
+from microdeploy.validate.references.litert_model import litert_model
 from microdeploy.validate.references.runtime import Expected, Job, kept_results
+from microdeploy.validate.references.tflite_own_inputs import on_own_inputs
 
 # A few of its kernels round a tie the other way than TFLite Micro's do.
 _TOLERANCE = Tolerance(steps=2)
@@ -17,28 +18,31 @@ _HYBRID_TOLERANCE = Tolerance(steps=2, relative=1 / 127)
 
 
 def run(job: Job) -> Expected:
-    model = LitertModel(job.model.read_bytes())
-    if model.has_integer_lstm:
+    if job.given:
+        return on_own_inputs(run, job)
+    model = litert_model(job.model.read_bytes())
+    if model.has_integer_lstm and not job.is_rough:
         raise ValueError("its integer LSTM rounds in other places, and drifts by many steps")
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(
-        model_content=model.adjusted(),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-        experimental_preserve_all_tensors=job.intermediates,
+        model_content=model.adjusted,
+        experimental_op_resolver_type=kernels if job.is_rough else OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=bool(job.inspected),
     )
     inputs = interpreter.get_input_details()
     for details, array in zip(inputs, job.samples[0], strict=True):
         if tuple(details["shape"]) != array.shape:
             interpreter.resize_tensor_input(details["index"], array.shape)
     interpreter.allocate_tensors()
-    written = model.operator_outputs if job.intermediates else []
     outputs, intermediates = [], []
-    for sample in job.samples:
+    for sample, is_inspected in job.runs():
         for details, array in zip(inputs, sample, strict=True):
             interpreter.set_tensor(details["index"], array)
         interpreter.invoke()
         outputs.append(
             [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
         )
+        written = model.operator_outputs * is_inspected
         intermediates.append(kept_results(written, interpreter.get_tensor))
     sizes = {d["index"]: int(np.prod(d["shape"])) for d in interpreter.get_tensor_details()}
     is_stale = any(sizes.get(i, size) != size for i, size in enumerate(model.stored_sizes))
@@ -48,4 +52,5 @@ def run(job: Job) -> Expected:
         outputs,
         intermediates,
         misleads_micro=is_stale or model.has_integer_division,
+        amplifies_ties=bool(model.float_roundings),
     )

@@ -1,6 +1,11 @@
 """Restates a model so that LiteRT reads it as TFLite Micro does. No weight or scale changes."""
 
 import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +41,14 @@ class LitertModel:
             [i for i in listed(operator.outputs) if main.tensors[i].type != _TYPES.RESOURCE]
             for operator in main.operators or []
         ]
+        # A computed float may differ in its last bit on a device, and so round the other way.
+        self.float_roundings = {
+            index
+            for index, operator in enumerate(main.operators or [])
+            if code_of(self._model, operator) == _CODES.QUANTIZE
+            and main.tensors[operator.inputs[0]].type == _TYPES.FLOAT32
+            and operator.inputs[0] not in listed(main.inputs)
+        }
         operators = [(graph, op) for graph in self._model.subgraphs for op in graph.operators or []]
         self.is_hybrid = any(self._is_hybrid(*item) for item in operators)
         quantized = {
@@ -46,6 +59,7 @@ class LitertModel:
         self.has_integer_lstm = _CODES.UNIDIRECTIONAL_SEQUENCE_LSTM in quantized
         self.has_integer_division = _CODES.DIV in quantized
 
+    @cached_property
     def adjusted(self) -> bytes:
         for graph in self._model.subgraphs:
             for tensor in graph.tensors or []:
@@ -62,6 +76,35 @@ class LitertModel:
             and graph.tensors[operator.outputs[0]].type == _TYPES.FLOAT32
             and graph.tensors[operator.inputs[position]].type != _TYPES.FLOAT32
         )
+
+
+@lru_cache(maxsize=1)
+def litert_model(data: bytes) -> LitertModel:
+    """A search runs one model many times, and reading it takes longer than running it."""
+    return LitertModel(data)
+
+
+@contextmanager
+def as_file(model: Any) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="microdeploy-") as folder:
+        path = Path(folder, "restated.tflite")
+        path.write_bytes(packed(model))
+        yield path
+
+
+def with_signature_first(model: Any, key: str) -> Any:
+    """An interpreter runs the first subgraph, so the signature's changes places with it."""
+    main = next(x.subgraphIndex for x in model.signatureDefs if x.signatureKey == key.encode())
+    graphs, swap = model.subgraphs, {0: main, main: 0}
+    graphs[0], graphs[main] = graphs[main], graphs[0]
+    for operator in (operator for graph in graphs for operator in graph.operators or []):
+        for options in filter(None, (operator.builtinOptions, operator.builtinOptions2)):
+            for name, number in vars(options).items():
+                if name.endswith("SubgraphIndex"):
+                    setattr(options, name, swap.get(number, number))
+    # A stored memory plan is the first subgraph's.
+    model.signatureDefs = model.metadata = None
+    return model
 
 
 def unpacked(data: bytes) -> Any:

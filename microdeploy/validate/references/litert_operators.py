@@ -1,6 +1,7 @@
 """Operators that LiteRT lacks or computes in another way, written as others that it has right."""
 
 import copy
+import math
 from importlib import util
 from typing import Any
 
@@ -13,7 +14,7 @@ _CODES, _TYPES = schema.BuiltinOperator, schema.TensorType
 _WEIGHT_TYPES = {_TYPES.INT8: _TYPES.INT8, _TYPES.UINT8: _TYPES.UINT8, _TYPES.INT16: _TYPES.INT8}
 
 
-class _Writer:
+class Writer:
     """Adds to one subgraph. Tensors go by their indices."""
 
     def __init__(self, model: Any, graph: Any) -> None:
@@ -44,7 +45,9 @@ class _Writer:
 
     def add(self, builtin: int, inputs: list[int], output: int, table: str = "", **own: Any) -> int:
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
-        code.builtinCode = code.deprecatedBuiltinCode = builtin
+        code.builtinCode = builtin
+        code.deprecatedBuiltinCode = min(builtin, _CODES.PLACEHOLDER_FOR_GREATER_OP_CODES)
+        code.version = 2 if builtin == _CODES.BROADCAST_TO else 1
         operator.opcodeIndex = len(self.model.operatorCodes)
         operator.inputs, operator.outputs = inputs, [output]
         if table:
@@ -60,7 +63,7 @@ class _Writer:
 
 
 def restate_operators(model: Any, graph: Any) -> None:
-    writer = _Writer(model, graph)
+    writer = Writer(model, graph)
     for operator in graph.operators or []:
         count = len(writer.operators)
         if restate := _RESTATEMENTS.get(code_of(model, operator)):
@@ -70,7 +73,7 @@ def restate_operators(model: Any, graph: Any) -> None:
     graph.operators = writer.operators
 
 
-def _dense(writer: _Writer, dense: Any) -> None:
+def _dense(writer: Writer, dense: Any) -> None:
     """An integer dense layer as the 1x1 convolution that it equals.
 
     LiteRT's dense kernel rounds once where its convolution and TFLite Micro round twice. One
@@ -100,7 +103,7 @@ def _dense(writer: _Writer, dense: Any) -> None:
     writer.add(_CODES.RESHAPE, [result, shape or writer.constant([-1, units])], target)
 
 
-def _leading_axes(writer: _Writer, source: int, last: int) -> int:
+def _leading_axes(writer: Writer, source: int, last: int) -> int:
     """The shape of `source` with another last axis. It is computed, as stored ones can be stale."""
     rank, extent = len(writer.tensors[source].shape), writer.constant([last])
     whole, leading, result = (writer.like(extent, [size]) for size in (rank, rank - 1, rank))
@@ -109,7 +112,7 @@ def _leading_axes(writer: _Writer, source: int, last: int) -> int:
     return writer.add(_CODES.CONCATENATION, [leading, extent], result, "ConcatenationOptions")
 
 
-def _squared_difference(writer: _Writer, operator: Any) -> None:
+def _squared_difference(writer: Writer, operator: Any) -> None:
     """LiteRT has no int16 form. TFLite Micro's brings both inputs to twice the larger scale."""
     inputs, target = listed(operator.inputs), operator.outputs[0]
     if writer.tensors[target].type != _TYPES.INT16:
@@ -121,7 +124,7 @@ def _squared_difference(writer: _Writer, operator: Any) -> None:
     writer.add(_CODES.MUL, [difference, difference], target, "MulOptions")
 
 
-def _inverse_root(writer: _Writer, operator: Any) -> None:
+def _inverse_root(writer: Writer, operator: Any) -> None:
     """For int16, LiteRT interpolates between 513 points, which is far off for small inputs."""
     source, target = operator.inputs[0], operator.outputs[0]
     if writer.tensors[target].type != _TYPES.INT16:
@@ -137,7 +140,7 @@ def _inverse_root(writer: _Writer, operator: Any) -> None:
     writer.add(_CODES.QUANTIZE, [writer.add(_CODES.MINIMUM, [root, highest], bounded)], target)
 
 
-def _results_in_micro(writer: _Writer, operator: Any) -> np.ndarray | None:
+def _results_in_micro(writer: Writer, operator: Any) -> np.ndarray | None:
     """What TFLite Micro makes of each int16 from 0 up, if it is installed and has the operator."""
     if util.find_spec("tflite_micro") is None:
         return None
@@ -149,7 +152,7 @@ def _results_in_micro(writer: _Writer, operator: Any) -> np.ndarray | None:
     graph.tensors = [copy.copy(writer.tensors[i]) for i in (*operator.inputs, *operator.outputs)]
     for tensor in graph.tensors:
         tensor.shape, tensor.shapeSignature, tensor.buffer = [len(values)], None, 0
-    alone = _Writer(model, graph)
+    alone = Writer(model, graph)
     alone.add(code_of(writer.model, operator), [0], 1)
     graph.inputs, graph.outputs, graph.operators = [0], [1], alone.operators
     try:
@@ -161,7 +164,7 @@ def _results_in_micro(writer: _Writer, operator: Any) -> np.ndarray | None:
     return np.array(interpreter.get_output(0))
 
 
-def _division(writer: _Writer, operator: Any) -> None:
+def _division(writer: Writer, operator: Any) -> None:
     """The int8 kernel stops at a divisor of 0, and shifts too far for a quotient near 0."""
     (dividend, divisor), target = listed(operator.inputs), operator.outputs[0]
     if writer.tensors[target].type != _TYPES.INT8:
@@ -186,7 +189,7 @@ def _division(writer: _Writer, operator: Any) -> None:
     where_small(exact, 0.4999, 0, rounded, target)
 
 
-def _local_response(writer: _Writer, operator: Any) -> None:
+def _local_response(writer: Writer, operator: Any) -> None:
     """The reference kernel leaves out the last neighbour. A band matrix sums them all."""
     source, target, options = operator.inputs[0], operator.outputs[0], operator.builtinOptions
     if writer.tensors[source].type != _TYPES.FLOAT32:
@@ -201,7 +204,34 @@ def _local_response(writer: _Writer, operator: Any) -> None:
     writer.add(_CODES.MUL, [source, factor], target, "MulOptions")
 
 
+def _hybrid_product(writer: Writer, operator: Any) -> None:
+    """With several batch axes, the hybrid kernel takes the scales of the wrong rows."""
+    (source, weights), target = listed(operator.inputs), operator.outputs[0]
+    data, other = writer.tensors[source], writer.tensors[weights]
+    options = vars(operator.builtinOptions or schema.BatchMatMulOptionsT())
+    if (data.type, other.type) != (_TYPES.FLOAT32, _TYPES.INT8):
+        return
+    shapes = [listed(writer.tensors[index].shape) for index in (source, weights, target)]
+    batch = shapes[2][:-2]
+    if sum(extent > 1 for extent in batch) < 2:
+        return
+
+    def with_one_batch_axis(index: int, shape: list[int]) -> int:
+        if math.prod(shape[:-2]) > 1 or index == source:
+            whole = [*batch, *shape[-2:]]
+            spread = writer.like(index, whole)
+            index = writer.add(_CODES.BROADCAST_TO, [index, writer.constant(whole)], spread)
+        flat = [math.prod(listed(writer.tensors[index].shape)[:-2]), *shape[-2:]]
+        return writer.add(_CODES.RESHAPE, [index, writer.constant(flat)], writer.like(index, flat))
+
+    inputs = list(map(with_one_batch_axis, (source, weights), shapes))
+    result = writer.like(target, [math.prod(batch), *shapes[2][-2:]])
+    writer.add(_CODES.BATCH_MATMUL, inputs, result, "BatchMatMulOptions", **options)
+    writer.add(_CODES.RESHAPE, [result, writer.constant(shapes[2])], target)
+
+
 _RESTATEMENTS = {
+    _CODES.BATCH_MATMUL: _hybrid_product,
     _CODES.DIV: _division,
     _CODES.FULLY_CONNECTED: _dense,
     _CODES.LOCAL_RESPONSE_NORMALIZATION: _local_response,

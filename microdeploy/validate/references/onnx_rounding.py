@@ -23,43 +23,60 @@ def output_steps(graph: onnx.GraphProto) -> list[float]:
     return [_last_rounding(graph, value.name)[1] for value in graph.output]
 
 
+def roundings(graph: onnx.GraphProto) -> set[int]:
+    """The nodes whose rounding may fall otherwise on a device."""
+    inputs = {value.name for value in runtime_inputs(graph)}
+    varying, found = set(inputs), set()
+    for index, node in enumerate(graph.node):
+        if not varying.isdisjoint(node.input):
+            varying.update(node.output)
+            rounds = _scale_position(node) is not None or node.op_type == "DynamicQuantizeLinear"
+            # An input is quantised by the same float operations everywhere.
+            is_exact = node.op_type.endswith("QuantizeLinear") and node.input[0] in inputs
+            if rounds and not is_exact and not _is_whole_already(graph, node):
+                found.add(index)
+    return found
+
+
 def nudged(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
     """A copy with new scalar inputs, each a relative change to one rounding inside the model."""
     copy = deepcopy(model)
-    graph = copy.graph
-    nudges: list[str] = []
-    inputs = {value.name for value in runtime_inputs(graph)}
-    varying = set(inputs)
+    graph, inexact = copy.graph, roundings(model.graph)
     # Those of the outputs are exempt, unless other operators read them too.
     read = [name for node in graph.node for name in node.input]
     chains = [_last_rounding(graph, value.name)[0] for value in graph.output]
     last = {
         c[-1] for c in chains if c and c[0] not in read and all(read.count(n) == 1 for n in c[1:])
     }
+    nudges: list[str] = []
     nodes: list[onnx.NodeProto] = []
 
     def add(type: str, *names: str) -> str:
         nodes.append(helper.make_node(type, names, [f"nudge/{len(nodes)}"]))
         return nodes[-1].output[0]
 
-    for node in map(deepcopy, model.graph.node):
-        position, is_dynamic = _scale_position(node), node.op_type == "DynamicQuantizeLinear"
-        if not varying.isdisjoint(node.input):
-            varying.update(node.output)
-            # An input is quantised by the same float operations everywhere.
-            is_exact = node.op_type.endswith("QuantizeLinear") and node.input[0] in inputs
-            if (position is not None or is_dynamic) and not is_exact and node.output[0] not in last:
-                nudges.append(f"nudge/by{len(nudges)}")
-                name, amount = node.input[position or 0], nudges[-1]
-                if is_dynamic:
-                    # It would undo a change of scale, so each element moves on its own.
-                    amount = add("Mul", amount, add("Cos", add("Div", name, amount)))
-                node.input[position or 0] = add("Add", name, add("Mul", name, amount))
+    for index, node in enumerate(map(deepcopy, model.graph.node)):
+        if index in inexact and node.output[0] not in last:
+            nudges.append(f"nudge/by{len(nudges)}")
+            position = _scale_position(node) or 0
+            name, amount = node.input[position], nudges[-1]
+            if node.op_type == "DynamicQuantizeLinear":
+                # It would undo a change of scale, so each element moves on its own.
+                amount = add("Mul", amount, add("Cos", add("Div", name, amount)))
+            node.input[position] = add("Add", name, add("Mul", name, amount))
         nodes.append(node)
     graph.ClearField("node")
     graph.node.extend(nodes)
     graph.input.extend(helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ()) for n in nudges)
     return copy, nudges
+
+
+def _is_whole_already(graph: onnx.GraphProto, node: onnx.NodeProto) -> bool:
+    """Quantisers round again, to the same scale, after operators that only move values."""
+    if node.op_type != "QuantizeLinear":
+        return False
+    step = _last_rounding(graph, node.input[0])[1]
+    return bool(step) and step == _largest(graph, node.input[1])
 
 
 def _scale_position(node: onnx.NodeProto) -> int | None:
@@ -76,15 +93,16 @@ def _last_rounding(graph: onnx.GraphProto, name: str) -> tuple[list[str], float]
         if _scale_position(node) is not None:
             return chain, step
         if node.op_type == "DequantizeLinear":
-            step = _largest(graph, writers, node.input[1])
+            step = _largest(graph, node.input[1])
         elif node.op_type not in _MOVES:
             break
         chain.append(node.input[0])
     return [], 0
 
 
-def _largest(graph: onnx.GraphProto, writers: dict[str, Any], name: str) -> float:
-    """Of a constant, or 0 for anything else."""
+def _largest(graph: onnx.GraphProto, name: str) -> float:
+    """The largest magnitude in a constant, or 0 for anything else."""
+    writers = {output: node for node in graph.node for output in node.output}
     while name in writers and writers[name].op_type in ("Identity", "Cast"):
         name = writers[name].input[0]
     tensor = stored_tensors(graph).get(name)

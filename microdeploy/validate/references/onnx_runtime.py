@@ -1,6 +1,5 @@
 """ONNX Runtime, running each operator as the file has it."""
 
-import re
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -11,71 +10,126 @@ import onnxruntime
 
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.validate.comparison import Tolerance
-from microdeploy.validate.references.onnx_rounding import nudged, output_steps
+from microdeploy.validate.references.onnx_own_inputs import directions, take_as_given
+from microdeploy.validate.references.onnx_rounding import nudged, output_steps, roundings
 from microdeploy.validate.references.onnx_signs import with_unsigned_weights
 from microdeploy.validate.references.runtime import Expected, Job
 from microdeploy.validate.samples import Sample
 
+_Feed = dict[str, np.ndarray]
 # Over all samples, and at least two for each.
 _TRIALS = 64
 # At 128 steps from zero, this moves a value by a quarter of a step at most.
 _LARGEST_NUDGE = 2**-9
 # The device keeps a loop's result one step at a time, and may transpose after later arithmetic.
-_NEVER_HELD = ("GRU", "LSTM", "RNN", "Loop", "Scan", "Transpose")
+_NEVER_HELD = (
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Loop",
+    "Scan",
+    "If",
+    "Transpose",
+    "DepthToSpace",
+    "SpaceToDepth",
+)
+_MAKE_LISTS = (
+    "SplitToSequence",
+    "SequenceConstruct",
+    "SequenceErase",
+    "SequenceInsert",
+    "SequenceMap",
+    "ZipMap",
+)
 
 
 def run(job: Job) -> Expected:
     model = load_onnx(job.model, job.model.read_bytes())
-    names = [value.name for value in runtime_inputs(model.graph)]
+    graph = model.graph
+    names = [value.name for value in runtime_inputs(graph)]
     feeds = [dict(zip(names, sample, strict=True)) for sample in job.samples]
-    declared, steps = len(model.graph.output), output_steps(model.graph)
-    variant, nudges = nudged(model)
-    inner = _expose_results(model, variant) if job.intermediates else {}
+    declared, steps = len(graph.output), output_steps(graph)
+    rounds, plain = bool(roundings(graph)), deepcopy(model)
+    inner = _expose_results(graph) if job.inspected else {}
+
+    def answer(results: list[Sample], margins: list[float]) -> Expected:
+        intermediates = [
+            {op: [result[at] for at in places] for op, places in inner.items() if result[declared:]}
+            for result in results
+        ]
+        return Expected(
+            f"ONNX Runtime {onnxruntime.__version__}",
+            Tolerance(steps=int(rounds), margins=tuple(margins)),
+            [result[:declared] for result in results],
+            intermediates,
+            amplifies_ties=rounds,
+            channels_first=True,
+        )
+
+    if job.given:
+        tensors = {op: graph.output[places[0]].name for op, places in inner.items()}
+        given = [{tensors[op]: x for (op, at), x in row.items() if not at} for row in job.given]
+        # An output that is given shows its own rounding. Any other's is among the hidden ones.
+        is_rounded = {name for name, array in given[0].items() if array.dtype.kind != "f"}
+        margins = [
+            step * (x.name in is_rounded) for step, x in zip(steps, graph.output, strict=False)
+        ]
+        first, *others = (answer(x, margins) for x in _on_own_inputs(model, feeds, given))
+        return replace(first, others=tuple(others))
+    inspected, rest = feeds[: job.inspected], feeds[job.inspected :]
+    results = _run_all(plain, rest)
+    drifts = _drifts(*nudged(plain), rest, results)
+    margins = [step + 2 * drift for step, drift in zip(steps, drifts, strict=True)]
+    return answer(_run_all(model, inspected) + results, margins)
+
+
+def _run_all(model: onnx.ModelProto, feeds: list[_Feed]) -> list[Sample]:
+    session = open_session(model) if feeds else None
+    return [run_session(session, feed) for feed in feeds]
+
+
+def _on_own_inputs(
+    model: onnx.ModelProto, feeds: list[_Feed], given: list[_Feed]
+) -> list[list[Sample]]:
+    """The results of each sample. Then their least and greatest, if any rounding is hidden."""
+    names = [value.name for value in model.graph.output]
+    examples = dict(zip(names, _run_all(model, feeds[:1])[0], strict=True))
+    shapes = take_as_given(model.graph, given[0], examples)
     session = open_session(model)
-    results = [run_session(session, feed) for feed in feeds]
-    drifts = _drifts(variant, nudges, feeds, results)
-    margins = tuple(step + 2 * drift for step, drift in zip(steps, drifts, strict=False))
-    tolerance = Tolerance(margins=margins)
-    if inner and any(margins):
-        tolerance = _inner_tolerance(tolerance, results, drifts)
-    return Expected(
-        f"ONNX Runtime {onnxruntime.__version__}",
-        tolerance,
-        [result[:declared] for result in results],
-        [{op: [result[at] for at in places] for op, places in inner.items()} for result in results],
-    )
+    feeds = [feed | more for feed, more in zip(feeds, given, strict=True)]
+    at_rest = {name: np.array(0, np.float32) for name in shapes}
+    results = [run_session(session, feed | at_rest) for feed in feeds]
+    if not shapes:
+        return [results]
+    lows, highs = list(results), list(results)
+    for signs in directions(shapes, max(_TRIALS // len(feeds), 4)):
+        for index, feed in enumerate(feeds):
+            moved = run_session(session, feed | signs)
+            lows[index] = list(map(np.fmin, lows[index], moved))
+            highs[index] = list(map(np.fmax, highs[index], moved))
+    return [results, lows, highs]
 
 
-def _expose_results(*models: onnx.ModelProto) -> dict[int, list[int]]:
+def _expose_results(graph: onnx.GraphProto) -> dict[int, list[int]]:
     """Makes the result of each operator an output. Returns their positions, by operator."""
-    graph, places = models[0].graph, {}
-    varying, shuffled = {value.name for value in runtime_inputs(graph)}, _shuffled(graph)
+    places, varying = {}, {value.name for value in runtime_inputs(graph)}
+    lists: set[str] = set()
     for index, node in enumerate(graph.node):
-        if not varying.isdisjoint(node.input) and "Sequence" not in node.op_type:
+        if not varying.isdisjoint(node.input):
             varying.update(node.output)
-            name = node.output[0]
-            if node.op_type not in _NEVER_HELD and name and name not in shuffled:
+            is_list = node.op_type in _MAKE_LISTS or (
+                node.op_type == "Identity" and node.input[0] in lists
+            )
+            lists.update(node.output[:is_list])
+            if node.op_type not in _NEVER_HELD and not is_list and node.output[0]:
                 places[index] = [len(graph.output)]
-                for model in models:
-                    model.graph.output.add().name = name
+                graph.output.add().name = node.output[0]
     for index, rounding in _pools_as_stored(graph):
         if index in places:
             places[index].append(len(graph.output))
-            for model in models:
-                model.graph.node.append(rounding)
-                model.graph.output.add().name = rounding.output[0]
+            graph.node.append(rounding)
+            graph.output.add().name = rounding.output[0]
     return places
-
-
-def _shuffled(graph: onnx.GraphProto) -> set[str]:
-    """The tensors between a shuffle of channels or pixels and the layer that it waits for."""
-    names: set[str] = set()
-    for node in graph.node:
-        splits_axes = any(item.name == "perm" and len(item.ints) > 4 for item in node.attribute)
-        follows = names.intersection(node.input) and not re.search("Conv|Gemm|MatMul", node.op_type)
-        if splits_axes or follows or node.op_type in ("DepthToSpace", "SpaceToDepth"):
-            names.update(node.output)
-    return names
 
 
 def _pools_as_stored(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
@@ -94,17 +148,6 @@ def _pools_as_stored(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]
             rounding.input[:] = [node.output[0], *source.input[1:]]
             found.append((index, rounding))
     return found
-
-
-def _inner_tolerance(outer: Tolerance, results: list[Sample], drifts: list[float]) -> Tolerance:
-    """One step and twice the largest drift, over all the tensors of a kind."""
-    steps, share = 0.0, 0.0
-    for column, drift in zip(zip(*results, strict=True), drifts, strict=True):
-        if column[0].dtype.kind != "f":
-            steps = max(steps, drift)
-        elif drift:
-            share = max(share, drift / max(float(np.abs(column).max()), drift))
-    return replace(outer, steps=int(1 + 2 * steps), relative=1 / 127 + 2 * share)
 
 
 def open_session(model: onnx.ModelProto) -> Any:
@@ -137,7 +180,7 @@ def _drifts(
 ) -> list[float]:
     """How far each output moves when values inside that are nearly ties round the other way."""
     drifts = [0.0] * len(variant.graph.output)
-    if not nudges:
+    if not (nudges and feeds):
         return drifts
     session, random = open_session(variant), np.random.default_rng(0)
     trials = max(_TRIALS // len(feeds), 2)

@@ -21,7 +21,9 @@ def run(job: Job) -> Expected:
     module = relax.transform.DecomposeOpsForInference()(module)
     function = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())[name]
     outputs = [_arrays(function(*map(tvm.runtime.tensor, sample))) for sample in job.samples]
-    return Expected(f"Relax VM of TVM {tvm.__version__}", Tolerance(), outputs)
+    return Expected(
+        f"Relax VM of TVM {tvm.__version__}", Tolerance(), outputs, [{} for _ in outputs]
+    )
 
 
 def _arrays(result: Any) -> list[np.ndarray]:

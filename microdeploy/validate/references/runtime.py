@@ -1,9 +1,11 @@
 """What a reference is asked, and what it answers."""
 
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from microdeploy.plugin.loaded import LoadedPlugin
 from microdeploy.program import Shape
 from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.samples import Sample
+
+# An operator of the main graph by `SourceOp.index`, and which of its results.
+Place = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,23 @@ class Job:
     # Run in order, with state carried along. Their shapes are the model's input shapes.
     samples: list[Sample]
     output_count: int
-    # Whether to keep what every operator wrote.
-    intermediates: bool = False
+    # For this many samples, from the first, keep what every operator wrote.
+    inspected: int = 0
     stand_ins: tuple[StandIn, ...] = ()
+    # Of a TFLite file: the one whose subgraph counts as the main graph.
+    signature: str | None = None
+    # For each sample, the device's tensors, which later operators read in place of their own.
+    given: Sequence[dict[Place, np.ndarray]] = ()
+    # A search wants speed, and does not mind a step.
+    is_rough: bool = False
+
+    def without(self, skipped: Collection[int]) -> Self:
+        samples = [sample for index, sample in enumerate(self.samples) if index not in skipped]
+        return replace(self, samples=samples)
+
+    def runs(self) -> Iterator[tuple[Sample, bool]]:
+        """Each sample, and whether it is inspected."""
+        return ((sample, index < self.inspected) for index, sample in enumerate(self.samples))
 
 
 @dataclass(frozen=True)
@@ -47,6 +66,15 @@ class Expected:
     # Whether the file has what TFLite Micro is known to get wrong: stored shapes that its operators
     # do not give, or quantised division.
     misleads_micro: bool = False
+    # Whether a right device may round a near tie the other way, and later layers amplify that.
+    amplifies_ties: bool = False
+    # With `Job.given`: other runs, in which such ties fell otherwise. Anything between is right.
+    others: tuple["Expected", ...] = ()
+    # Whether tensors have their channels on the second axis. The device keeps them in any order.
+    channels_first: bool = False
+    # The samples on which the reference failed. The lists above leave them out.
+    skipped: tuple[int, ...] = ()
+    runtime: "Runtime | None" = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +86,9 @@ class Runtime:
     package: str
     distribution: str
     module: str
+
+    def run(self, job: Job) -> Expected:
+        return importlib.import_module(self.module).run(job)
 
 
 def kept_results(

@@ -5,14 +5,17 @@ from importlib import metadata
 from tflite_micro.python.tflite_micro import runtime
 
 from microdeploy.validate.comparison import Tolerance
-from microdeploy.validate.references.litert_model import LitertModel
+from microdeploy.validate.references.litert_model import litert_model
 from microdeploy.validate.references.runtime import Expected, Job, kept_results
+from microdeploy.validate.references.tflite_own_inputs import on_own_inputs
 
 # Untouched pages cost nothing.
 _ARENA_BYTES = 1 << 28
 
 
 def run(job: Job) -> Expected:
+    if job.given:
+        return on_own_inputs(run, job)
     data = job.model.read_bytes()
     # With every tensor kept apart, none is overwritten before it is read here.
     config = runtime.InterpreterConfig.kPreserveAllTensors
@@ -23,15 +26,17 @@ def run(job: Job) -> Expected:
         stored = tuple(map(int, interpreter.get_input_details(index)["shape"]))
         if stored != array.shape:
             raise ValueError(f"it cannot change an input's shape from {stored} to {array.shape}")
-    written = LitertModel(data).operator_outputs if job.intermediates else []
+    model = litert_model(data)
     outputs, intermediates = [], []
-    for sample in job.samples:
+    for sample, is_inspected in job.runs():
         for index, array in enumerate(sample):
             interpreter.set_input(array, index)
         interpreter.invoke()
         outputs.append([interpreter.get_output(i).copy() for i in range(job.output_count)])
+        written = model.operator_outputs * is_inspected
         intermediates.append(
             kept_results(written, lambda i: interpreter.GetTensor(i, 0)["tensor_data"].copy())
         )
     name = f"TFLite Micro {metadata.version('tflite-micro')}"
-    return Expected(name, Tolerance(), outputs, intermediates)
+    rounds = bool(model.float_roundings)
+    return Expected(name, Tolerance(), outputs, intermediates, amplifies_ties=rounds)

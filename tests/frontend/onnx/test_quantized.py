@@ -71,6 +71,7 @@ def test_single_layers_are_within_one_step(weights, tmp_path):
     ]
     model = quantize(g.save(tmp_path / "layers.onnx", *outputs), "QDQ", "QUInt8", weights)
     microdeploy("validate", model, "--save-golden", "golden.npz")
+    microdeploy("validate", model, "--golden", "golden.npz")
     graph = onnx.load(model).graph
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     steps = {

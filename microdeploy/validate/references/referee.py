@@ -1,0 +1,186 @@
+"""Chooses which reference to ask, and asks it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from importlib import util
+from typing import Self
+
+from microdeploy.errors import ToolError
+from microdeploy.model_files.reading import read_model_file
+from microdeploy.validate.comparison import Tolerance, differences
+from microdeploy.validate.references.child import Child, RefusedError, TooSlowError
+from microdeploy.validate.references.runtime import Expected, Job, Runtime
+from microdeploy.validate.samples import Sample
+
+# For each model format, in order of preference.
+RUNTIMES = {
+    "tflite": (
+        Runtime("TFLite Micro", "tflite_micro", "tflite-micro", f"{__package__}.tflite_micro"),
+        Runtime("LiteRT", "ai_edge_litert", "ai-edge-litert", f"{__package__}.litert"),
+    ),
+    "onnx": (Runtime("ONNX Runtime", "onnxruntime", "onnxruntime", f"{__package__}.onnx_runtime"),),
+    "pt2": (Runtime("PyTorch", "torch", "torch", f"{__package__}.pytorch"),),
+    "relax": (Runtime("Relax VM", "tvm", "apache-tvm", f"{__package__}.relax_vm"),),
+}
+
+_SECONDS_TO_START = 120
+_SECONDS_PER_SAMPLE = 30
+# A reference that fails on this many samples, and has run none, fails on the model itself.
+_HOPELESS_SAMPLES = 8
+_NUMBERS_SHOWN = 8
+
+
+class Referee:
+    """For a `with` block, in which one child process serves every question."""
+
+    def __init__(self) -> None:
+        self._child = Child()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._child.close()
+
+    def ask(self, runtime: Runtime, job: Job) -> Expected:
+        if job.signature:
+            with _signature_first(job) as restated:
+                return self.ask(runtime, restated)
+        if job.stand_ins:
+            from microdeploy.validate.references.custom_operators import with_stand_ins
+
+            return with_stand_ins(partial(self.ask, runtime), job)
+        if not _is_installed(runtime):
+            raise RefusedError("it is not installed")
+        seconds = _SECONDS_TO_START + _SECONDS_PER_SAMPLE * len(job.samples)
+        answer = self._child.call(partial(runtime.run, _anchored(job)), seconds)
+        return replace(answer, runtime=runtime)
+
+    def search(
+        self, job: Job, search: Callable[[Callable[[Job], Expected], Job], list[Sample]]
+    ) -> list[Sample]:
+        """Samples that exercise the model, unless no reference will run it over and over."""
+        if job.signature:
+            with _signature_first(job) as restated:
+                return self.search(restated, search)
+        # The last is the quickest.
+        for runtime in filter(_is_installed, reversed(_runtimes(job))):
+            with suppress(RefusedError):
+                function = partial(search, runtime.run, _anchored(job))
+                return self._child.call(function, _SECONDS_TO_START)
+        return []
+
+    def expected(self, job: Job) -> Expected:
+        """The answer of the first reference that runs every sample, or failing that, some."""
+        failures: dict[Runtime, RefusedError] = {}
+
+        def notes() -> list[str]:
+            return [f"{r.title} cannot run this model: {why}." for r, why in failures.items()]
+
+        for runtime in _runtimes(job):
+            try:
+                return replace(self.ask(runtime, job), notes=tuple(notes()))
+            except RefusedError as reason:
+                failures[runtime] = reason
+        for runtime, why in failures.items():
+            if not isinstance(why, TooSlowError):
+                with suppress(RefusedError):
+                    return _on_the_rest(partial(self.ask, runtime), job, runtime.title, why)
+        absent = [runtime.distribution for runtime in failures if not _is_installed(runtime)]
+        raise ToolError(
+            f"No reference can run {job.model}:\n" + "\n".join(f"  {line}" for line in notes()),
+            (f"Install one: pip install {absent[-1]}. Or v" if absent else "V")
+            + "alidate with --save-golden FILE where a reference runs, and with --golden FILE here."
+            + " If it fails only on these samples, give others with --data." * (not absent),
+        )
+
+    def for_keeping(self, job: Job, expected: Expected) -> Expected:
+        """With a tolerance that holds where the reference cannot be asked about each layer."""
+        if not (expected.runtime and expected.amplifies_ties and expected.tolerance.margins):
+            return expected
+        answer = self.ask(expected.runtime, replace(job, inspected=0))
+        note = "The tolerance is for the whole model. A live reference judges each layer alone."
+        return replace(answer, notes=(*expected.notes, note))
+
+    def second_opinion(self, job: Job, expected: Expected) -> Expected:
+        """For a device that differs: `expected`, unless a second reference shows it to be wrong."""
+        first, *others = _runtimes(job)
+        if not others or expected.runtime != first:
+            return expected
+        try:
+            second = self.ask(others[0], job)
+        except RefusedError as reason:
+            note = f"{others[0].title} could not give a second opinion: {reason}."
+            return replace(expected, notes=(*expected.notes, note))
+        rounding = Tolerance() if second.misleads_micro else second.tolerance
+        gap = _gap(expected.outputs, second.outputs, rounding)
+        if second.misleads_micro and not gap:
+            gap = _gap(_inner(expected, second), _inner(second, expected), rounding)
+        if not gap:
+            return expected
+        amount = f"by up to {gap:.3g}" if gap < float("inf") else "completely"
+        note = (
+            f"{first.title} and {others[0].title} disagree on this model {amount}, which is beyond "
+            f"rounding, so {others[0].title} is the judge."
+        )
+        return replace(second, notes=(*expected.notes, note), skipped=expected.skipped)
+
+
+def _on_the_rest(ask: Callable[[Job], Expected], job: Job, title: str, why: Exception) -> Expected:
+    """Without the samples that the reference cannot run on their own."""
+    skipped: list[int] = []
+    for index, sample in enumerate(job.samples if len(job.samples) > 1 else ()):
+        try:
+            ask(replace(job, samples=[sample], inspected=0))
+        except RefusedError:
+            skipped.append(index)
+            if len(skipped) == index + 1 == min(_HOPELESS_SAMPLES, len(job.samples)):
+                raise
+    if not skipped:
+        raise why
+    numbers = ", ".join(map(str, skipped[:_NUMBERS_SHOWN])) + "..." * (
+        len(skipped) > _NUMBERS_SHOWN
+    )
+    note = (
+        f"{title} fails on {len(skipped)} of {len(job.samples)} samples ({numbers}): {why}. "
+        "The board is judged by the rest."
+    )
+    return replace(ask(job.without(skipped)), notes=(note,), skipped=tuple(skipped))
+
+
+def _inner(own: Expected, other: Expected) -> list[Sample]:
+    """For each sample, the tensors that both references keep."""
+    return [
+        [tensor for op in sorted(mine.keys() & theirs.keys()) for tensor in mine[op]]
+        for mine, theirs in zip(own.intermediates, other.intermediates, strict=True)
+    ]
+
+
+def _gap(first: list[Sample], second: list[Sample], rounding: Tolerance) -> float:
+    """The largest difference beyond rounding."""
+    rows = differences(first, second, rounding)
+    return max((item.error for row in rows for item in row if item.wrong_elements), default=0)
+
+
+@contextmanager
+def _signature_first(job: Job) -> Iterator[Job]:
+    from microdeploy.validate.references import litert_model
+
+    model = litert_model.unpacked(job.model.read_bytes())
+    with litert_model.as_file(litert_model.with_signature_first(model, str(job.signature))) as path:
+        yield replace(job, model=path, signature=None)
+
+
+def _anchored(job: Job) -> Job:
+    """The child stays in the folder that it was started in."""
+    return replace(job, model=job.model.absolute())
+
+
+def _is_installed(runtime: Runtime) -> bool:
+    return util.find_spec(runtime.package) is not None
+
+
+def _runtimes(job: Job) -> tuple[Runtime, ...]:
+    return RUNTIMES[read_model_file(job.model)[1]]
