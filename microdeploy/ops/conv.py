@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from microdeploy.ops.epilogue import (
 )
 from microdeploy.ops.graph import GraphBuilder, Value, dtype_of
 from microdeploy.ops.layer import SlidingLayer
+from microdeploy.ops.ranges import fits_int32, magnitude, requantizer, sum_type
 from microdeploy.ops.weights import Weights
 from microdeploy.program import Shape
 
@@ -39,7 +40,7 @@ class Conv(SlidingLayer):
     weights: Weights
     epilogue: tuple[Step, ...] = ()
     input_zero_point: int = 0
-    # A hybrid layer quantises each float image to int8 by its own range, and sums in int32.
+    # A hybrid layer quantises each float image to int8 by its own range, and sums integers.
     hybrid: Literal["symmetric", "asymmetric"] | None = None
 
     @property
@@ -65,9 +66,36 @@ class Conv(SlidingLayer):
 
     @property
     def accumulator(self) -> str:
+        """The type that the reference sums in. Where that could overflow, ours is wider."""
         if self.epilogue and isinstance(self.epilogue[0], Bias):
             return str(self.epilogue[0].values.dtype)
         return "float32" if self.dtype == "float32" and not self.hybrid else "int32"
+
+    @cached_property
+    def product_bound(self) -> np.ndarray:
+        """For each channel of an integer layer, the most that a sum of its products can reach."""
+        data = 255 if self.hybrid else magnitude(self.dtype, self.input_zero_point)
+        return data * self.weights.total_magnitudes
+
+    @property
+    def product_type(self) -> str:
+        is_scaled = self.step(Requantize) or self.step(Scale)
+        is_narrow = self.accumulator == "int32" and is_scaled
+        return sum_type(self.product_bound) if is_narrow else self.accumulator
+
+    @cached_property
+    def requantizer(self) -> str:
+        """The helper that can scale any of its sums, bias included."""
+        bias, bound = self.step(Bias), self.product_bound
+        if bias:
+            is_known = not bias.reads_input
+            bound = bound + (abs(bias.values.astype(float)) if is_known else magnitude("int64"))
+        return requantizer(bound, self.scaling.shifts, rounds_once=self.accumulator == "int64")
+
+    @property
+    def fits_int32(self) -> bool:
+        """Whether it is requantised, and 32 bits hold every value on the way."""
+        return self.is_requantized and self.requantizer == "requantize"
 
     @property
     def output_dtype(self) -> str:
@@ -87,9 +115,12 @@ class Conv(SlidingLayer):
 
     @property
     def is_int8(self) -> bool:
-        """Whether it is requantised, with int8 for its data, weights and results."""
-        is_narrow = self.dtype == self.output_dtype == "int8" and self.accumulator == "int32"
-        return is_narrow and self.is_requantized and self.weights.are("int8")
+        """Whether it is requantised in 32 bits, with int8 for its data, weights and results."""
+        return (
+            self.dtype == self.output_dtype == "int8"
+            and self.fits_int32
+            and self.weights.are("int8")
+        )
 
     @property
     def is_depthwise(self) -> bool:
@@ -162,10 +193,14 @@ class Conv(SlidingLayer):
     @property
     def folded_bias(self) -> np.ndarray:
         """The bias for raw inputs, where the border is filled with the input's zero point."""
+        bias = self.bias
+        if bias.dtype == np.int64:
+            # Any more saturates all the same, and would leave no room for the products.
+            bias = np.clip(bias, -(2**62), 2**62)
         if not self.input_zero_point:
-            return self.bias
-        offsets = self.input_zero_point * self.weights.matrix.sum(axis=1)
-        return (self.bias - offsets).astype(self.bias.dtype)
+            return bias
+        folded = bias - self.input_zero_point * self.weights.matrix.sum(axis=1)
+        return folded.astype(bias.dtype) if fits_int32(abs(folded)) else folded
 
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         tables, (data, *operands) = ChannelTables(), inputs
@@ -176,16 +211,19 @@ class Conv(SlidingLayer):
         weight = self.weights.stored(tables, None if self.weights.is_known else operands.pop(0))
         image_scale, image_zero = [*(tables.whole(None, item) for item in ranges), None, None][:2]
         is_folded = self.is_requantized
+        is_long = self.step(Requantize) and self.requantizer != "requantize"
         steps = self.with_steps(Bias(self.folded_bias)).epilogue if is_folded else self.epilogue
         actions = [
             self._rescaled(tables, step, image_scale)
             if image_scale and isinstance(step, Scale)
+            else step.define(tables, name=self.requantizer)
+            if isinstance(step, Requantize)
             else step.define(tables, operands.pop(0) if step.reads_input else None)
             for step in steps
         ]
 
         def product(n: Any, y: Any, x: Any, c: Any) -> Any:
-            wide, depth = self.accumulator, self.depth
+            wide, depth = self.product_type, self.depth
             tap = [te.reduce_axis((0, self.taps[0]), "ky"), te.reduce_axis((0, self.taps[1]), "kx")]
             k = te.reduce_axis((0, depth), "k")
             channel = (
@@ -201,7 +239,8 @@ class Conv(SlidingLayer):
             sums = te.compute(self.output_shape, product, "sum")
 
             def finish(n: Any, y: Any, x: Any, c: Any) -> Any:
-                value = reduce(lambda v, act: act(v, (n, y, x, c)), actions, sums(n, y, x, c))
+                total = sums(n, y, x, c).astype("int64") if is_long else sums(n, y, x, c)
+                value = reduce(lambda v, act: act(v, (n, y, x, c)), actions, total)
                 return value.astype(self.output_dtype)
 
             return te.compute(self.output_shape, finish, self.label)

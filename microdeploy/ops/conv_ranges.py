@@ -30,10 +30,7 @@ def output_range(conv: Conv) -> tuple[np.ndarray, np.ndarray]:
         requantize_array(end, multipliers, shifts) + conv.output_zero_point
         for end in accumulator_range(conv)
     )
-    # A sum that wraps in 32 bits does not grow with its input, so its ends prove nothing.
-    wraps = accumulator_bound(conv) * 2.0 ** np.maximum(shifts, 0) >= 2**31
-    wraps &= conv.weights.matrix.any(axis=1)
-    return np.where(wraps, -(2**31), low), np.where(wraps, 2**31, high)
+    return low, high
 
 
 def constant_channels(conv: Conv) -> tuple[np.ndarray, np.ndarray]:

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from tvm import te, tirx
+from tvm.sym import Analyzer
 
 from microdeploy.ops import fixed_point
 from microdeploy.ops.fixed_point import helper, quantize_multiplier
+from microdeploy.ops.ranges import requantizer, sum_type
 
 Element = Any
 
@@ -143,17 +145,49 @@ def integer_power(base: Element, exponent: Element) -> Element:
     return helper("integer_power", "int32", base, exponent)
 
 
-def requantize(value: Element, multiplier: Element, shift: Element) -> Element:
-    """`value * multiplier * 2**(shift - 31)`: rounded twice in int32, once in int64."""
+def widened(value: Element, bound: float) -> Element:
+    """In the type for a sum or product that may reach `bound`."""
+    return cast(value, sum_type(bound))
+
+
+def requantize(
+    value: Element,
+    multiplier: Element,
+    shift: Element,
+    bound: float | None = None,
+    rounds_once: bool = False,
+) -> Element:
+    """`value * multiplier * 2**(shift - 31)` as an int32, rounded twice as a rule.
+
+    Without a `bound` on the magnitude of `value`, it takes the one that its expression proves.
+    A shift that is computed at run time must not take `value` beyond 32 bits.
+    """
     if is_known(value, multiplier, shift):
         return cast(fixed_point.requantize_array(value, multiplier, shift), "int32")
-    name = "requantize_wide" if type_of(value) == "int64" else "requantize"
+    name = "requantize"
+    if is_known(shift) and (shift > 0 or type_of(value) == "int64"):
+        name = requantizer(_bound_of(value) if bound is None else bound, shift, rounds_once)
+        value = cast(value, "int32") if name == "requantize" else value
     return helper(name, "int32", value, multiplier, shift)
 
 
-def rescale(value: Element, factor: Any) -> Element:
-    """An int32 times a real factor, in the reference's fixed point."""
-    return value if factor == 1 else requantize(value, *quantize_multiplier(float(factor)))
+def _bound_of(value: Element) -> float:
+    ends = Analyzer().const_int_bound(value)
+    return float(max(-ends.min_value, ends.max_value))
+
+
+def rescale(value: Element, factor: Any, bound: float | None = None) -> Element:
+    """An integer times a real factor, in the reference's fixed point."""
+    return value if factor == 1 else requantize(value, *quantize_multiplier(float(factor)), bound)
+
+
+def leading_bits(total: Element, by_pairs: bool = False) -> tuple[Element, Element]:
+    """A positive sum as an int32, and by how many bits it was lowered to fit."""
+    if type_of(total) == "int32":
+        return total, 0
+    excess = helper("excess_bits", "int32", total)
+    bits = (excess + 1) & -2 if by_pairs else excess
+    return helper("lowered", "int32", total, bits), bits
 
 
 def shift_left(value: Element, bits: Element) -> Element:

@@ -10,9 +10,10 @@ import numpy as np
 from tvm import tirx
 
 from microdeploy.ops.elements import Element, cast, clip, limits_of, requantize
-from microdeploy.ops.fixed_point import quantize_multiplier, quantize_multipliers
+from microdeploy.ops.fixed_point import helper, quantize_multiplier, quantize_multipliers
 from microdeploy.ops.graph import GraphBuilder, Value, constant
 from microdeploy.ops.layer import Record
+from microdeploy.ops.ranges import magnitude
 
 Limits = tuple[float, float]
 UNLIMITED = (-math.inf, math.inf)
@@ -114,10 +115,13 @@ class Requantize(_ByChannel):
     def result_dtype(self, dtype: str) -> str:
         return self.dtype
 
-    def define(self, tables: ChannelTables, operand: Value = None) -> Action:
+    def define(
+        self, tables: ChannelTables, operand: Value = None, name: str = "requantize_long"
+    ) -> Action:
+        """`name` is the helper, which the layer picks by the range of its sums."""
         factors = tables.by_channel(self.multipliers), tables.by_channel(self.shifts)
         return lambda value, index: (
-            requantize(value, *(read(index[3]) for read in factors)) + self.zero_point
+            helper(name, "int32", value, *(read(index[3]) for read in factors)) + self.zero_point
         )
 
 
@@ -156,6 +160,12 @@ class Residual(Step):
         return [quantize_multiplier(ratio) for ratio in ratios]
 
     @property
+    def bound(self) -> int:
+        """Of the sum on the common scale, where each term is at most halved."""
+        terms = (magnitude(self.dtype, zero) for zero in self.zero_points[:2])
+        return sum(terms) << (self.headroom - 1)
+
+    @property
     def shrinks_int8(self) -> bool:
         """Whether its terms are int8 and their sum is shifted right, as every sane scale has it."""
         return self.dtype == "int8" and self.factors[2][1] < 0
@@ -170,7 +180,8 @@ class Residual(Step):
             for value, zero, factor in zip(values, self.zero_points, self.factors, strict=False)
         )
         total = first - second if self.subtracts else first + second
-        return clip(requantize(total, *self.factors[2]) + self.zero_points[2], *self.clamp)
+        steps = requantize(total, *self.factors[2], self.bound)
+        return clip(steps + self.zero_points[2], *self.clamp)
 
 
 @dataclass(frozen=True, eq=False)

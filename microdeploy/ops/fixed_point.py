@@ -7,6 +7,8 @@ import numpy as np
 import tvm
 from tvm import tirx
 
+from microdeploy.ops.ranges import LARGEST_INT32
+
 # An operator of our own, since TVM crashes when it folds constants through `call_pure_extern`.
 HELPER_OP = "microdeploy.helper"
 tvm.ir.register_op_attr(HELPER_OP, "TCallEffectKind", int(tirx.CallEffectKind.Pure.value))
@@ -51,9 +53,13 @@ def rounding_shift(value: Any, bits: Any) -> np.ndarray:
 
 
 def requantize_array(value: Any, multiplier: Any, shift: Any) -> np.ndarray:
-    shift = np.asarray(shift, np.int64)
-    scaled = (np.asarray(value, np.int64) << np.maximum(shift, 0)).astype(np.int32)
-    return rounding_shift(high_multiply(scaled, multiplier), np.maximum(-shift, 0))
+    """The same steps as `md_requantize_long`."""
+    shift, multiplier = np.asarray(shift, np.int64), np.asarray(multiplier, np.int64)
+    left = np.clip(shift, 0, 40)
+    limit = 1 << (62 - left)
+    raised = np.clip(np.asarray(value, np.int64), -limit, limit) << left
+    product = (raised >> 31) * multiplier + high_multiply(raised & (2**31 - 1), multiplier)
+    return np.clip(rounding_shift(product, np.maximum(-shift, 0)), -LARGEST_INT32, LARGEST_INT32)
 
 
 def exp_of_negative(value: np.ndarray, integer_bits: int = 5) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from tvm import te
 
-from microdeploy.ops.elements import requantize, saturate
+from microdeploy.ops.elements import requantize, saturate, widened
 from microdeploy.ops.formulas import broadcast_index
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
+from microdeploy.ops.ranges import magnitude, sum_type
 from microdeploy.program import Shape
 
 
@@ -46,13 +47,19 @@ class MatMul(Layer):
         return graph.compute(self.label, self._compute, *inputs)
 
     def _compute(self, *inputs: Any) -> Any:
-        wide = {"float32": "float32", "int16": "int64"}.get(self.dtype, "int32")
+        term = (
+            0
+            if self.factor is None
+            else math.prod(magnitude(self.dtype, zero) for zero in self.zero_points[:2])
+        )
+        bound = term * self.depth
+        wide = {"float32": "float32", "int16": "int64"}.get(self.dtype, sum_type(bound))
         k = te.reduce_axis((0, self.depth), "k")
 
         def read(side: int, batch: Any, place: Any) -> Any:
             batch = broadcast_index(batch, (self.input_shape, self.second_shape)[side][:-2])
             value = inputs[side](*batch, *(place[::-1] if self.transposed[side] else place))
-            return value if self.factor is None else value.astype("int32") - self.zero_points[side]
+            return value if self.factor is None else widened(value, term) - self.zero_points[side]
 
         def product(*index: Any) -> Any:
             *batch, row, column = index
@@ -63,8 +70,7 @@ class MatMul(Layer):
         def finish(*index: Any) -> Any:
             if self.factor is None:
                 return total(*index)
-            return saturate(
-                requantize(total(*index), *self.factor) + self.zero_points[2], self.dtype
-            )
+            steps = requantize(total(*index), *self.factor, bound, self.dtype == "int16")
+            return saturate(steps + self.zero_points[2], self.dtype)
 
         return te.compute(self.output_shape, finish, self.label)

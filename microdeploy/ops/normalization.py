@@ -1,5 +1,6 @@
 """Operators that scale each row by something computed from the whole row."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,9 @@ from microdeploy.ops.elements import Element, cast, clip, equal, libm, minimum, 
 from microdeploy.ops.fixed_point import helper, quantize_multiplier
 from microdeploy.ops.graph import GraphBuilder, Value, constant, shape_of
 from microdeploy.ops.interpolation import interpolate, segment_table
-from microdeploy.ops.reduction import over_rows
-from microdeploy.ops.softmax import Softmax
+from microdeploy.ops.ranges import magnitude
+from microdeploy.ops.reduction import over_rows, row_sums
+from microdeploy.ops.softmax import LARGEST_TERM, Softmax
 
 
 def _map(tensor: Any, function: Callable[[Element], Element], name: str) -> Any:
@@ -35,7 +37,7 @@ def softmax_16(graph: GraphBuilder, value: Value, scale: float) -> Value:
         below = _below_best(data)
 
         def exponent(*index: Any) -> Element:
-            steps = elements.rescale(below(*index), scale / (10 / 65535))
+            steps = elements.rescale(below(*index), scale / (10 / 65535), bound=65535)
             return clip(steps + 32767, -32768, 32767)
 
         def fraction(total: Element) -> Element:
@@ -46,7 +48,10 @@ def softmax_16(graph: GraphBuilder, value: Value, scale: float) -> Value:
         exponential = _map(
             exponents, lambda x: cast(interpolate(x, exponential_table), "int16"), "power"
         )
-        total = over_rows(data, te.sum, lambda *index: cast(exponential(*index), "int32"), "sum")
+        total = row_sums(data, exponential, 2**15)
+        if total.dtype != "int32":
+            # From here on every share rounds to 0.
+            total = _map(total, lambda x: saturate(x, "int32"), "bounded")
         fractions = _map(total, fraction, "fraction")
         inverse = _map(fractions, lambda x: interpolate(x, inverse_table), "inverse")
 
@@ -74,12 +79,11 @@ def log_softmax_8(graph: GraphBuilder, value: Value, scale: float) -> Value:
             entry = minimum(0 - below(*index), int(table.shape[0]) - 1)
             return elements.rounding_shift(table(entry), 12)
 
-        total = over_rows(data, te.sum, term, "sum")
-        logarithm = _map(total, lambda x: helper("logarithm", "int32", x), "logarithm")
+        logarithm = _map(row_sums(data, term, LARGEST_TERM), _logarithm, "logarithm")
 
         def element(*index: Any) -> Element:
             # In Q5.26. Anything below -16 saturates.
-            exponent = elements.requantize(below(*index), multiplier, shift)
+            exponent = elements.requantize(below(*index), multiplier, shift, bound=reach)
             difference = elements.maximum(exponent, -(2**30)) - logarithm(*index[:-1])
             steps = elements.rounding_shift(difference, 22) + 127
             return saturate(where(below(*index) >= -reach, steps, -128), "int8")
@@ -87,6 +91,15 @@ def log_softmax_8(graph: GraphBuilder, value: Value, scale: float) -> Value:
         return te.compute(data.shape, element, "log_softmax")
 
     return graph.compute("log_softmax", definition, value, constant(softmax.exponentials))
+
+
+def _logarithm(total: Element) -> Element:
+    """In Q5.26, of a Q12.19 sum. From 16 on, every result saturates."""
+    head, dropped = elements.leading_bits(total)
+    result = helper("logarithm", "int32", head)
+    if elements.is_known(dropped):
+        return result
+    return minimum(result + dropped * round(math.log(2) * 2**26), 2**30)
 
 
 def log_softmax(data: Any) -> Any:
@@ -125,9 +138,15 @@ def l2_normalize_8(data: Any, zero_point: int) -> Any:
     def read(*index: Any) -> Element:
         return cast(data(*index), "int32") - zero_point
 
-    squares = over_rows(data, te.sum, lambda *index: read(*index) * read(*index), "squares")
-    multiplier = _map(squares, lambda x: elements.inverse_sqrt(x)[0], "multiplier")
-    shift = _map(squares, lambda x: elements.inverse_sqrt(x)[1] + 7, "shift")
+    def factor(total: Element) -> tuple[Element, Element]:
+        head, dropped = elements.leading_bits(total, by_pairs=True)
+        multiplier, shift = elements.inverse_sqrt(head)
+        return multiplier, shift + 7 - (dropped >> 1)
+
+    largest = magnitude("int8", zero_point) ** 2
+    squares = row_sums(data, lambda *index: read(*index) * read(*index), largest, "squares")
+    multiplier = _map(squares, lambda x: factor(x)[0], "multiplier")
+    shift = _map(squares, lambda x: factor(x)[1], "shift")
 
     def element(*index: Any) -> Element:
         row = index[:-1]

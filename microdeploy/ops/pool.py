@@ -1,5 +1,6 @@
 """Average and maximum pooling."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from microdeploy.ops.elements import clip
 from microdeploy.ops.fixed_point import helper
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import SlidingLayer
+from microdeploy.ops.ranges import magnitude, sum_type
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,11 +30,25 @@ class Pool(SlidingLayer):
     def label(self) -> str:
         return f"{self.kind}_pool"
 
+    @property
+    def total_type(self) -> str:
+        """That of a window's sum or maximum."""
+        if self.dtype == "float32" or self.kind == "max":
+            return "float32" if self.dtype == "float32" else "int32"
+        count = math.prod(map(min, self.size, self.input_shape[1:3]))
+        # Rounding adds half the count.
+        return sum_type(count * (magnitude(self.dtype) + 0.5))
+
+    @property
+    def divider(self) -> str:
+        """The helper that takes an integer sum to its mean."""
+        return "rounding_divide" if self.total_type == "int32" else "rounding_divide_long"
+
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         return graph.compute(self.label, self._compute, inputs[0])
 
     def _compute(self, data: Any) -> Any:
-        wide = "float32" if self.dtype == "float32" else "int32"
+        wide = self.total_type
         tap = [te.reduce_axis((0, self.size[0]), "ky"), te.reduce_axis((0, self.size[1]), "kx")]
         is_max = self.kind == "max"
         fill = tirx.min_value(self.dtype) if is_max else tirx.const(0, self.dtype)
@@ -46,9 +62,11 @@ class Pool(SlidingLayer):
         def finish(n: Any, y: Any, x: Any, c: Any) -> Any:
             value = gathered(n, y, x, c)
             if not is_max:
-                count = (self._taps_inside(0, y) * self._taps_inside(1, x)).astype(wide)
-                is_float = wide == "float32"
-                value = value / count if is_float else helper("rounding_divide", wide, value, count)
+                count = self._taps_inside(0, y) * self._taps_inside(1, x)
+                if wide == "float32":
+                    value = value / count.astype(wide)
+                else:
+                    value = helper(self.divider, "int32", value, count.astype("int32"))
             return clip(value, *self.clamp).astype(self.dtype)
 
         return te.compute(self.output_shape, finish, self.label)

@@ -13,6 +13,7 @@ from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.formulas import Operand, are_known, operand_dtype, operand_shape
 from microdeploy.ops.graph import GraphBuilder, Value
 from microdeploy.ops.layer import Layer
+from microdeploy.ops.ranges import magnitude, sum_type
 from microdeploy.program import Shape
 
 _PRODUCT = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), name="product")
@@ -46,12 +47,20 @@ def over_rows(data: Any, reducer: Any, term: Callable[..., Element], name: str) 
     return te.compute(data.shape[:-1], lambda *row: reducer(term(*row, k), k), name)
 
 
+def row_sums(data: Any, term: Callable[..., Element], largest: int, name: str = "sum") -> Any:
+    """As `over_rows`, the sum of integer terms up to `largest`, in a type that holds it."""
+    wide = sum_type(largest * int(data.shape[-1]))
+    return over_rows(data, te.sum, lambda *index: cast(term(*index), wide), name)
+
+
 def reduced(
     graph: GraphBuilder, kind: str, data: Operand, axes: tuple[int, ...], reducer: Any = None
 ) -> Operand:
     """The sum, mean, prod, max or min of the stored numbers, by `reducer` if one is given."""
     dtype, count = operand_dtype(data), math.prod(operand_shape(data)[axis] for axis in axes)
     wide, reducer = dtype if np.dtype(dtype).itemsize >= 4 else "int32", reducer or _REDUCERS[kind]
+    if kind == "mean" and wide == "int32":
+        wide = sum_type(count * magnitude(dtype))
 
     def finish(total: Element) -> Element:
         return cast(divide(total, count) if kind == "mean" else total, dtype)
@@ -93,14 +102,24 @@ class Sum(Layer):
         bits = min(self.count.bit_length() - 1, 31 + shift)
         return (multiplier << bits) // self.count, shift - bits
 
+    @property
+    def bound(self) -> int:
+        return self.count * magnitude(self.dtype, self.zero_points[0])
+
+    @property
+    def total_type(self) -> str:
+        return sum_type(self.bound)
+
     def define(self, graph: GraphBuilder, *inputs: Value) -> Value:
         def finish(total: Element) -> Element:
-            centered = total - self.zero_points[0] * self.count
-            return saturate(requantize(centered, *self.factor) + self.zero_points[1], self.dtype)
+            centered = total - tirx.const(self.zero_points[0] * self.count, self.total_type)
+            steps = requantize(centered, *self.factor, self.bound)
+            return saturate(steps + self.zero_points[1], self.dtype)
 
-        return graph.compute(
-            self.label, lambda data: reduce_axes(data, self.axes, te.sum, "int32", finish), *inputs
-        )
+        def definition(data: Any) -> Any:
+            return reduce_axes(data, self.axes, te.sum, self.total_type, finish)
+
+        return graph.compute(self.label, definition, *inputs)
 
 
 def scaled_product(
@@ -113,10 +132,11 @@ def scaled_product(
 
     def step(total: Element, value: Element) -> Element:
         wide = total.astype("int64") * value.astype("int64")
-        return where(equal(total, empty), value, requantize(wide, *factor))
+        return where(equal(total, empty), value, requantize(wide, *factor, rounds_once=True))
 
     def finish(total: Element) -> Element:
-        return saturate(requantize(cast(total, "int64"), *factor) + zero_points[1], str(data.dtype))
+        steps = requantize(cast(total, "int64"), *factor, rounds_once=True)
+        return saturate(steps + zero_points[1], str(data.dtype))
 
     terms = te.compute(data.shape, lambda *i: data(*i).astype("int32") - zero_points[0], "term")
     return reduce_axes(terms, axes, te.comm_reducer(step, lambda _: empty), "int32", finish)

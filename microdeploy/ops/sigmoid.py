@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from microdeploy.ops import fixed_point
-from microdeploy.ops.elements import Element, cast, maximum, minimum, newton_reciprocal, where
+from microdeploy.ops.elements import Element, cast, clip, maximum, minimum, newton_reciprocal, where
 
 # An 8-bit input is taken to Q4.27.
 _INTEGER_BITS = 4
@@ -82,6 +82,9 @@ def _table_position(value: Element, scale: float, exact_scales: tuple[float, ...
     multiplier, shift = scale * 512 * _ENTRIES_PER_UNIT, 0
     if scale in exact_scales:
         return value * int(multiplier)
+    if multiplier >= 2**16:
+        # The product could overflow, and two steps already lie beyond the table.
+        return clip(value, -2, 2) * int(min(multiplier, 2**17))
     while multiplier <= 32767 / 2 and shift <= 30:
         multiplier, shift = multiplier * 2, shift + 1
     return (value * int(multiplier) + (1 << shift >> 1)) >> shift

@@ -7,14 +7,15 @@ import numpy as np
 from tvm import te
 
 from microdeploy.ops import fixed_point
-from microdeploy.ops.elements import leading_zeros, reciprocal, saturate
+from microdeploy.ops.elements import leading_bits, leading_zeros, reciprocal, saturate
 from microdeploy.ops.fixed_point import helper
 from microdeploy.ops.graph import GraphBuilder, Value, constant
 from microdeploy.ops.layer import Layer
-from microdeploy.ops.reduction import over_rows
+from microdeploy.ops.reduction import over_rows, row_sums
 
 # Exponentials are summed with this many integer bits.
 _SUM_BITS = 12
+LARGEST_TERM = 2 ** (31 - _SUM_BITS)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,12 +55,15 @@ class Softmax(Layer):
         def term(*index: Any) -> Any:
             return helper("rounding_shift", "int32", exponential(*index), _SUM_BITS)
 
-        total = over_rows(data, te.sum, term, "sum")
-        inverse = te.compute(best.shape, lambda *row: reciprocal(total(*row)), "inverse")
+        total = row_sums(data, term, LARGEST_TERM)
+        inverse = te.compute(
+            best.shape, lambda *row: reciprocal(leading_bits(total(*row))[0]), "inverse"
+        )
 
         def share(*index: Any) -> Any:
             row = index[:-1]
-            bits = _SUM_BITS + 31 - limits.bits - leading_zeros(total(*row))
+            head, dropped = leading_bits(total(*row))
+            bits = _SUM_BITS + 31 - limits.bits - leading_zeros(head) + dropped
             product = helper("high_multiply", "int32", inverse[row], exponential(*index))
             value = helper("rounding_shift", "int32", product, bits) + int(limits.min)
             return saturate(value, self.result_dtype)

@@ -8,6 +8,7 @@ import numpy as np
 
 from microdeploy.ops.epilogue import ChannelTables
 from microdeploy.ops.layer import Record
+from microdeploy.ops.ranges import magnitude
 from microdeploy.program import Shape
 
 
@@ -47,6 +48,14 @@ class Weights(Record):
         """A row of `numbers` for each filter, wide enough to compute with."""
         wide = np.float64 if self.values.dtype == np.float32 else np.int64
         return self.numbers.reshape(len(self.values), -1).astype(wide)
+
+    @property
+    def total_magnitudes(self) -> np.ndarray:
+        """For each integer filter, the most that the magnitudes of its numbers add up to."""
+        if self.is_known:
+            return np.abs(self.numbers, dtype=np.int16).sum(axis=(1, 2, 3), dtype=np.float64)
+        largest = magnitude(str(self.values.dtype), self.zero_points)
+        return np.full(len(self.values), float(largest * self.values[0].size))
 
     def are(self, dtype: str) -> bool:
         """Whether `numbers` are known and of this type."""

@@ -8,6 +8,7 @@ from tvm.relax import transform
 
 from microdeploy.options import CompileOptions
 from microdeploy.passes.clamps import drop_idle_clamps
+from microdeploy.passes.dead_channels import tame_dead_channels
 from microdeploy.passes.epilogues import fuse_epilogues
 from microdeploy.passes.folds.followers import fold_followers
 from microdeploy.passes.folds.operators import operators_to_layers
@@ -43,6 +44,7 @@ def pipeline(options: CompileOptions) -> list[tuple[str, Pass]]:
         # Plug-ins see the layers after the classic folds, and with the model's own channels.
         ("offer_to_plugins", partial(offer_to_plugins, options=options)),
         ("narrow_weights", narrow_weights),
+        ("tame_dead_channels", tame_dead_channels),
         ("prune_channels", prune_channels),
         *[("fuse_epilogues", fuse_epilogues)] * options.fuse,
         ("drop_idle_clamps", drop_idle_clamps),

@@ -33,7 +33,7 @@ _REGISTERS = "r0 input, r1 output, r2-r4 a column, r5-r9 weights, r10 bias, r11 
 
 def applies(conv: Conv) -> bool:
     # Its weights are stored in halfwords, so they may have had a zero point.
-    is_narrow = conv.is_requantized and conv.dtype == conv.output_dtype == "int8"
+    is_narrow = conv.fits_int32 and conv.dtype == conv.output_dtype == "int8"
     fits = is_narrow and can_slide(conv) and conv.output_channels <= _MOST_CHANNELS
     return fits and not tamed(conv).amplifies
 

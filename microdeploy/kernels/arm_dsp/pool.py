@@ -12,6 +12,7 @@ _LANE_CAPACITY = 255
 
 def fills_a_word(pool: Pool) -> bool:
     is_summable = pool.kind == "max" or pool.size[1] <= _LANE_CAPACITY
+    is_summable &= pool.total_type == "int32"
     is_wide = pool.input_shape[3] >= 4
     return pool.dtype == "int8" and is_wide and pool.dilation == (1, 1) and is_summable
 

@@ -3,14 +3,16 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import TypeGuard
 
 from microdeploy.cpus import Cpu
 from microdeploy.kernels.drivers.skeleton import clamped
 from microdeploy.literals import c_literal
 from microdeploy.ops.layer import Layer
 from microdeploy.ops.pool import Pool
+from microdeploy.ops.ranges import requantizer
 from microdeploy.ops.reduction import Sum
-from microdeploy.program import C_TYPES, Candidate, RowWindow, Scope
+from microdeploy.program import C_TYPES, Candidate, RowWindow, Scope, size_in_bytes
 
 _CYCLES_PER_ELEMENT = 5
 _CYCLES_PER_RESULT = 30
@@ -18,7 +20,7 @@ _CYCLES_PER_RESULT = 30
 _CYCLES_PER_TOTAL = 9
 
 
-def reduces_an_image(layer: Layer) -> bool:
+def reduces_an_image(layer: Layer) -> TypeGuard[Pool | Sum]:
     shape = layer.input_shape
     if len(shape) != 4 or shape[0] != 1 or layer.dtype not in ("int8", "int16", "float32"):
         return False
@@ -34,7 +36,7 @@ def with_streaming(kernel: Candidate, layer: Layer) -> Candidate:
     channels = layer.input_shape[3]
     streamed = replace(
         _kernel(layer, streams=True),
-        scratch_bytes=4 * channels,
+        scratch_bytes=size_in_bytes((channels,), layer.total_type),
         call_cycles=_CYCLES_PER_TOTAL * channels,
         windows=(RowWindow(),),
         accumulates=True,
@@ -46,7 +48,7 @@ def whole(layer: Sum, _: Cpu) -> list[Candidate]:
     return [replace(_kernel(layer, streams=False), leads=(0,))]
 
 
-def _kernel(layer: Layer, *, streams: bool) -> Candidate:
+def _kernel(layer: Pool | Sum, *, streams: bool) -> Candidate:
     def render(scope: Scope) -> str:
         return scope.render(
             "kernels/drivers/reduction.c.j2",
@@ -54,6 +56,8 @@ def _kernel(layer: Layer, *, streams: bool) -> Candidate:
             kind=layer.kind if isinstance(layer, Pool) else "sum",
             streams=streams,
             type=C_TYPES[layer.dtype],
+            wide=C_TYPES[layer.total_type],
+            requantizer=isinstance(layer, Sum) and requantizer(layer.bound, layer.factor[1]),
             literal=c_literal,
             clamped=partial(clamped, scope, layer),
         )

@@ -12,8 +12,8 @@ from microdeploy.kernels.microkernel import Microkernel
 from microdeploy.kernels.portable.cores import Core, core_of
 from microdeploy.kernels.requantization import HALF, addition_of, tamed
 from microdeploy.ops.conv import Conv
-from microdeploy.ops.conv_ranges import accumulator_bound
-from microdeploy.ops.epilogue import Bias, Residual, Table
+from microdeploy.ops.epilogue import Residual, Table
+from microdeploy.ops.ranges import requantizer, sum_type
 from microdeploy.program import C_TYPES, Constant
 
 # `md_rescale` multiplies a sum by four.
@@ -49,7 +49,8 @@ class Adding:
         is_fast, (multiplier, shift) = step.shrinks_int8, step.factors[2]
         self.stored |= {"sum_multiplier": multiplier, "sum_shift": -shift if is_fast else shift}
         rectifies = step.clamp[0] == step.zero_points[2] and not is_generic
-        self.helper = "requantize" if not is_fast else "rescale_relu" if rectifies else "rescale"
+        fast = "rescale_relu" if rectifies else "rescale"
+        self.helper = fast if is_fast else requantizer(step.bound, shift)
         self.cycles = core.rescale * (1.25 if is_fast else 2.5) + core.load
         self.cycles += sum(2 * (core.rescale if t == "product" else core.load) for t in self.terms)
 
@@ -70,6 +71,7 @@ class Epilogue:
         self.cpu, self.core, self.is_generic = cpu, core_of(cpu), is_generic
         self.conv, self.is_float = conv, conv.dtype == "float32"
         self.is_fast = self.is_uniform = False
+        self.helper = ""
         self.adding: Adding | None = None
         self.type = C_TYPES[conv.output_dtype]
         if self.is_float:
@@ -81,7 +83,7 @@ class Epilogue:
         least_shift, limit = (2, 2**31) if rounds_once else (1, RESCALE_LIMIT)
         shifts = -self.conv.requantization[1]
         self.is_fast = least_shift <= shifts.min() and scaling.bound.max() < limit
-        self.helper = "requantize_wide" if rounds_once else "requantize"
+        self.helper = self.conv.requantizer
         if self.is_fast:
             rectifies = conv.clamp[0] == conv.output_zero_point and not is_generic
             suffix = "_int16" if rounds_once else "_relu" if rectifies else ""
@@ -95,15 +97,20 @@ class Epilogue:
 
     @property
     def bias_type(self) -> str:
-        return "int32_t" if self.is_fast else C_TYPES[str(self.conv.bias.dtype)]
+        """That of a sum with its bias."""
+        if self.is_float:
+            return "float"
+        return "int32_t" if self.is_fast or self.helper == "requantize" else "int64_t"
 
     @property
     def sum_type(self) -> str:
         """For the products alone. Those of most int16 layers provably fit in 32 bits."""
-        if self.is_float or self.conv.dtype == "int8":
-            return "float" if self.is_float else "int32_t"
-        unbiased = self.conv.with_steps(Bias(np.zeros_like(self.conv.bias)))
-        return "int32_t" if accumulator_bound(unbiased).max() < 2**31 else "int64_t"
+        return "float" if self.is_float else C_TYPES[sum_type(self.conv.product_bound)]
+
+    @property
+    def widening(self) -> str:
+        """The cast that the sum of the products needs before its bias is added."""
+        return "(int64_t)" if self.helper == "requantize_long" else ""
 
     @property
     def cycles(self) -> float:

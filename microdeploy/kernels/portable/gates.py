@@ -13,7 +13,7 @@ _UNITS = 4
 
 
 def widens_int8(conv: Conv) -> bool:
-    is_int8 = conv.dtype == "int8" and conv.is_requantized and conv.weights.are("int8")
+    is_int8 = conv.dtype == "int8" and conv.fits_int32 and conv.weights.are("int8")
     return is_int8 and conv.is_pointwise and conv.output_dtype != "int8"
 
 

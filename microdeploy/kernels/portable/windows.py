@@ -37,7 +37,7 @@ def depthwise(conv: Conv, cpu: Cpu) -> Iterator[Candidate]:
         # A block reads either as many input channels as it writes, or just one.
         block = min(widest, conv.output_channels) if repeats == 1 else math.gcd(repeats, widest)
         # Skipping the border takes the zero point out of each input. With no border the bias does.
-        centres = conv.is_int8 and (any(conv.padding) or is_generic)
+        centres = conv.dtype == "int8" and (any(conv.padding) or is_generic)
         loads = 2 if repeats == 1 else 1 + 1 / block
         tap = epilogue.multiply_add_cycles + centres + core.load * loads
         loop = core.loop * (1.5 if is_generic else 1)

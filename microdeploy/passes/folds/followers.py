@@ -17,6 +17,7 @@ from microdeploy.ops.graph import GraphBuilder, Value, constant_data, dtype_of, 
 from microdeploy.ops.lookup import Lookup
 from microdeploy.ops.pool import Pool
 from microdeploy.ops.quantize import Quantize, quantize_array
+from microdeploy.ops.ranges import fits_int32
 from microdeploy.ops.transposed_conv import TransposedConv
 from microdeploy.ops.weights import Weights
 from microdeploy.passes.patterns import Match, Trail, folding, is_any, is_layer, moved, rule
@@ -111,7 +112,7 @@ def rounding(match: Match) -> Value | None:
     low, high = quantize_array(np.array(conv.clamp), target.scale, target.zero_point).tolist()
     epilogue = integer_epilogue(steps, ratios, target.zero_point, "int8", (low, high))
     wide = replace(conv, epilogue=epilogue)
-    if np.any(accumulator_bound(wide) * 2.0 ** np.maximum(wide.scaling.shifts, 0) >= 2**31):
+    if not fits_int32(accumulator_bound(wide), wide.scaling.shifts):
         return None
     return trail.from_layer(match.graph, wide.with_steps(Bias(steps.astype(np.int32))))
 

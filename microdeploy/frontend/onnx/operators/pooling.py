@@ -82,7 +82,7 @@ def average(node: Node, data: Tensor, slides: Sequence[Slide]) -> Tensor:
         return means.reshaped((*means.shape, *[1] * len(slides)))
 
     def finish(total: Any, count: Any) -> Any:
-        scaled = rescale(total, ratio * 2**bits)
+        scaled = rescale(total, ratio * 2**bits, bound=255 * int(counts.max()))
         value = helper("rounding_divide", "int32", scaled, count) + target.zero_point
         return saturate(value, "int8")
 

@@ -113,7 +113,8 @@ def divide(node: Node) -> Operand:
         headroom = elements.leading_zeros(elements.maximum(a, -1 - a)) - 1
         raised = elements.requantize(a, elements.reciprocal(b), headroom)
         bits = shift - 31 + elements.leading_zeros(b) - headroom
-        return elements.requantize(raised, multiplier, bits)
+        # A left shift could overflow, and such a quotient saturates without it.
+        return elements.requantize(raised, multiplier, elements.minimum(bits, 0))
 
     return _quantized(node, quotient)
 
@@ -139,16 +140,17 @@ def add_n(node: Node) -> Operand:
     tensors = [node.tensor(position) for position in range(len(node.values))]
     quantizations = {(tensor.scale, tensor.zero_point) for tensor in tensors}
     require(len(quantizations) == 1, "its inputs must share a scale and a zero point")
-    return _quantized(node, lambda *values: rescaled_total(node, sum(values[1:], values[0])))
+    return _quantized(node, lambda *x: rescaled_total(node, sum(x[1:], x[0]), len(x)))
 
 
-def rescaled_total(node: Node, total: Element) -> Element:
-    """A sum of int8 steps on the output's scale, for ADD_N and CUMSUM.
+def rescaled_total(node: Node, total: Element, count: int) -> Element:
+    """A sum of `count` int8 steps on the output's scale, for ADD_N and CUMSUM.
 
     TFLite Micro, the only runtime with these, counts the zero point once more than there are terms.
     """
-    data = node.tensor(0)
-    return rescale((total - data.zero_point) * 2**19, data.scale / (2**19 * node.output.scale))
+    data, bound = node.tensor(0), (count + 1) * 255 * 2**19
+    raised = elements.widened(total - data.zero_point, bound) * 2**19
+    return rescale(raised, data.scale / (2**19 * node.output.scale), bound)
 
 
 @converts("PRELU", dtypes=("int8", "int16", "float32"))

@@ -12,7 +12,7 @@ from microdeploy.frontend.tflite.attributes import (
 )
 from microdeploy.frontend.tflite.operators.arithmetic import rescaled_total
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.elements import cast
+from microdeploy.ops.elements import cast, widened
 from microdeploy.ops.formulas import Operand, elementwise, reshaped
 from microdeploy.ops.reduction import Sum, index_of_extreme, reduced, scaled_product
 from microdeploy.ops.running_sum import RunningSum
@@ -93,9 +93,10 @@ def cumulative_sum(node: Node) -> Operand:
     (data, output), axis = ends(node), checked_axis(node.integer(1), len(node.shape(0)))
     scan = RunningSum(axis, bool(node.option("exclusive")), bool(node.option("reverse")))
     if data.dtype == "int8":
+        count = node.shape(0)[axis]
         scan = replace(
             scan,
-            term=lambda value: data.centered(value),
-            finish=lambda total: output.stored(rescaled_total(node, total)),
+            term=lambda value: widened(data.centered(value), count * 255),
+            finish=lambda total: output.stored(rescaled_total(node, total, count)),
         )
     return scan.apply(node.graph, node.operand(0))

@@ -13,10 +13,11 @@ from microdeploy.frontend.tflite.attributes import (
 )
 from microdeploy.frontend.tflite.dense import float_product, integer_product
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.elements import Element, cast, clip, rescale
+from microdeploy.ops.elements import Element, cast, clip, rescale, widened
 from microdeploy.ops.formulas import elementwise
 from microdeploy.ops.graph import Value, constant
 from microdeploy.ops.history import pushed
+from microdeploy.ops.ranges import magnitude
 
 _FEATURE_WEIGHTS, _TIME_WEIGHTS, _BIAS, _STATE = 1, 2, 3, 4
 _BIAS_SCALE_MARGIN = 1e-5
@@ -55,6 +56,16 @@ def _features(node: Node) -> Value:
     return elementwise(graph, "offset", lambda x: cast(cast(x, "int32") + zero, dtype), features)
 
 
+def _largest_sum(node: Node, bias: np.ndarray) -> float:
+    state, shape = node.tensor(_STATE), node.shape(_TIME_WEIGHTS)
+    is_known = node.is_constant(_TIME_WEIGHTS)
+    weights = node.array(_TIME_WEIGHTS) if is_known else np.full(shape, magnitude(state.dtype))
+    totals = np.abs(weights.astype(float)).reshape(len(bias), -1).sum(axis=1)
+    return float(
+        np.max(totals * magnitude(state.dtype, state.zero_point) + abs(bias.astype(float)))
+    )
+
+
 def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
     state, time, output = node.tensor(_STATE), node.tensor(_TIME_WEIGHTS), node.output
     is_float = output.dtype == "float32"
@@ -66,6 +77,7 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
     if not is_float and node.has(_BIAS):
         unit = float(state.scales[0] * time.scales[0])
         require_bias_scale(node.tensor(_BIAS), unit, _BIAS_SCALE_MARGIN)
+    bound = 0 if is_float else _largest_sum(node, bias)
 
     def finish(total: Element, offset: Element) -> Element:
         if is_float:
@@ -73,7 +85,7 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
             return clip(total + offset, *activation_limits(node))
         # Both references ignore an integer layer's activation: its output's range implies it.
         factor = state.scales[0] * time.scales[0] / output.scales[0]
-        return output.stored(rescale(total + offset, factor))
+        return output.stored(rescale(total + offset, factor, bound))
 
     def definition(values: Any, weights: Any, biases: Any) -> Any:
         member, age = te.reduce_axis((0, rank), "r"), te.reduce_axis((0, memory), "t")
@@ -81,7 +93,8 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
         def product(n: Any, unit: Any) -> Any:
             value = values(n, unit * rank + member, age)
             weight = cast(weights(unit * rank + member, age), wide)
-            return te.sum((value if is_float else state.centered(value)) * weight, [member, age])
+            term = (value if is_float else state.centered(value)) * weight
+            return te.sum(term if is_float else widened(term, bound), [member, age])
 
         sums = te.compute((batch, units), product, "sum")
         return te.compute((batch, units), lambda n, u: finish(sums(n, u), biases(u)), "svdf")
