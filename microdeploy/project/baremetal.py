@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,13 +18,19 @@ from microdeploy.project.toolchains import TOOLCHAINS, Toolchain
 from microdeploy.project.tools import run_tool
 from microdeploy.resources import TEMPLATES, render
 
-_COMMON_FLAGS = ("-O2", "-g", "-Wall", "-ffunction-sections", "-fdata-sections")
+# The link needs it too: for link-time optimisation, and for the run-time library that Zig builds.
+_OPTIMIZATION = "-O2"
+_COMMON_FLAGS = (_OPTIMIZATION, "-g", "-Wall", "-ffunction-sections", "-fdata-sections")
 
 
 @dataclass(frozen=True)
 class _Recipe:
+    """What the Makefile and the build without make both follow."""
+
     toolchain: Toolchain
+    # All that follow the program's name.
     compile_flags: tuple[str, ...]
+    link_flags: tuple[str, ...]
     sources: tuple[str, ...]
     # The text of the application's and the board's files, by path.
     code: dict[str, str]
@@ -70,13 +77,14 @@ def toolchain_for(board: Board, name: str, cpu: Cpu | None = None) -> Toolchain:
 
 
 def _build_without_make(recipe: _Recipe, project: Project) -> None:
-    tools = recipe.toolchain
+    tools, extra = recipe.toolchain, shlex.split(os.environ.get("EXTRA_CFLAGS", ""))
     objects = [f"build/{source}.o" for source in recipe.sources]
     for source, target in zip(recipe.sources, objects, strict=True):
         (project.path / target).parent.mkdir(parents=True, exist_ok=True)
-        run_build([*tools.compiler, *recipe.compile_flags, "-c", source, "-o", target], project)
-    link = [*tools.linker, *tools.link_flags, *objects, *tools.libraries, "-o", recipe.image]
-    run_build(link, project)
+        command = [tools.compiler[0], *recipe.compile_flags, *extra]
+        run_build([*command, "-c", source, "-o", target], project)
+    command = [tools.linker[0], *recipe.link_flags, *extra]
+    run_build([*command, *objects, *tools.libraries, "-o", recipe.image], project)
 
 
 def _code(project: Project, toolchain: Toolchain) -> dict[str, str]:
@@ -118,7 +126,8 @@ def _recipe(project: Project) -> _Recipe:
     sources = [name for name in code if not name.endswith(".h")]
     return _Recipe(
         toolchain,
-        compile_flags=(*_COMMON_FLAGS, *flags, *project.library_flags),
+        compile_flags=(*toolchain.compiler[1:], *_COMMON_FLAGS, *flags, *project.library_flags),
+        link_flags=(*toolchain.linker[1:], _OPTIMIZATION, *toolchain.link_flags),
         sources=(*(f"model/{name}" for name in project.library.sources), *sources),
         code=code,
     )

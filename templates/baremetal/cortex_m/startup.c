@@ -1,4 +1,6 @@
 /* Vectors, faults and the counter of any Cortex-M core. */
+#include <stddef.h>
+
 #include "microdeploy_platform.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
@@ -15,6 +17,7 @@ extern uint32_t md_stack_bottom[], md_stack_top[];
 
 void md_entry(void);
 void md_start(void);
+void md_on_fault(void);
 void md_report_fault(const uint32_t *frame);
 
 static volatile uint32_t systick_wraps;
@@ -27,6 +30,25 @@ void md_entry(void)
 #endif
     md_start();
 }
+
+#if defined(__thumb2__) && !defined(__ARM_FEATURE_UNALIGNED)
+/* Newlib's own makes unaligned accesses on these cores, whatever the program's flags. */
+__attribute__((weak, used)) void *memcpy(void *target, const void *source, size_t bytes)
+{
+    typedef uint32_t __attribute__((may_alias)) word;
+    volatile uint8_t *to = target;
+    const uint8_t *from = source;
+    if ((((uintptr_t)to | (uintptr_t)from) & 3u) == 0) {
+        for (; bytes >= 4; bytes -= 4, to += 4, from += 4) {
+            *(volatile word *)(volatile void *)to = *(const word *)(const void *)from;
+        }
+    }
+    while (bytes-- != 0) {
+        *to++ = *from++;
+    }
+    return target;
+}
+#endif
 
 static void on_systick(void)
 {
@@ -65,22 +87,28 @@ __attribute__((used)) void md_report_fault(const uint32_t *frame)
     }
 }
 
-/* The handler keeps the faulting stack if it is whole, since the frame lies on it. */
-__attribute__((naked)) static void on_fault(void)
-{
-    __asm__ volatile("mrs r0, msp\n\t"
-                     "ldr r1, =md_stack_bottom + 256\n\t"
-                     "cmp r0, r1\n\t"
-                     "bge 1f\n\t"
-                     "ldr r1, =md_stack_top\n\t"
-                     "mov sp, r1\n"
-                     "1:\tbl md_report_fault\n\t"
-                     ".ltorg");
-}
+/* The handler keeps the faulting stack if it is whole, since the frame lies on it. It reads two
+ * addresses from its own section, which -mpure-code would forbid in a C function. */
+__asm__(".pushsection .fault_entry, \"ax\", %progbits\n\t"
+        ".global md_on_fault\n\t"
+        ".type md_on_fault, %function\n\t"
+        ".p2align 2\n\t"
+        ".thumb_func\n"
+        "md_on_fault:\n\t"
+        "mrs r0, msp\n\t"
+        "ldr r1, =md_stack_bottom + 256\n\t"
+        "cmp r0, r1\n\t"
+        "bge 1f\n\t"
+        "ldr r1, =md_stack_top\n\t"
+        "mov sp, r1\n"
+        "1:\tbl md_report_fault\n\t"
+        ".ltorg\n\t"
+        ".size md_on_fault, . - md_on_fault\n\t"
+        ".popsection");
 
 __attribute__((section(".vectors"), used)) static const struct {
     uint32_t *stack;
     void (*handlers[15])(void);
 } vectors = {md_stack_top,
-             {md_entry, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, 0, 0, 0,
-              on_fault, on_fault, 0, on_fault, on_systick}};
+             {md_entry, md_on_fault, md_on_fault, md_on_fault, md_on_fault, md_on_fault,
+              md_on_fault, 0, 0, 0, md_on_fault, md_on_fault, 0, md_on_fault, on_systick}};
