@@ -1,4 +1,4 @@
-"""How the compiler's time and memory grow with layers and with weights.
+"""How the compiler's time and memory grow with layers, with weights and with tensors.
 
     python -m benchmarks.scaling [--cpu cortex-m4] [--optimize speed] [CASE...]
 
@@ -13,9 +13,11 @@ import resource
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from kit.memory_cases import long_signal
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
 from microdeploy import cli
@@ -83,6 +85,8 @@ CASES = {
     "elementwise-layers": (elementwise_layers, 100, 1000),
     "parallel-layers": (parallel_layers, 100, 1000),
     "onnx-layers": (onnx_layers, 100, 1000),
+    "width": (partial(long_signal, axis=2), 3200, 32000),
+    "height": (partial(long_signal, axis=1), 3200, 32000),
     "int8-kB": (weights("int8"), 400, 4000),
     "float-kB": (weights("float32"), 400, 4000),
 }

@@ -83,3 +83,14 @@ def generic_layers(path, dtype="int8"):
 
 
 CHAINED = [biased, residual, odd_windows, two_heads, generic_layers]
+
+
+def long_signal(path, samples, axis):
+    """Its samples lie along the height or the width."""
+
+    def along(count):
+        return (count, 1) if axis == 1 else (1, count)
+
+    net = Network()
+    x = net.conv(net.image((1, *along(samples), 1)), 4, along(9))
+    return net.save(path, net.pool(net.depthwise(x), "AVERAGE", along(4)))

@@ -62,7 +62,7 @@ def onnx(stem):
 CASES = {
     int8_kernels: {},
     other_types: {},
-    lowered_loops: {"max_ram": 1},
+    lowered_loops: {"max_ram": 0},
     state: {"separate_io": True},
     control_flow: {},
     onnx: {"optimize": "flash"},

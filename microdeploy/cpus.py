@@ -22,6 +22,11 @@ class Cpu:
         """The name without its suffixes."""
         return self.name.partition("+")[0]
 
+    @property
+    def library_flags(self) -> tuple[str, ...]:
+        """Those of `flags` that a library needs and an SDK would not give it."""
+        return tuple(flag for flag in self.flags if flag == _ALIGNED_ONLY)
+
     def has(self, feature: str) -> bool:
         return feature in self.features
 
@@ -58,7 +63,9 @@ CPUS = {
 _SUFFIXES = {
     "nodsp": ({"dsp", "mve"}, ("cortex-m33", "cortex-m55")),
     "nofp": ({"fpu"}, ("cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55")),
+    "nounaligned": ({"unaligned"}, ()),
 }
+_ALIGNED_ONLY = "-mno-unaligned-access"
 
 
 def find_cpu(text: str) -> Cpu:
@@ -72,7 +79,7 @@ def find_cpu(text: str) -> Cpu:
         if suffix not in _SUFFIXES or cpu.architecture != "arm":
             raise InputError(
                 f"Unknown suffix '+{suffix}' in CPU '{text}'.",
-                "Cortex-M CPUs take +nodsp and +nofp.",
+                "Cortex-M CPUs take +nodsp, +nofp and +nounaligned.",
             )
         cpu = _without(cpu, suffix)
     return cpu
@@ -85,4 +92,6 @@ def _without(cpu: Cpu, suffix: str) -> Cpu:
         flags = (flags[0], f"{flags[1]}+{suffix}", *flags[2:])
     if suffix == "nofp":
         flags = (*flags[:2], "-mfloat-abi=softfp" if cpu.has("mve") else "-mfloat-abi=soft")
+    if suffix == "nounaligned":
+        flags = (*flags, _ALIGNED_ONLY)
     return replace(cpu, name=f"{cpu.name}+{suffix}", features=cpu.features - removed, flags=flags)

@@ -184,6 +184,8 @@ class Candidate:
     call_cycles: int = 0
     scratch_bytes: int = 0
     constant_bytes: int = 0
+    # Those of its arrays that are known before it is rendered.
+    constants: tuple[Constant, ...] = ()
     # Estimated. Code under equal keys is shared between layers; under None it is the layer's own.
     code_bytes: Mapping[Any, int] = field(default_factory=dict)
     # One for each input. None: any row may read all of that input. Empty: not a row kernel.
@@ -194,6 +196,9 @@ class Candidate:
     macs: int = 0
     # CPU features, named as in `cpus.py`, without which the body does not compile.
     features: frozenset[str] = frozenset()
+    # The widest load from its first input. Unless it needs "unaligned", each load is aligned if
+    # the whole tensor is.
+    load_bytes: int = 1
     # Arithmetic in floating point, which is slow without an FPU.
     uses_float: bool = False
     # Who supplied it, if it is not one of ours.
@@ -206,6 +211,11 @@ class Candidate:
     needs_measuring: bool = False
     # Far slower than the layer's first kernel, so it is taken only for RAM, a budget or a log.
     is_fallback: bool = False
+
+    def with_loads(self, size: int, pitch: int) -> "Candidate":
+        """It loads `size` bytes at once, from multiples of `pitch` into its first input."""
+        needs = {"unaligned"} if pitch % size else set()
+        return replace(self, load_bytes=size, features=self.features | needs)
 
     def lead(self, input_index: int) -> int | None:
         return self.leads[input_index] if input_index < len(self.leads) else None
@@ -241,6 +251,11 @@ class Call:
     @property
     def operands(self) -> tuple[Operand, ...]:
         return (*self.inputs, *self.outputs)
+
+    @property
+    def starts_unaligned(self) -> bool:
+        """Whether its first input is a view that one of its kernels would load unaligned."""
+        return any(x.offset % k.load_bytes for k in self.candidates for x in self.inputs[:1])
 
     @property
     def row_reads(self) -> list[tuple[Operand, RowWindow | None]]:
@@ -298,6 +313,11 @@ class Program:
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(step for step in self.steps if isinstance(step, Call))
+
+    @property
+    def loads_unaligned(self) -> bool:
+        """Whether its assembly does, which no flag of the C compiler can change."""
+        return any(c.starts_unaligned or "unaligned" in c.kernel.features for c in self.calls)
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -100,6 +100,11 @@ function(microdeploy_add_model target)
     set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES
         SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
     _microdeploy_assemble_with_c_compiler(${target} ${sources})
+    file(STRINGS "${folder}/CMakeLists.txt" is_aligned_only REGEX "-mno-unaligned-access")
+    if(is_aligned_only)
+        set_property(SOURCE ${sources} TARGET_DIRECTORY ${target} APPEND
+            PROPERTY COMPILE_OPTIONS -mno-unaligned-access)
+    endif()
     # Only a model with float functions asks for the maths library.
     file(STRINGS "${folder}/CMakeLists.txt" needs_math REGEX "PUBLIC m\\)")
     if(needs_math AND NOT MSVC)

@@ -34,8 +34,12 @@ def offers_for(layer: Layer, cpu: Cpu) -> Iterator[tuple[set[str], Offer]]:
 
 def _offered(layer: Layer, cpu: Cpu) -> Iterator[Candidate]:
     image, extend = over_batch(layer)
-    offers = list(offers_for(layer, cpu))
-    for features, offer in offers:
-        for kernel in map(extend, offer.variants(image, cpu)):
-            is_fallback = kernel.is_fallback or features != offers[0][0]
-            yield replace(kernel, features=kernel.features | features, is_fallback=is_fallback)
+    usable = [
+        (features, kernel)
+        for features, offer in offers_for(layer, cpu)
+        for kernel in map(extend, offer.variants(image, cpu))
+        if kernel.features <= cpu.features
+    ]
+    for features, kernel in usable:
+        is_fallback = kernel.is_fallback or features != usable[0][0]
+        yield replace(kernel, features=kernel.features | features, is_fallback=is_fallback)

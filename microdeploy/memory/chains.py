@@ -25,10 +25,15 @@ class _Turn:
 
 
 class RowSchedule:
-    """`windowed` names the buffers that nothing reads after the chain."""
+    """`windowed` names the buffers that nothing reads after the chain.
 
-    def __init__(self, calls: Sequence[Call], windowed: Collection[str], batch: int) -> None:
-        self.calls, self.batch = calls, batch
+    `batches` has the most rows that each layer computes in one call.
+    """
+
+    def __init__(
+        self, calls: Sequence[Call], windowed: Collection[str], batches: Sequence[int]
+    ) -> None:
+        self.calls, self.batches = calls, batches
         self.totals = [call.row_total for call in calls]
         layer_of = {call.outputs[0].storage: layer for layer, call in enumerate(calls)}
         # The layers at the other ends of each layer's edges, with the reader's window.
@@ -50,14 +55,16 @@ class RowSchedule:
         sinks = [layer for layer in layers if not self.consumers[layer]]
         while waiting := [layer for layer in sinks if self.done[layer] < self.totals[layer]]:
             behind = min(waiting, key=lambda layer: self.done[layer] / self.totals[layer])
-            self._advance(behind, min(self.done[behind] + self.batch, self.totals[behind]))
+            self._advance(
+                behind, min(self.done[behind] + self.batches[behind], self.totals[behind])
+            )
         # A stride can leave last rows that no layer of the chain asks for.
         for layer in reversed(layers):
             self._advance(layer, self.totals[layer])
 
     def _advance(self, layer: int, stop: int) -> None:
         while (first := self.done[layer]) < stop:
-            count = min(self.batch, stop - first)
+            count = min(self.batches[layer], stop - first)
             # The latest first: it asks the earlier ones for rows only as it needs them.
             for producer, window in sorted(self.producers[layer], key=lambda edge: -edge[0]):
                 self._advance(producer, window.input_rows(first, count, self.totals[producer]).stop)

@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from microdeploy.errors import CheckError
 from microdeploy.memory.arrangement import Arrangement, Transcript
 from microdeploy.memory.choices import Choice, cheapest, leanest, offers_of
 from microdeploy.memory.costs import kernel_flash
+from microdeploy.memory.hopeless import check_pools, pools_error, ram_floor, weights_floor
 from microdeploy.memory.lifetimes import whole_tensor_loads
 from microdeploy.memory.order import reordered
 from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan
@@ -49,10 +49,18 @@ _UNLIMITED = 2**40
 
 
 def plan_memory(program: Program, options: CompileOptions) -> Plan:
-    """If no plan is within the budgets, the least: in RAM first, and then in flash."""
+    """If no plan is within the budgets, the least: in RAM first, and then in flash.
+
+    Where the inputs, outputs, state or weights alone exceed a budget, it is any plan, which the
+    checks of budgets then refuse. A budget of 0 always gets the least.
+    """
     plan = _Planner(program, options).plan()
     verify(program, plan, keeps_inputs=options.separate_io)
     return plan
+
+
+def _total_size(pools: list[Pool]) -> int:
+    return sum(_UNLIMITED if pool.size is None else pool.size for pool in pools)
 
 
 class _Planner:
@@ -76,18 +84,27 @@ class _Planner:
         # In cycles, of a byte of flash.
         self.price = self.goal.code_worth * sum(kernel.cycles for kernel in fastest) / max(code, 1)
         self.preferred = cheapest(self.offers, self.price)
-        program = program.with_kernels(self.preferred)
+        viewed = with_views(program, apart)
+        if viewed and viewed.loads_unaligned and not options.cpu.has("unaligned"):
+            viewed = None
         # Views and a new order lower the peak of whole tensors, but can stand in a chain's way.
-        variants = [*filter(None, [with_views(program, apart)]), program]
+        variants = [item.with_kernels(self.preferred) for item in (viewed, program) if item]
         variants += filter(None, [reordered(variant) for variant in variants])
         self.sources = [Segments(variant, self.alignment, apart) for variant in variants]
         self.cycles = min(map(self._own_cycles, variants))
         self._known: dict[tuple[Candidate, ...], list[Search]] = {}
 
     def plan(self) -> Plan:
-        options, usual = self.options, self._usual()
+        options, variants = self.options, [source.program for source in self.sources]
         budgets = [options.max_ram, None if options.pools else options.board_ram, _UNLIMITED]
-        room = min(size for size in budgets if size is not None) - self.instance_bytes
+        budget = min(size for size in budgets if size is not None)
+        state = self.own_bytes.get(STATE, 0)
+        if budget and all(ram_floor(x, budget, state, options.separate_io) for x in variants):
+            return self._unsearched()
+        if options.max_flash and weights_floor(self.program, self.offers) > options.max_flash:
+            return self._unsearched()
+        check_pools(variants, self.pools, options)
+        usual, room = self._usual(), budget - self.instance_bytes
         flash = _UNLIMITED if options.max_flash is None else options.max_flash
         flash -= options.flash_correction or 0
         allowance = self.goal.allowance * self.cycles
@@ -97,6 +114,17 @@ class _Planner:
         elif fitted.cycles <= max(allowance, usual.cycles):
             return self._written_out(fitted)
         return replace(self._written_out(fitted), usual=self._written_out(usual))
+
+    def _unsearched(self) -> Plan:
+        fewest = {
+            name: min(kernels, key=lambda kernel: kernel.constant_bytes)
+            for name, kernels in self.offers.items()
+        }
+        source = self.sources[0].with_kernels(fewest)
+        whole = Arrangement(source, [source.whole(at) for at in range(len(source.program.steps))])
+        item = whole.in_pools([replace(pool, size=None) for pool in self.pools] or [Pool(ARENA)], 0)
+        assert item is not None, "a pool without a size holds anything"
+        return self._written_out(item)
 
     def _usual(self) -> Arrangement:
         """The plan of the goal, when nothing limits it."""
@@ -134,10 +162,10 @@ class _Planner:
         """
         least, lean = usual, leanest(self.offers)
         if self.pools or room < usual.bytes:
-            least = min([usual, *self._smallest(lean, math.inf)], key=lambda x: (x.bytes, x.cycles))
+            least = self._least(usual, lean, room)
         room = max(room, least.bytes)
         pools = self.pools or [Pool(ARENA, room)]
-        room = min(room, sum(_UNLIMITED if pool.size is None else pool.size for pool in pools))
+        room = min(room, _total_size(pools))
         starts = [self.preferred, leanest(self.offers, _GOALS["ram"].slowdown), lean]
         starts += [cheapest(self.offers, self.price, 0)] * (self.options.max_flash is not None)
         distinct = {tuple(start.values()): start for start in starts}.values()
@@ -145,13 +173,9 @@ class _Planner:
         last = least.in_pools(pools, math.inf) if self.pools else least
         floors = [item for item in (*found, last) if item and item.bytes <= room]
         if not floors and not last:
-            sizes = ", ".join(f"{pool.name} has {pool.size:,}" for pool in pools)
-            raise CheckError(
-                f"{self.options.name} does not fit its pools: it needs at least {least.bytes:,} "
-                f"bytes of working memory, and {sizes}.\n"
-                f"The peak is at the layer {least.peak_call}.",
-                "A tensor cannot span two pools. Make a pool larger, or add one.",
-            )
+            cause = f"it needs at least {least.bytes:,} bytes of working memory"
+            peak = f"\nThe peak is at the layer {least.peak_call}."
+            raise pools_error(self.options.name, cause, pools, peak)
         fitting: list[Arrangement] = []
         for item in tuple(floors):
             smallest, fastest = self._refitted(item, pools, room, 0, flash)
@@ -160,6 +184,20 @@ class _Planner:
         if fitting:
             return min(fitting, key=lambda item: (self._added_cycles(item), item.bytes))
         return min(floors, key=lambda item: item.flash, default=last or least)
+
+    def _least(self, usual: Arrangement, lean: Choice, room: int) -> Arrangement:
+        """Tall layers go row by row, which is slow to plan, only where that may meet a budget."""
+
+        def smallest() -> Arrangement:
+            return min([usual, *self._smallest(lean, math.inf)], key=lambda x: (x.bytes, x.cycles))
+
+        least = smallest()
+        if self.pools:
+            room = min(room, _total_size(self.pools))
+        if 0 < least.bytes - room <= self.sources[0].coarseness:
+            self.sources, self._known = [source.fine() for source in self.sources], {}
+            least = smallest()
+        return least
 
     def _fastest(
         self, choice: Choice, pools: list[Pool], room: int, least: int

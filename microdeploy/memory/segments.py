@@ -14,6 +14,9 @@ from microdeploy.program import Call, Candidate, Program, RowWindow, Step, align
 # The most rows that a chain's layers compute in one call.
 BATCHES = np.array([1, 2, 3, 4, 6, 8])
 LONGEST_CHAIN = 24
+# A layer with more rows takes several for each one of a batch. That bounds the time to plan it, and
+# its chain's table, for about a thousandth more of its tensors in RAM.
+MOST_TURNS = 1024
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,27 @@ class Segments:
         self._alive = loads(((size, (first, last)) for size, first, last in spans), count)
         self._inherited = loads(((size, (first + 1, last)) for size, first, last in spans), count)
         self._row_calls = [self._as_row_call(step) for step in program.steps]
+        self._is_fine = False
 
     @property
     def port_bytes(self) -> int:
         """What the inputs need before the run, or the outputs after it."""
         return int(max(self._alive[0], self._alive[-1]))
+
+    @property
+    def coarseness(self) -> int:
+        """Generously, the bytes that `fine` could save."""
+        tall = [call for call in self._row_calls if call and self._unit(call) > 1]
+        return 8 * sum(operand.bytes for call in tall for operand in call.operands) // MOST_TURNS
+
+    def fine(self) -> "Segments":
+        """In which even the tallest layers go row by row."""
+        other = copy(self)
+        other._is_fine = True
+        return other
+
+    def _unit(self, call: Call) -> int:
+        return 1 if self._is_fine else -(-call.row_total // MOST_TURNS)
 
     def with_kernels(self, kernels: dict[str, Candidate]) -> "Segments":
         other = copy(self)
@@ -102,7 +121,7 @@ class Segments:
     def schedule(self, first: int, last: int, batch: int) -> RowSchedule:
         calls = [call for call in self._row_calls[first : last + 1] if call]
         windowed = [call.outputs[0].storage for call in calls if self._is_windowed(call, last)]
-        return RowSchedule(calls, windowed, batch)
+        return RowSchedule(calls, windowed, [batch * self._unit(call) for call in calls])
 
     def estimates(self, last: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each chain that ends at `last`: its first step, and for each batch, guesses at its
@@ -115,7 +134,7 @@ class Segments:
             if call is None or (readers := self._readers(call, last)) is None:
                 return
             kernel, output = call.kernel, call.outputs[0]
-            turns = -(-call.row_total // BATCHES)
+            turns = -(-call.row_total // (BATCHES * self._unit(call)))
             cycles = cycles + turns * DISPATCH_CYCLES + (turns - 1) * kernel.call_cycles
             cycles += self._streaming_cycles(first)
             brief = np.full_like(BATCHES, kernel.scratch_bytes)
@@ -123,7 +142,7 @@ class Segments:
                 lasting, brief = lasting + brief, brief * 0
             if self._is_windowed(call, last):
                 size = output.row_bytes
-                rows, shared = _window_rows(readers, output.shape[1])
+                rows, shared = self._window_rows(readers, output.shape[1])
                 if shared:
                     lasting = lasting + rows * size
                     slides = np.maximum(-(-(output.shape[1] - rows) // (rows - shared + 1)), 0)
@@ -206,12 +225,13 @@ class Segments:
         savings = (overlap_saving(self.sizes[a], self.sizes[b], n) for (a, b), n in leads.items())
         return max(savings, default=0)
 
-
-def _window_rows(readers: list[tuple[Call, RowWindow]], height: int) -> tuple[np.ndarray, int]:
-    """For each batch, the rows that a window needs; and the rows that successive reads share."""
-    rows, shared = BATCHES, 0
-    for reader, window in readers:
-        count = np.minimum(BATCHES, reader.row_total)
-        rows = np.maximum(rows, (count - 1) * window.stride + window.height)
-        shared = max(shared, window.height - window.stride)
-    return np.minimum(rows, height), min(shared, height - 1)
+    def _window_rows(
+        self, readers: list[tuple[Call, RowWindow]], height: int
+    ) -> tuple[np.ndarray, int]:
+        """For each batch, the rows that a window needs; and those that successive reads share."""
+        rows, shared = BATCHES, 0
+        for reader, window in readers:
+            count = np.minimum(BATCHES * self._unit(reader), reader.row_total)
+            rows = np.maximum(rows, (count - 1) * window.stride + window.height)
+            shared = max(shared, window.height - window.stride)
+        return np.minimum(rows, height), min(shared, height - 1)

@@ -190,7 +190,7 @@ class Conv(SlidingLayer):
         step = self.step(Clamp)
         return self.epilogue[self.epilogue.index(step) + 1 :] if step else ()
 
-    @property
+    @cached_property
     def folded_bias(self) -> np.ndarray:
         """The bias for raw inputs, where the border is filled with the input's zero point."""
         bias = self.bias

@@ -175,15 +175,24 @@ class SlidingLayer(Layer):
     def row_window(self) -> RowWindow:
         return RowWindow(self.extent[0], self.stride[0], self.padding[0])
 
-    def on_border(self, axis: int) -> np.ndarray:
-        """For each output along `axis` and each of its taps, whether that falls on the border."""
+    def _taps_before(self, axis: int, place: int) -> np.ndarray:
         starts = np.arange(self.output_shape[1 + axis]) * self.stride[axis] - self.padding[axis]
-        places = starts[:, None] + np.arange(self.taps[axis]) * self.dilation[axis]
-        return (places < 0) | (places >= self.input_shape[1 + axis])
+        return np.clip(-((starts - place) // self.dilation[axis]), 0, self.taps[axis])
+
+    def taps_on_border(self, axis: int) -> np.ndarray:
+        """For each output along `axis`, how many of its taps fall on the border."""
+        inside = self._taps_before(axis, self.input_shape[1 + axis]) - self._taps_before(axis, 0)
+        return self.taps[axis] - inside
 
     def border_kinds(self, axis: int) -> Counter[tuple[int, ...]]:
         """For each set of taps along `axis`, how many outputs have just those on the border."""
-        return Counter(tuple(np.flatnonzero(taps).tolist()) for taps in self.on_border(axis))
+        ends = [self._taps_before(axis, place) for place in (0, self.input_shape[1 + axis])]
+        kinds: Counter[tuple[int, ...]] = Counter()
+        for (first, stop), count in zip(
+            *np.unique(np.transpose(ends), axis=0, return_counts=True), strict=True
+        ):
+            kinds[(*range(first), *range(stop, self.taps[axis]))] += int(count)
+        return kinds
 
     def padded_read(self, tensor: Any, fill: Any, position: tuple[Any, ...], tap: Any) -> Any:
         """In TE, the element under `tap` of the window at `position`, or `fill` outside."""

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+from microdeploy.cpus import find_cpu
 from microdeploy.errors import ToolError
 from microdeploy.files.text_files import read_text
 from microdeploy.project.boards import Board
@@ -52,8 +53,10 @@ class Arduino(Platform):
         assert project.board.arduino is not None
         fqbn, folder, sketch = project.board.arduino.fqbn, project.path.resolve(), _sketch(project)
         libraries, build = str(folder / "libraries"), folder / "build"
+        flags = find_cpu(project.metadata.cpu).library_flags
         if find_builder(project.board) == "arduino-cli":
             command = ["arduino-cli", "compile", "--fqbn", fqbn, "--libraries", libraries]
+            command += [f"--build-property=compiler.c.extra_flags={flag}" for flag in flags]
             command += ["--build-path", str(build), str(sketch.resolve())]
         else:
             build.mkdir(exist_ok=True)
@@ -62,6 +65,7 @@ class Arduino(Platform):
             command += ["-hardware", str(_BUILDER_TOOLS), "-tools", str(_BUILDER_TOOLS)]
             # Debian's AVR core uses this macro, which its compiler's float.h lacks in C++.
             command += ["-prefs=compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]
+            command += [f"-prefs=compiler.c.extra_flags={flag}" for flag in flags]
             command += ["-build-path", str(build)]
             command.append(str(sketch.resolve() / f"{sketch.name}.ino"))
         run_build(command, project)
@@ -96,7 +100,8 @@ def _library(library: Library) -> dict[str, str]:
     paths = [library.path / source for source in library.sources]
     paths += [*sorted(library.path.glob("include/*.h")), *sorted(library.path.glob("src/*.h"))]
     files = {f"src/{path.name}": read_text(path) for path in paths}
-    values = template_names(library.metadata)
+    cpu_flags = find_cpu(library.metadata.cpu).library_flags
+    values = {**template_names(library.metadata), "cpu_flags": cpu_flags}
     for file in ("library.properties", "library.json"):
         files[file] = render(f"arduino/{file}.j2", **values)
     files["examples/standalone/standalone.ino"] = render("arduino/standalone.ino.j2", **values)

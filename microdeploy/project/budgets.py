@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from microdeploy.errors import CheckError
+from microdeploy.floors import Floor, floor_above
 from microdeploy.metadata import Metadata, labels
 from microdeploy.options import CompileOptions
 from microdeploy.project.boards import Board
@@ -31,8 +32,47 @@ def describe_peak(metadata: Metadata) -> str:
     return f"The peak is at the layer {name}" + (f" ({sources})." if sources else ".")
 
 
+def _floor(metadata: Metadata, budget: int) -> Floor | None:
+    inputs, outputs = (
+        [(port.buffer, port.bytes) for port in side] for side in (metadata.inputs, metadata.outputs)
+    )
+    own = {pool.name: pool.bytes for pool in metadata.memory.pools}
+    return floor_above(budget, inputs, outputs, own.get("state", 0), "io" in own)
+
+
+def _check_floors(metadata: Metadata, options: CompileOptions, board: Board | None) -> None:
+    """No layer is to blame for these, and the planner has not looked for the least."""
+    if options.max_ram and (floor := _floor(metadata, options.max_ram)):
+        raise CheckError(
+            f"{metadata.name} does not fit: {floor}, and --max-ram allows {options.max_ram:,}.",
+            "With --max-ram 0, the message gives the least that works.",
+        )
+    if (
+        board
+        and board.ram
+        and not options.pools
+        and (floor := _floor(metadata, ram_for_model(board)))
+    ):
+        raise CheckError(
+            f"{metadata.name} does not fit {board.name}: {floor}, and {_available(board)}.",
+            f"Make {floor.parts} smaller, or take a board with more RAM.",
+        )
+    if options.max_flash and (weights := metadata.memory.constants_bytes) > options.max_flash:
+        raise CheckError(
+            f"{metadata.name} does not fit: its weights and other constants alone need {weights:,} "
+            f"bytes of flash, and --max-flash allows {options.max_flash:,}.",
+            "With --max-flash 0, the message gives the least that works.",
+        )
+
+
+def _available(board: Board) -> str:
+    assert board.ram is not None
+    return f"{ram_for_model(board):,} are available ({board.ram.size:,} less the firmware's own)"
+
+
 def check_limits(metadata: Metadata, options: CompileOptions, board: Board | None) -> None:
     """The planner gives the least that is possible where it cannot meet a budget."""
+    _check_floors(metadata, options, board)
     memory = metadata.memory
     if options.max_ram is not None and memory.ram_bytes > options.max_ram:
         raise CheckError(
@@ -45,11 +85,10 @@ def check_limits(metadata: Metadata, options: CompileOptions, board: Board | Non
     if board is None:
         return
     needed = memory.ram_bytes - sum(pool.bytes for pool in memory.external_pools if pool.section)
-    if board.ram and needed > (available := ram_for_model(board)):
+    if board.ram and needed > ram_for_model(board):
         raise CheckError(
             f"{metadata.name} does not fit {board.name}: it needs {needed:,} bytes of RAM, and "
-            f"{available:,} are available ({board.ram.size:,} less the firmware's own).\n"
-            + describe_peak(metadata),
+            f"{_available(board)}.\n{describe_peak(metadata)}",
             "No plan is smaller. Make that layer's tensors smaller, or take a board with more RAM.",
         )
     check_flash(board, metadata, memory.constants_bytes)
@@ -86,7 +125,8 @@ def over_budget(
     name, ram = metadata.name, metadata.memory.ram_bytes
     if max_ram is not None and ram > max_ram:
         message = f"{name} needs {ram:,} bytes of RAM, and --max-ram allows {max_ram:,}."
-        yield CheckError(message, describe_peak(metadata))
+        floor = _floor(metadata, max_ram)
+        yield CheckError(message, f"Of that, {floor}." if floor else describe_peak(metadata))
     flash = firmware.flash_bytes if firmware else metadata.memory.constants_bytes
     if max_flash is not None and flash > max_flash:
         what = "The firmware takes" if firmware else f"The constants of {name} alone take"

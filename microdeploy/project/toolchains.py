@@ -125,6 +125,8 @@ def _zig_target(startup: str, cpu: Cpu) -> tuple[str, ...]:
         core += "+dsp" if cpu.has("dsp") else "-dsp"
     if cpu.has("mve"):
         core += "+mve_fp" if cpu.has("fpu") else "+mve"
+    if not cpu.has("unaligned"):
+        core += "+strict_align"
     abi = "eabihf" if cpu.has("fpu") else "eabi"
     return (f"--target=thumb-freestanding-{abi}", f"-mcpu={core}", *_FREESTANDING)
 

@@ -42,7 +42,8 @@ class Zephyr(Platform):
 
     def packaging(self, library: Library) -> tuple[str, dict[str, str]]:
         values = {**template_names(library.metadata), "library": library}
-        values["has_fpu"] = find_cpu(library.metadata.cpu).has("fpu")
+        cpu = find_cpu(library.metadata.cpu)
+        values |= {"has_fpu": cpu.has("fpu"), "cpu_flags": cpu.library_flags}
         names = ("module.yml", "CMakeLists.txt", "Kconfig")
         return "zephyr", {name: render(f"zephyr/module/{name}.j2", **values) for name in names}
 

@@ -178,10 +178,11 @@ def test_the_host_needs_only_a_c_compiler(classifier, monkeypatch):
 
 def test_a_model_too_big_for_ram_is_refused_before_anything_is_built(tmp_path):
     net = Network()
-    model = net.save(tmp_path / "big.tflite", net.conv(net.image((1, 64, 64, 3)), 8))
+    wide = net.conv(net.image((1, 1, 4000, 1)), 8)
+    model = net.save(tmp_path / "big.tflite", net.pool(wide, "MAX", (1, 100)))
     result = microdeploy("build", model, "--board", "qemu_cortex_m0", "-o", "out", status=1)
     assert re.search(r"needs (at least )?[\d,]+ bytes of RAM", result.stderr)
-    assert "available" in result.stderr and "conv_0" in result.stderr
+    assert "available" in result.stderr and "max_pool_1" in result.stderr
     assert not list(Path().rglob("*.o"))
 
 

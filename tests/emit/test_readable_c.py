@@ -30,8 +30,8 @@ LIBRARIES = [
     (int8_kernels, "cortex-m3", {"optimize": "flash"}),
     (other_types, "generic", {"optimize": "flash"}),
     (state, "rv32imac", {"microtvm_module": "default"}),
-    (residual, "cortex-m4", {"max_ram": 1, "pools": (Pool("fast", 1024), Pool("external"))}),
-    (residual, "cortex-m55", {"max_ram": 1}),
+    (residual, "cortex-m4", {"max_ram": 0, "pools": (Pool("fast", 1024), Pool("external"))}),
+    (residual, "cortex-m55", {"max_ram": 0}),
 ]
 NAME = "keyword_spotting_model_v2"
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)

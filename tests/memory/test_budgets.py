@@ -141,7 +141,7 @@ def least_in(refusal):
 
 def test_compile_meets_the_least_flash_that_it_names(tmp_path):
     arguments = (memory_cases.residual(tmp_path / "net.tflite"), "--cpu", "cortex-m4")
-    least = least_in(microdeploy("compile", *arguments, "--max-flash", 1, status=1))
+    least = least_in(microdeploy("compile", *arguments, "--max-flash", 0, status=1))
     memory = compiled(*arguments, "--max-flash", least)["memory"]
     assert memory["estimated_flash_bytes"] == least
     assert least < memory["without_budget"]["estimated_flash_bytes"]
@@ -159,7 +159,7 @@ def test_built_firmware_meets_the_budget(tmp_path):
 
     usual = built()
     assert built("--max-flash", usual[0]) == usual
-    least = least_in(microdeploy("build", *arguments, "--max-flash", 1, status=1))
+    least = least_in(microdeploy("build", *arguments, "--max-flash", 0, status=1))
     assert built("--max-flash", least)[0] <= least < usual[0]
     between = built("--max-flash", usual[0] - 1)
     assert least < between[0] < usual[0]

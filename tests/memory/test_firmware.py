@@ -24,7 +24,7 @@ from microdeploy import kernels
 
 
 def least_ram(model, *options):
-    refusal = microdeploy("compile", model, "--max-ram", 16, *options, status=1).stderr
+    refusal = microdeploy("compile", model, "--max-ram", 0, *options, status=1).stderr
     return int(re.search(r"at least ([\d,]+) bytes", refusal)[1].replace(",", ""))
 
 

@@ -19,16 +19,18 @@ from microdeploy.program import Candidate
 _UNROLLS = {"": 16, "_rolled": 4, "_unrolled": 64}
 
 
-def _unrolled(takes: Callable[[Conv], bool], generate: Callable[[Conv, int], Candidate]) -> Offer:
-    def variants(layer: Conv, _: Cpu) -> Iterator[Candidate]:
+def _unrolled(
+    takes: Callable[[Conv], bool], generate: Callable[[Conv, int, Cpu], Candidate]
+) -> Offer:
+    def variants(layer: Conv, cpu: Cpu) -> Iterator[Candidate]:
         for suffix, unroll in _UNROLLS.items():
-            kernel = generate(layer, unroll)
+            kernel = generate(layer, unroll, cpu)
             yield replace(kernel, name=kernel.name + suffix, needs_measuring=unroll > _UNROLLS[""])
 
     return Offer(Conv, takes, variants)
 
 
-def _any_depthwise(layer: Conv, unroll: int) -> Candidate:
+def _any_depthwise(layer: Conv, unroll: int, _: Cpu) -> Candidate:
     """On a 3x3 layer it takes nearly twice the time of that kernel, for 1 kB less."""
     return replace(depthwise.candidate(layer, unroll), is_fallback=depthwise_3x3.applies(layer))
 

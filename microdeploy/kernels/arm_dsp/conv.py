@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from microdeploy.cpus import Cpu
 from microdeploy.kernels.arm_dsp import gather
 from microdeploy.kernels.arm_dsp.matmul import (
     BLOCK_PIXELS,
@@ -41,7 +42,11 @@ def _matmul(conv: Conv, unroll: int) -> Matmul:
     return Matmul(Requantizer.fastest(conv), can_pack(tamed(conv)), unroll)
 
 
-def direct(conv: Conv, unroll: int) -> Candidate:
+def _widest_load(length: int) -> int:
+    return 4 if length >= 4 else 2 if length >= 2 else 1
+
+
+def direct(conv: Conv, unroll: int, _: Cpu) -> Candidate:
     matmul, parameters = _matmul(conv, unroll), _PARAMETERS.format("int8_t", tail_parameters(conv))
     code = matmul.direct(conv.depth)
     micro = Microkernel(
@@ -53,10 +58,11 @@ def direct(conv: Conv, unroll: int) -> Candidate:
         call_cycles=25,
         code_bytes=48,
     )
-    return gemm.pointwise(conv, micro)
+    pitch = conv.depth if math.prod(conv.output_shape[:3]) > 1 else 0
+    return gemm.pointwise(conv, micro).with_loads(_widest_load(conv.depth), pitch)
 
 
-def blocked(conv: Conv, unroll: int) -> Candidate:
+def blocked(conv: Conv, unroll: int, cpu: Cpu) -> Candidate:
     """Gathers and widens three pixels' windows, then multiplies them by all the weights."""
     matmul, groups = _matmul(conv, unroll), conv.groups
     is_contiguous = groups == 1 and (conv.dilation[1] == 1 or conv.taps[1] == 1)
@@ -65,12 +71,13 @@ def blocked(conv: Conv, unroll: int) -> Candidate:
     steps = run_steps * math.prod(conv.taps) * conv.depth // run_length
     runs = BLOCK_PIXELS if conv.is_pointwise else conv.taps[0 if is_contiguous else 1]
     run_pitch = 4 if conv.is_pointwise else 4 * BLOCK_PIXELS * run_steps
-    widen, widening = gather.widen(run_length, runs, run_pitch, unroll)
+    by_bytes = conv.depth % 4 != 0 and not cpu.has("unaligned")
+    widen, widening = gather.widen(run_length, runs, run_pitch, unroll, by_bytes)
     gathering = (widening + 8) * steps / run_steps / runs
 
     routines: dict[int | str, Routine] = {"widen": widen}
     if any(conv.padding):
-        routines |= {"fill": gather.FILL, "copy": gather.COPY}
+        routines |= {"fill": gather.FILL, "copy": gather.COPY_BYTES if by_bytes else gather.COPY}
     cycles, parameters = {}, _PARAMETERS.format("uint32_t", tail_parameters(conv))
     for pixels in {count * conv.output_shape[2] % BLOCK_PIXELS for count in (1, 2)} - {0} | {3}:
         # A last, smaller tile is rare, so its loops stay short.
@@ -101,4 +108,7 @@ def blocked(conv: Conv, unroll: int) -> Candidate:
         code_bytes=110 if conv.is_pointwise else 380,
         scratch_bytes=4 * BLOCK_PIXELS * steps * groups,
     )
-    return (gemm.pointwise if conv.is_pointwise else gemm.patched)(conv, micro)
+    kernel = (gemm.pointwise if conv.is_pointwise else gemm.patched)(conv, micro)
+    # A patch is copied in runs of whole pixels.
+    copied = run_length * groups if any(conv.padding) else run_length
+    return kernel if by_bytes else kernel.with_loads(_widest_load(copied), conv.depth)

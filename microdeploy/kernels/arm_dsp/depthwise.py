@@ -52,7 +52,7 @@ def candidate(conv: Conv, unroll: int) -> Candidate:
         call_cycles=45,
         code_bytes=260 if share else 110,
     )
-    return tabled(conv, micro, share)
+    return tabled(conv, micro, share).with_loads(_LANES, conv.groups)
 
 
 def _pack(requantizer: Requantizer) -> Constant:

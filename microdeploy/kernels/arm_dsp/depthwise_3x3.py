@@ -5,6 +5,7 @@ Each input column is loaded once and added to the sums of all the outputs that i
 
 import numpy as np
 
+from microdeploy.cpus import Cpu
 from microdeploy.kernels.arm_dsp.packing import as_words, words_constant
 from microdeploy.kernels.arm_dsp.requantize import Requantizer
 from microdeploy.kernels.arm_dsp.tail import Frame
@@ -38,7 +39,7 @@ def applies(conv: Conv) -> bool:
     return fits and not tamed(conv).amplifies
 
 
-def candidate(conv: Conv, unroll: int) -> Candidate:
+def candidate(conv: Conv, unroll: int, _: Cpu) -> Candidate:
     requantizer, kinds = Requantizer("shifted", tamed(conv)), conv.border_kinds(0)
     codes = {kind: _Row(requantizer, kind).code(unroll) for kind in sorted(kinds, reverse=True)}
     parameters = "const int8_t *input, int8_t *output, const uint32_t *weights"

@@ -1,5 +1,7 @@
 """Routines that bring a pixel's window into the form that the multiply loop reads."""
 
+from dataclasses import replace
+
 from microdeploy.kernels.arm_dsp.matmul import BLOCK_PIXELS
 from microdeploy.kernels.assembler import Assembly, at, registers
 from microdeploy.program import Routine
@@ -11,15 +13,27 @@ _PITCH = 4 * BLOCK_PIXELS
 _BURST_WORDS = 4
 
 
-def widen(length: int, runs: int, run_pitch: int, unroll: int) -> tuple[Routine, float]:
+def widen(
+    length: int, runs: int, run_pitch: int, unroll: int, by_bytes: bool
+) -> tuple[Routine, float]:
     """Widens runs of `length` bytes to 16 bits, `run_pitch` apart. With its cycles for `runs`."""
     code = Assembly()
     words = length // 4
-    held = [f"r{4 + index}" for index in range(min(max(words, 1), _BURST_WORDS))]
+    held = [f"r{4 + index}" for index in range(1 if by_bytes else min(max(words, 1), _BURST_WORDS))]
     trips = words // _BURST_WORDS if words > max(unroll, 2 * _BURST_WORDS - 1) else 0
     looped = trips * _BURST_WORDS
 
+    def widen_bytes(starts: range, apart: int, written: int) -> None:
+        """A word from each of these bytes and the one `apart` from it."""
+        for index, start in enumerate(starts):
+            code.load_all("ldrsb", "r0", [("r4", start), ("r12", start + apart)])
+            code("pkhbt r12, r4, r12, lsl #16", f"str r12, {at('r1', written + index * _PITCH)}")
+
     def widen_words(count: int) -> None:
+        if by_bytes:
+            for index in range(count):
+                widen_bytes(range(4 * index, 4 * index + 2), 2, 2 * index * _PITCH)
+            return
         for first in range(0, count, _BURST_WORDS):
             burst = list(enumerate(held[: count - first], first))
             code.load_all("ldr", "r0", [(register, 4 * index) for index, register in burst])
@@ -39,8 +53,11 @@ def widen(length: int, runs: int, run_pitch: int, unroll: int) -> tuple[Routine,
         widen_words(words - looped)
         read, written = 4 * (words - looped), 2 * (words - looped) * _PITCH
         if length & 2:
-            code(f"ldrh r12, {at('r0', read)}", "orr r12, r12, r12, lsl #8", "sxtb16 r12, r12")
-            code(f"str r12, {at('r1', written)}")
+            if by_bytes:
+                widen_bytes(range(read, read + 1), 1, written)
+            else:
+                code(f"ldrh r12, {at('r0', read)}", "orr r12, r12, r12, lsl #8", "sxtb16 r12, r12")
+                code(f"str r12, {at('r1', written)}")
             read, written = read + 2, written + _PITCH
         if length & 1:
             code(f"ldrsb r12, {at('r0', read)}", f"str r12, {at('r1', written)}")
@@ -63,3 +80,4 @@ COPY = Routine(
     render("kernels/arm_dsp/copy.S"),
     "r0 target, r1 source, r2 bytes left, r3 and r12 data",
 )
+COPY_BYTES = replace(COPY, text=render("kernels/arm_dsp/copy_bytes.S"))

@@ -26,6 +26,7 @@ def over_batch(layer: Layer) -> tuple[Layer, Callable[[Candidate], Candidate]]:
             return scope.render("kernels/drivers/batch.c.j2", body=body, layer=layer, each=pointers)
 
         cycles = images * kernel.cycles
-        return replace(kernel, render=render, macs=layer.macs, cycles=cycles, windows=(), leads=())
+        each = kernel.with_loads(kernel.load_bytes, data[1])
+        return replace(each, render=render, macs=layer.macs, cycles=cycles, windows=(), leads=())
 
     return image, extend

@@ -57,5 +57,5 @@ def _geometry(layer: SlidingLayer) -> dict[str, int]:
 
 def border_share(layer: SlidingLayer) -> float:
     """The share of output pixels whose window reaches the border."""
-    rows, columns = (~layer.on_border(axis).any(axis=1) for axis in (0, 1))
+    rows, columns = (layer.taps_on_border(axis) == 0 for axis in (0, 1))
     return float(1 - rows.mean() * columns.mean())

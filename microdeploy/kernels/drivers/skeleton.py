@@ -90,6 +90,7 @@ class Skeleton:
             call_cycles=round(micro.call_cycles + self.call_cycles),
             scratch_bytes=micro.scratch_bytes + self.scratch_bytes,
             constant_bytes=sum(item.data.nbytes for item in constants) + 4 * len(stored),
+            constants=constants,
             code_bytes=code,
             macs=layer.macs,
             features=micro.features,

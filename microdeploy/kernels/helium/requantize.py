@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class Requantizer:
     def _is_uniform(self) -> bool:
         return self.scaling.is_uniform and not self.scaling.amplifies
 
+    @cached_property
+    def _shifts(self) -> tuple[np.ndarray, np.ndarray]:
+        """To the left, and to the right."""
+        return np.maximum(self.scaling.shifts, 0), np.minimum(self.scaling.shifts, 0)
+
     def header(self) -> bytes:
         conv = self.scaling.conv
         scale = self.scaling.multipliers[0], self.scaling.shifts[0]
@@ -58,10 +64,9 @@ class Requantizer:
         """What `scale` reads for these channels."""
         if self._is_uniform:
             return b""
-        shifts = self.scaling.shifts
-        left = lanes(np.maximum(shifts, 0), channels, "i1") if self.scaling.amplifies else b""
-        right = lanes(np.minimum(shifts, 0), channels, "i1")
-        return left + lanes(self.scaling.multipliers, channels, "<i4") + right
+        left, right = (lanes(shifts, channels, "i1") for shifts in self._shifts)
+        multipliers = lanes(self.scaling.multipliers, channels, "<i4")
+        return left * self.scaling.amplifies + multipliers + right
 
     def scale(self, code: VectorAssembly, sums: Sequence[str], spare: str) -> None:
         """Scale vectors that hold the same channels."""

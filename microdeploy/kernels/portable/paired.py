@@ -55,7 +55,7 @@ _COSTS = {
 
 def _runs(conv: Conv) -> float:
     """In how many runs a pair's window is gathered, on average: by rows, or by taps at a border."""
-    clipped = float(conv.on_border(1).any(axis=1).mean())
+    clipped = float((conv.taps_on_border(1) > 0).mean())
     share = 1 if conv.dilation[1] > 1 else min(1.5 * clipped, 1)
     return conv.taps[0] * (1 + share * (conv.taps[1] - 1))
 

@@ -24,7 +24,7 @@ def takes_pool(pool: Pool) -> bool:
 
 def _pixel_cycles(layer: SlidingLayer, loop: float, block: int, tap: float, output: float) -> float:
     """`tap` and `output` are the costs for one channel."""
-    rows, columns = (layer.taps[axis] - layer.on_border(axis).sum(1).mean() for axis in (0, 1))
+    rows, columns = (layer.taps[axis] - layer.taps_on_border(axis).mean() for axis in (0, 1))
     window = 2 * loop + rows * (1.5 * loop + columns * (block * tap + loop + 1)) + block * output
     return float(6 * loop + math.ceil(layer.output_channels / block) * window)
 
