@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from kit.checks import microdeploy, require_board, validated
+from kit.corruptions import corrupt_code, corrupt_constant
 from kit.faults import flip_last_bit, plant
 from kit.networks import Network
 from kit.report_networks import random_inputs
+from microdeploy import Deployment, MicrodeployError
 
 
 def lopsided_classifier(path):
@@ -128,3 +130,22 @@ def test_a_project_still_links_with_an_application_of_the_users_own(classifier):
     )
     done = subprocess.run(["make", "--silent"], cwd="out", capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_seeded_share_of_corruptions_is_caught_or_changes_nothing(classifier):
+    require_board("mps2_an386")
+    deployment = Deployment(classifier, board="mps2_an386", out="out", timeout=5)
+    library, random = deployment.build().project.path / "model/src", np.random.default_rng(0)
+    images = random_inputs((1, 12, 10, 3), 60)
+    caught = []
+    for draw in [corrupt_constant] * 3 + [corrupt_code] * 9:
+        change = draw(library, random)
+        original = change.path.read_text()
+        change.path.write_text(change.text)
+        try:
+            caught.append(not deployment.validate())
+            assert caught[-1] or deployment.validate(data=images, per_layer=True), change.after
+        except MicrodeployError:
+            caught.append(True)
+        change.path.write_text(original)
+    assert all(caught[:3]) and sum(caught[3:]) > 4
