@@ -9,7 +9,7 @@ import resource
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from kit.bounds import out_of_bounds
 from kit.native import run_natively
@@ -22,6 +22,8 @@ from microdeploy.validate.references import RUNTIMES, Job
 from microdeploy.validate.samples import random_samples
 
 FAULTS = ("traceback", "crash", "hang", "bad C", "wrong result", "raw refusal", "stray output")
+_AGREES, _UNJUDGED = "compiled, and agrees", "compiled, and no reference runs it"
+_STALE = "compiled, and only TFLite Micro runs it, with a false shape for an output"
 _MEMORY_BYTES = 8 * 2**30
 _RUN_SECONDS = 5
 _TUNED_CPUS = ("cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
@@ -119,24 +121,33 @@ class Examiner:
         except subprocess.CalledProcessError as error:
             return "bad C", f"status {error.returncode}\n{error.stderr.decode()}"
         if not (flags or validate):
-            verdicts = self._verdicts(Job(model, samples, len(metadata.outputs)), self.results[key])
-            if (verdict := next(verdicts, None)) is None:
-                return "compiled, and no reference runs it", ""
-            if verdict:
-                return "compiled, and agrees", ""
+            job, results = Job(model, samples, len(metadata.outputs)), self.results[key]
+            if outcome := self._acquittal(job, results):
+                return outcome, ""
         out = self.folder / "validated"
         shutil.rmtree(out, ignore_errors=True)
         status, said = _command("validate", model, "--board=host", "--samples=3", "-o", out, *flags)
         if status == 3 and "No reference can run" in said:
-            return "compiled, and no reference runs it", ""
-        return {0: "compiled, and agrees", 1: "wrong result"}.get(status, "traceback"), said
+            return _UNJUDGED, ""
+        return {0: _AGREES, 1: "wrong result"}.get(status, "traceback"), said
 
-    def _verdicts(self, job, results):
-        for choice in range(len(RUNTIMES[job.model.suffix[1:]])):
-            with suppress(RuntimeError):
+    def _acquittal(self, job, results):
+        runtimes, failures = RUNTIMES[job.model.suffix[1:]], []
+        for choice in range(len(runtimes)):
+            try:
                 expected = self.reference.run(job, choice)
-                yield not any(
-                    compare(mine, theirs, expected.tolerance.of_output(at)).wrong_elements
-                    for pair in zip(results, expected.outputs, strict=True)
-                    for at, (mine, theirs) in enumerate(zip(*pair, strict=False))
-                )
+            except RuntimeError:
+                failures.append(choice)
+                continue
+            found = [
+                compare(mine, theirs, expected.tolerance.of_output(at))
+                for pair in zip(results, expected.outputs, strict=True)
+                for at, (mine, theirs) in enumerate(zip(*pair, strict=False))
+            ]
+            if not any(difference.wrong_elements for difference in found):
+                return _AGREES if choice == 0 or failures else ""
+            sizes = [[array.size for array in rows[0]] for rows in (results, expected.outputs)]
+        if len(failures) == len(runtimes):
+            return _UNJUDGED
+        # TFLite Micro takes a stored shape on trust, and LiteRT is not there to correct it.
+        return _STALE if failures == [1] and sizes[0] != sizes[1] else ""

@@ -83,6 +83,14 @@ def _tflite(build, dtype, shape=IMAGE):
     return save
 
 
+def _centred(build):
+    def save(path):
+        net = Network()
+        return net.save(path, *build(net, net.input(IMAGE, "int8", 0.03, 0)))
+
+    return save
+
+
 def _float_around_int8(net, x):
     inner = net.operator("QUANTIZE", [x], net.tensor(x.shape, "int8", 0.02, 3))
     squashed = net.operator("LOGISTIC", [inner], net.tensor(x.shape, "int8", 1 / 256, -128))
@@ -210,6 +218,8 @@ SEEDS = {
         for name, build in _NETWORKS.items()
         for dtype in ("int8", "float32")
     },
+    # TFLite Micro pads this with 0, so it can judge only where that is the zero point.
+    "space_to_batch_nd_int8.tflite": _centred(_NETWORKS["space_to_batch_nd"]),
     "conv_int16.tflite": _tflite(_NETWORKS["conv"], "int16"),
     "dense_int16.tflite": _tflite(_NETWORKS["dense"], "int16"),
     "classifier.tflite": small_classifier,

@@ -55,7 +55,7 @@ ONNX_LIMITS = {
     "ConvTranspose": "With computed weights, no `output_shape`.",
     "Dropout": "Not in training mode.",
     "If": "Both branches give tensors of the same shapes.",
-    "Loop": "It carries no sequence. To stack results, the number of its turns must be constant.",
+    "Loop": "To stack results or work on a sequence, the number of its turns must be constant.",
     "MaxPool": "Its indices only for some windows, and not with `storage_order=1`.",
     "Pad": "The value must be constant if nothing of the input is left.",
     "RoiAlign": "Not with `mode=max`.",

@@ -79,6 +79,9 @@ def _location(path: Path, tensor: onnx.TensorProto) -> Path:
 def _external_bytes(path: Path, tensor: onnx.TensorProto) -> bytes:
     file = _location(path, tensor)
     entries = {entry.key: entry.value for entry in tensor.external_data}
+    if not all(entries.get(key, "0").strip().isdecimal() for key in ("offset", "length")):
+        message = f"{path} gives no valid place for '{tensor.name}' in {file}."
+        raise InputError(message, _EXPORT_AGAIN)
     try:
         size = file.stat().st_size
         offset = int(entries.get("offset", 0))

@@ -66,6 +66,12 @@ def _with(name, count, table=None, **fields):
     return build
 
 
+def _without_zero_point(net, x):
+    result = net.relu6(net.image((2,)))
+    net.graph.tensors[result.index].quantization.zeroPoint = None
+    return result
+
+
 FAULTS = {
     "is declared as int64, and gets float32": lambda net, x: net.operator(
         "TRANSPOSE", [x, net.constant(np.int32([1, 0]))], net.tensor(x.shape, "int64")
@@ -77,6 +83,16 @@ FAULTS = {
     "neither SAME nor VALID": _with("MAX_POOL_2D", 1, "Pool2DOptions", padding=2),
     "its count is not that of its inputs": _with("PACK", 2, "PackOptions", valuesCount=1),
     "its number of pieces": _with("UNPACK", 1, "UnpackOptions", num=1),
+    "has a scale and no zero point": _without_zero_point,
+    "it pads, and changes the zero point": lambda net, x: net.operator(
+        "SPACE_TO_BATCH_ND",
+        [net.image((1, 1, 1)), net.constant(np.int32([2])), net.constant(np.int32([[1, 0]]))],
+        net.tensor((2, 1, 1), "int8", 0.03, 9),
+    ),
+    "its weights hold NaN": lambda net, x: net.dense(x, 2, edit=lambda w: w.fill(math.nan)),
+    "beyond 32 bits": lambda net, x: net.operator(
+        "MUL", [net.image((2,))] * 2, net.tensor((2,), "int8", 1e-30)
+    ),
     "more than two inputs": _with("ADD", 3),
     "its alpha is inf": _with("LEAKY_RELU", 1, "LeakyReluOptions", alpha=math.inf),
     "is marked as a variable too": lambda net, x: net.image((2,), "float32", isVariable=True),

@@ -58,6 +58,8 @@ def _attribute_misfits(proto: onnx.NodeProto, schema: Any) -> Iterator[str]:
             given = AttributeProto.AttributeType.Name(item.type)
             if given != wanted:
                 yield f"its attribute '{item.name}' is {given}, and must be {wanted}"
+            if item.name in ("to", "dtype") and item.i not in helper.get_all_tensor_dtypes():
+                yield f"there is no type {item.i}"
     for name, declared in schema.attributes.items():
         if declared.required and name not in counts:
             yield f"its attribute '{name}' is missing"

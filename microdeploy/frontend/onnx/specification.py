@@ -50,6 +50,8 @@ def inferred_types(node: Node) -> list[tuple[str | None, tuple[int, ...] | None]
         name: numpy_helper.from_array(item.array, name)
         for name, item in items.items()
         if isinstance(item, Known) and item.array.size <= _LONGEST_PARAMETER
+        # Inference reads a Pad's axes as int64, though the schema allows both.
+        if (node.type, item.dtype) != ("Pad", "int32")
     }
     types = onnx.shape_inference.infer_node_outputs(
         schema_of(node),

@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, UnsupportedError, require
 from microdeploy.model_files.limits import check_tensor
+from microdeploy.ops import elements
 from microdeploy.ops.elements import Element, cast, limits_of
 from microdeploy.ops.fixed_point import round_half_away
 from microdeploy.ops.formulas import Operand, broadcast, elementwise, operand_shape
@@ -27,6 +28,7 @@ _ACTIVATIONS = {
 def require_quantized(*tensors: Tensor) -> None:
     for tensor in tensors:
         require(tensor.is_quantized, f"'{tensor.name}' has no scale")
+        require(tensor.zero_points.size, f"'{tensor.name}' has a scale and no zero point")
         usable = np.all(np.isfinite(tensor.scales) & (tensor.scales > 0))
         require(usable, f"'{tensor.name}' has a scale that is not a positive number")
 
@@ -47,6 +49,12 @@ def require_bias_scale(bias: Tensor, unit: float, margin: float) -> None:
     has = f"the scale {scale:.6g}" if bias.scales.size else "no scale"
     reason = f"its bias '{bias.name}' has {has}, and needs {unit:.6g}"
     require(abs(scale - unit) <= margin, f"{reason}, that of its data times that of its weights")
+
+
+def rescale(value: Element, factor: float, bound: float | None = None) -> Element:
+    """For a larger factor the references shift by more than 31 bits, which C leaves undefined."""
+    require(factor < 2**31, f"its scales ask for a factor of {factor:.3g}, beyond 32 bits")
+    return elements.rescale(value, factor, bound)
 
 
 def activation_limits(node: Node) -> tuple[Any, ...]:

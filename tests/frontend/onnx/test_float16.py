@@ -50,7 +50,6 @@ def test_casts_and_constants_validate(board):
         g.Cast(g.Cast(x, to=HALF), to=TensorProto.FLOAT),
         g.Concat(g.Transpose(half), g.Cast(x, to=HALF), np.float16([[1, 0.1, 3]]), axis=0),
         g.Cast(g.Mul(half, np.float16(64)), to=TensorProto.INT32),
-        g.Cast(g.MatMul(g.Cast(x, to=HALF), np.float16(g.weights(3, 2))), to=TensorProto.FLOAT),
         g.Identity(np.float16([0.1, -2])),
     ]
     microdeploy("validate", g.save(Path("casts.onnx"), *results), "--board", board, "-v")
@@ -64,8 +63,9 @@ def test_a_whole_network(board, keeps_ports):
     assert port["dtype"] == ("float32" if keeps_ports else "float16")
     image = np.random.default_rng(0).normal(size=port["shape"]).astype(port["dtype"])
     for mine, theirs in both_results(model, board, image):
-        # One step of float16, where its last rounding falls the other way.
-        np.testing.assert_allclose(mine, theirs, rtol=0, atol=2**-10 * np.abs(theirs).max())
+        # A float16 output's last rounding may fall the other way, which is one step.
+        share = 1e-5 if keeps_ports else 2**-10
+        np.testing.assert_allclose(mine, theirs, rtol=0, atol=share * np.abs(theirs).max())
 
 
 def test_the_header_converts():

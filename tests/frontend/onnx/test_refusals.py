@@ -75,6 +75,12 @@ CAUSES = {
     "is int8, and must be float32 like input 0": lambda g, x: g.Add(x, np.int8(1)),
     "is float32, which ONNX does not allow for its X": lambda g, x: g.BitwiseNot(x),
     "does not allow it on float32[1, 2, 3], float32[2]": lambda g, x: g.Mul(x, [1.0, 2.0]),
+    "there is no type 0": lambda g, x: g.Cast(x, to=0),
+    "its weights hold NaN": lambda g, x: g.MatMul(x, np.full((3, 1), np.nan)),
+    "a variance is negative": lambda g, x: g.BatchNormalization(x, *[[1.0, -1.0]] * 4),
+    "int8 has a zero point of another type": lambda g, x: g.QLinearMatMul(
+        g.QuantizeLinear(x, 1.0), 1.0, np.uint8(0), np.int8([[1]] * 3), *[1.0, np.uint8(0)] * 2
+    ),
     "input 1 must hold one number": lambda g, x: g.Clip(x, [1.0, 2.0, 3.0]),
     "mode=mirror is not supported": lambda g, x: g.Pad(x, [0] * 6, mode="mirror"),
     "its weights do not match its input": lambda g, x: g.ConvTranspose(x, g.weights(3, 2, 1)),

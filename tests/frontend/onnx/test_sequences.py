@@ -43,6 +43,28 @@ def test_sequences_of_constant_positions(board):
     assert_matches_reference(g.save(Path("net.onnx"), *results), board)
 
 
+def test_a_loop_over_a_sequence():
+    """As TorchScript writes `torch.stack([-row for row in x.unbind()])`."""
+    g = OnnxGraph()
+    rows = g.SplitToSequence(g.input(3, 2), keepdims=0)
+    nodes = [
+        helper.make_node("SequenceAt", [rows, "turn"], ["row"]),
+        helper.make_node("Neg", ["row"], ["negated"]),
+        helper.make_node("SequenceInsert", ["list", "negated"], ["longer"]),
+        helper.make_node("Identity", ["on"], ["still_on"]),
+    ]
+    inputs = [
+        helper.make_tensor_value_info("turn", TensorProto.INT64, []),
+        helper.make_tensor_value_info("on", TensorProto.BOOL, []),
+        helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, None),
+    ]
+    outputs = list(map(helper.make_empty_tensor_value_info, ("still_on", "longer", "row")))
+    body = helper.make_graph(nodes, "body", inputs, outputs)
+    grown, stack = g.Loop(g.SequenceLength(rows), True, g.SequenceEmpty(), body=body, outputs=2)
+    result = g.ConcatFromSequence(grown, axis=1, new_axis=1)
+    assert_matches_reference(g.save(Path("net.onnx"), result, stack))
+
+
 def _sequence_input(g, parts):
     g.inputs.append(helper.make_tensor_sequence_value_info("given", TensorProto.FLOAT, [2]))
     return g.SequenceAt("given", 0)
@@ -51,7 +73,7 @@ def _sequence_input(g, parts):
 def _carried(g, parts):
     values = [helper.make_empty_tensor_value_info(name) for name in ("turn", "on", "list")]
     body = helper.make_graph([], "body", values, values[1:])
-    return g.SequenceAt(g.Loop(2, "", parts, body=body), 0)
+    return g.SequenceAt(g.Loop(g.input(dtype="int64"), "", parts, body=body), 0)
 
 
 def _chosen(g, parts):
@@ -70,7 +92,7 @@ REFUSED = {
     ),
     "the output 'SplitToSequence0_0' is a sequence": lambda g, s: s,
     "the input 'given' is a sequence": _sequence_input,
-    "it carries a sequence": _carried,
+    "it works on a sequence, so its turns must be constant": _carried,
     "makes a sequence at run time": _chosen,
     "it cannot take the sequence": lambda g, s: g.Relu(s),
 }

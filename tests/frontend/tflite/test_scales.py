@@ -10,8 +10,8 @@ from kit.networks import Network
 from kit.operator_bench import LITERT, MICRO, check_operators
 from kit.recurrent import svdf
 from kit.reference import Reference
-from microdeploy.validate.references import Job
-from microdeploy.validate.references.child import RefusedError, run_in_child
+from microdeploy.validate.references import Job, Referee
+from microdeploy.validate.references.child import RefusedError
 
 # A layer, its input, the bias's place, how far its scale may be off, and whether that is checked.
 LAYERS = {
@@ -60,8 +60,8 @@ def test_a_bias_scale_of_uint8_is_refused_as_by_litert():
     tensors[operator.inputs[2]].quantization.scale = [0.5]
     path = net.save(Path("net.tflite").resolve(), result)
     assert "has the scale 0.5, and needs" in microdeploy("compile", path, status=2).stderr
-    with pytest.raises(RefusedError, match="scale_diff"):
-        run_in_child(LITERT, Job(path, [[np.zeros(x.shape, "uint8")]], 1))
+    with Referee() as referee, pytest.raises(RefusedError, match="scale_diff"):
+        referee.ask(LITERT, Job(path, [[np.zeros(x.shape, "uint8")]], 1))
 
 
 def test_one_weight_scale_is_multiplied_in_float64():

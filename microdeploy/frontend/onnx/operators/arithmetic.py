@@ -86,6 +86,10 @@ def batch_normalization(node: Node) -> Tensor | None:
     require(not is_training, "training mode is not supported: call .eval() before exporting")
     if not node.is_known(1, 2, 3, 4):
         return None
+    require(
+        all(np.isfinite(node.array(at)).all() for at in range(1, 5)), "its terms are not finite"
+    )
+    require((node.array(4) + node.attribute("epsilon", 1e-5) >= 0).all(), "a variance is negative")
     node.explain("folded into the layer before it")
     graph, shape = node.graph, node.shape(0)
     data = node.tensor(0).reshaped(shape if len(shape) > 1 else (*shape, 1))

@@ -12,11 +12,15 @@ from microdeploy.frontend.onnx.node import Item, Node, converts
 from microdeploy.frontend.onnx.operation import from_proto, renamed, require
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.turns import count_turns
-from microdeploy.model_files.limits import check_tensor
+from microdeploy.model_files.limits import check_operator_count, check_tensor
 from microdeploy.ops import control_flow
 from microdeploy.ops.graph import Value, constant
 
 _TRUE = Known(np.array(True))
+_MOST_UNROLLED_TURNS = 256
+_NOT_UNROLLED = (
+    f"it works on a sequence, so its turns must be constant, and at most {_MOST_UNROLLED_TURNS}"
+)
 
 
 @converts("If")
@@ -62,7 +66,11 @@ def scan(node: Node) -> list[Any]:
 
 @converts("Loop")
 def loop(node: Node) -> list[Any]:
-    require(not node.takes_sequence, "it carries a sequence, which exists only at compile time")
+    reads_sequence = any(name in node.scope.sequences for name in node.operation.reads)
+    is_short = node.has(0) and node.is_known(0, 1) and node.number(0) <= _MOST_UNROLLED_TURNS
+    if node.takes_sequence or (reads_sequence and is_short):
+        require(is_short, _NOT_UNROLLED)
+        return _unrolled_loop(node)
     if len(node.outputs) > node.count - 2:
         return _counted_loop(node)
     graph, initial = node.graph, [node.value(at) for at in range(2, node.count)]
@@ -84,6 +92,25 @@ def loop(node: Node) -> list[Any]:
     # Exporters write the largest int64 for a loop that only its condition ends.
     turns = int(known.item()) if known is not None and 0 <= known.item() < 2**31 - 1 else None
     return control_flow.while_loop(graph, condition, body, [first_turn, start, *initial], turns)[2:]
+
+
+def _unrolled_loop(node: Node) -> list[Any]:
+    """With its turns written out, each position in a sequence is a constant."""
+    scope, count = node.scope, node.count - 2
+    values = [scope.items.get(n, scope.sequences.get(n)) for n in node.operation.inputs[2:]]
+    goes_on, rows = Known(node.array(1, True)), []
+    for turn in range(node.number(0)):
+        require(not node.has(1) or isinstance(goes_on, Known), _NOT_UNROLLED)
+        if node.has(1) and not goes_on.array.item():
+            break
+        check_operator_count(len(scope.items))
+        arguments = [Known(np.array(turn, np.int64)), goes_on, *values]
+        goes_on, *results = _inline(node, "body", arguments, f"{turn}/")
+        values = results[:count]
+        rows.append([node.as_tensor(item).reshaped((1, *item.shape)) for item in results[count:]])
+    require(rows or len(node.outputs) <= count, "it stacks results, and has no turns")
+    stacks = ([tensor.read(node.graph) for tensor in column] for column in zip(*rows, strict=True))
+    return [*values, *(node.graph.emit(relax.op.concat(stack)) for stack in stacks)]
 
 
 def _counted_loop(node: Node) -> list[Any]:
@@ -129,13 +156,14 @@ def _call(node: Node, attribute: str, arguments: Sequence[Value | Known]) -> lis
         scope.items, scope.sequences = outer
 
 
-def _inline(node: Node, attribute: str, arguments: Sequence[Item]) -> list[Any]:
+def _inline(node: Node, attribute: str, arguments: Sequence[Any], turn: str = "") -> list[Any]:
     scope, operation, graph = node.scope, node.operation, node.attribute(attribute)
     require(isinstance(graph, GraphProto), f"its {attribute} is not a graph")
-    prefix = f"{''.join(operation.outputs)}/{attribute}/"
+    prefix = f"{''.join(operation.outputs)}/{attribute}/{turn}"
     given = dict(zip((value.name for value in graph.input), arguments, strict=False))
     given |= {tensor.name: Known(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
-    scope.items.update({prefix + name: item for name, item in given.items()})
+    scope.items.update({prefix + n: x for n, x in given.items() if not isinstance(x, tuple)})
+    scope.sequences.update({prefix + n: x for n, x in given.items() if isinstance(x, tuple)})
     own = [*given, *(name for inner in graph.node for name in inner.output if name)]
     names = operation.aliases | {name: prefix + name for name in own}
     results = [names.get(value.name, value.name) for value in graph.output]

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,8 @@ def norm_pool(node: Node) -> Tensor:
     data = node.tensor(0).transposed(order).read(node.graph)
 
     def term(element: Any) -> Any:
+        if 0 < power <= 4:
+            return reduce(tirx.Mul, [te.abs(element)] * power)
         return libm("pow", te.abs(element), tirx.const(power, dtype))
 
     norms = _pooled(node.graph, data, _slides(node), term, te.power, np.array([1 / power], dtype))

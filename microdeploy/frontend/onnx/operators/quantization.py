@@ -23,6 +23,8 @@ from microdeploy.ops.selection import selected
 def dequantize(node: Node) -> Item:
     dtype = dtype_name(code) if (code := node.attribute("output_dtype")) else node.dtype(1)
     dtype = computed_type(dtype)
+    is_typed = not node.has(2) or node.dtype(2) == node.dtype(0)
+    require(is_typed, f"a tensor of {node.dtype(0)} has a zero point of another type")
     node.explain("its scale is part of the layers that read it")
     if node.is_known(0, 1, 2):
         integers = node.array(0)

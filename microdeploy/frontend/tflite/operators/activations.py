@@ -8,12 +8,13 @@ from microdeploy.frontend.tflite.attributes import (
     ends,
     map_elements,
     require_output_scale,
+    rescale,
     stored_limits,
 )
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import sigmoid
-from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, rescale, where
+from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, where
 from microdeploy.ops.fixed_point import quantize_multiplier, rounding_shift
 from microdeploy.ops.floats import clamped, logistic
 from microdeploy.ops.formulas import Operand

@@ -14,11 +14,12 @@ from microdeploy.frontend.tflite.attributes import (
     map_elements,
     require_one_type,
     require_quantized,
+    rescale,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import elements
 from microdeploy.ops.add import Add
-from microdeploy.ops.elements import Element, both, cast, clip, libm, rescale, where
+from microdeploy.ops.elements import Element, both, cast, clip, libm, where
 from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.floats import arithmetic, clamped
 from microdeploy.ops.formulas import Operand, are_known

@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from microdeploy.frontend.tflite.attributes import checked_axis, map_elements, require_quantized
+from microdeploy.frontend.tflite.attributes import (
+    checked_axis,
+    map_elements,
+    require_quantized,
+    rescale,
+)
 from microdeploy.frontend.tflite.reader import Tensor
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.elements import Element, cast, not_equal, rescale, round_to_int, saturate
+from microdeploy.ops.elements import Element, cast, not_equal, round_to_int, saturate
 from microdeploy.ops.formulas import Operand, elementwise
 from microdeploy.program import C_TYPES, Shape
 

@@ -115,6 +115,8 @@ def _weighted(
         item if is_known else np.zeros(operand_shape(item), operand_dtype(item))
         for item in operands
     )
+    # A fused activation would hide them.
+    require(not (np.isnan(values).any() or np.isnan(bias).any()), "its weights hold NaN")
     fields: dict[str, Any] = {}
     zero_point = 0
     if is_hybrid(node):

@@ -11,10 +11,11 @@ from microdeploy.frontend.tflite.attributes import (
     map_elements,
     require_one_type,
     require_quantized,
+    rescale,
 )
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import elements, floats
-from microdeploy.ops.elements import Element, cast, libm, limits_of, rescale, round_to_int, where
+from microdeploy.ops.elements import Element, cast, libm, limits_of, round_to_int, where
 from microdeploy.ops.fixed_point import quantize_multiplier
 from microdeploy.ops.formulas import Operand
 from microdeploy.ops.interpolation import interpolate, segment_table

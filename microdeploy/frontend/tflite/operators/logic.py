@@ -2,10 +2,15 @@
 
 import operator
 
-from microdeploy.frontend.tflite.attributes import map_elements, require_one_type, require_quantized
+from microdeploy.frontend.tflite.attributes import (
+    map_elements,
+    require_one_type,
+    require_quantized,
+    rescale,
+)
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import elements
-from microdeploy.ops.elements import Element, rescale, where
+from microdeploy.ops.elements import Element, where
 from microdeploy.ops.formulas import Operand, elementwise, reshaped
 
 _COMPARISONS = {

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from microdeploy.frontend.tflite.attributes import require_one_type, require_quantized
+from microdeploy.frontend.tflite.attributes import require_one_type, require_quantized, rescale
 from microdeploy.frontend.tflite.dense import float_product, integer_product
 from microdeploy.frontend.tflite.registry import Node, converts, require
 from microdeploy.ops import sigmoid
 from microdeploy.ops.control_flow import scan
-from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, rescale, saturate
+from microdeploy.ops.elements import Element, cast, clip, libm, limits_of, saturate
 from microdeploy.ops.floats import logistic
 from microdeploy.ops.formulas import Index, generate
 from microdeploy.ops.graph import Value

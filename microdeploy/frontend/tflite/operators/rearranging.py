@@ -127,6 +127,8 @@ def exchange_space_and_batch(node: Node) -> Operand:
     }
     if node.operator.type == "SPACE_TO_BATCH_ND":
         layer: Layer = SpaceToBatch(**fields, fill=_real_zero(node).item())
+        is_alike = node.tensor(0).zero_point == node.output.zero_point
+        require(is_alike or not np.any(fields["widths"]), "it pads, and changes the zero point")
         rests = np.remainder(grown(shape, fields["widths"]), fields["block"])
         require(not rests.any(), "its padded input does not split into blocks")
     else:

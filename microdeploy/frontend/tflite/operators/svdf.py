@@ -10,10 +10,11 @@ from microdeploy.frontend.tflite.attributes import (
     require_bias_scale,
     require_one_type,
     require_quantized,
+    rescale,
 )
 from microdeploy.frontend.tflite.dense import float_product, integer_product
 from microdeploy.frontend.tflite.registry import Node, converts, require
-from microdeploy.ops.elements import Element, cast, clip, rescale, widened
+from microdeploy.ops.elements import Element, cast, clip, widened
 from microdeploy.ops.formulas import elementwise
 from microdeploy.ops.graph import Value, constant
 from microdeploy.ops.history import pushed
