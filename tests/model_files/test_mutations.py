@@ -93,6 +93,13 @@ FAULTS = {
     "beyond 32 bits": lambda net, x: net.operator(
         "MUL", [net.image((2,))] * 2, net.tensor((2,), "int8", 1e-30)
     ),
+    "more than one ellipsis": lambda net, x: net.operator(
+        "STRIDED_SLICE",
+        [x, *[net.constant(np.int32([1, 1]))] * 3],
+        net.like(x),
+        options("StridedSliceOptions", ellipsisMask=3),
+    ),
+    "is int4[2], and has 8 bytes": lambda net, x: net.tensor((2,), "int4", data=np.int32([1, 0])),
     "more than two inputs": _with("ADD", 3),
     "its alpha is inf": _with("LEAKY_RELU", 1, "LeakyReluOptions", alpha=math.inf),
     "is marked as a variable too": lambda net, x: net.image((2,), "float32", isVariable=True),

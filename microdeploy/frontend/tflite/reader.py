@@ -233,6 +233,8 @@ def _tensor(buffers: list[bytes], index: int, tensor: Any) -> Tensor:
     if raw:
         limits.check_tensor(what, shape)
     if dtype == "int4" and raw:
+        if len(raw) > math.prod(shape):
+            raise DamagedModelError(f"{what} is int4{list(shape)}, and has {len(raw):,} bytes")
         dtype, raw = "int8", _unpacked_int4(raw)[: math.prod(shape)]
     obstacle = _obstacle(tensor, dtype, raw)
     signature = vector(tensor, "ShapeSignature", np.int64)[: len(shape)]

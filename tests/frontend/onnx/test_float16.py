@@ -18,7 +18,9 @@ EVERY_HALF = np.arange(2**16, dtype=np.uint16).view(np.float16)
 
 def both_results(model, board, *arrays):
     require_board(board)
-    session = onnxruntime.InferenceSession(model)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model, settings)
     feeds = {value.name: array for value, array in zip(session.get_inputs(), arrays, strict=True)}
     np.savez("in.npz", **feeds)
     microdeploy("run", model, "--board", board, "--input", "in.npz", "--output", "out.npz", "-v")

@@ -111,6 +111,8 @@ def _bound(node: Node, side: str, entry: int) -> int | None:
 
 def _entries(node: Node, count: int) -> list[int | None]:
     """The entries of the bounds in order, with None for each axis that they leave whole."""
+    marked = sum(_is_set(node, "ellipsis", entry) for entry in range(count))
+    require(marked < 2, "it has more than one ellipsis")
     ellipsis = next((entry for entry in range(count) if _is_set(node, "ellipsis", entry)), count)
     named = [entry for entry in range(count) if entry != ellipsis]
     whole = len(node.shape(0)) - sum(not _is_set(node, "new_axis", entry) for entry in named)
