@@ -87,7 +87,9 @@ class Choices:
         "BOARD",
         names_files=True,
     )
-    cpu: str | None = _compile(f"One of {', '.join(CPUS)}. Cortex-M takes +nodsp and +nofp.", "CPU")
+    cpu: str | None = _compile(
+        f"One of {', '.join(CPUS)}. Cortex-M takes +nodsp, +nofp and +nounaligned.", "CPU"
+    )
     out: Path | None = _compile("The folder to write to.", "DIR", flag="-o --out")
     name: str | None = _row(f"init {COMPILING}", "The prefix of files and symbols.", "NAME")
     optimize: Optimize = _compile("What to favour.", default="speed")

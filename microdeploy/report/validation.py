@@ -147,7 +147,7 @@ def _tolerance(verdict: Verdict, dtypes: list[str]) -> str:
     if not count:
         return tolerance.describe(dtypes)
     if not tolerance.margins:
-        return f"{tolerance.describe(dtypes)}; on the board's own floats"
+        return f"each layer on the board's own inputs: {tolerance.describe(dtypes)}"
     floats = Tolerance().describe(["float32"])
     text = f"each layer on the board's own inputs: one step for each rounding; {floats}"
     if count < len(verdict.results):
@@ -158,7 +158,8 @@ def _tolerance(verdict: Verdict, dtypes: list[str]) -> str:
 
 
 def _drift(verdict: Verdict) -> list[str]:
-    rows = differences(verdict.results, verdict.expected.outputs, Tolerance())
+    usual = Tolerance() if verdict.expected.tolerance.margins else verdict.expected.tolerance
+    rows = differences(verdict.results, verdict.expected.outputs, usual)
     largest = max((item.error for row in rows for item in row if item.wrong_elements), default=0)
     if not (verdict.on_own_inputs and verdict.passed and largest):
         return []

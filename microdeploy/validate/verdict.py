@@ -9,7 +9,13 @@ import numpy as np
 from microdeploy.device.tracer import Key, Trace, Wanted
 from microdeploy.metadata import Function
 from microdeploy.validate.comparison import Difference, compare, nearest
-from microdeploy.validate.layers import Compared, LayerResult, compare_pairings, layer_results
+from microdeploy.validate.layers import (
+    Compared,
+    LayerResult,
+    compare_pairings,
+    first_difference,
+    layer_results,
+)
 from microdeploy.validate.pairings import Pairing, best_pairings, operators_of, pairings
 from microdeploy.validate.references import Expected, Job, Referee
 from microdeploy.validate.references.child import RefusedError
@@ -23,6 +29,13 @@ _SMALL_TENSOR_BYTES = 1024
 _ORDERS_GUESSED = 2
 # Above this, the device's tensor is another, or wrong, and no layer should be judged on it.
 _MOST_MISFIT = 0.5
+_NARROW = (np.int8, np.uint8, np.int16)
+# The TFLite operators that we widen where the references' 32 bits might not do.
+_WIDENED = (
+    *("ADD", "ADD_N", "AVERAGE_POOL_2D", "BATCH_MATMUL", "CONV_2D", "CUMSUM", "DEPTHWISE_CONV_2D"),
+    *("DIV", "FULLY_CONNECTED", "L2_NORMALIZATION", "LOGISTIC", "LOG_SOFTMAX", "MEAN", "MUL"),
+    *("SOFTMAX", "SUB", "SUM", "SVDF", "TANH", "TRANSPOSE_CONV"),
+)
 
 # Runs every sample from a fresh start, and fetches the tensors that it is told to for each.
 Device = Callable[[Callable[[int, list[Trace]], Wanted]], tuple[list[Sample], list[Trace]]]
@@ -72,13 +85,39 @@ class Judge:
         else:
             verdict = self._plainly(second)
         may_be_rounding = second.amplifies_ties or (verdict.outputs_agree and _rounds(second))
-        if verdict.passed or not may_be_rounding:
-            return verdict
         try:
-            return self._with_every_sample(second)
+            if may_be_rounding and not verdict.passed:
+                verdict = self._with_every_sample(second)
+            return self._past_overflows(verdict)
         except RefusedError as reason:
             note = f"The reference could not run on the board's own tensors: {reason}."
             return replace(verdict, expected=replace(second, notes=(*second.notes, note)))
+
+    def _past_overflows(self, verdict: Verdict) -> Verdict:
+        """If the first difference is the reference's overflow, such operators are done in float."""
+        expected, first = verdict.expected, first_difference(verdict.layers, has_state=True)
+        if first is None or first.sample is None:
+            return verdict
+        sources = [op for item in self.functions for op in item.source_ops if not op.subgraph]
+        sums = {
+            op.index: op.type
+            for op in sources
+            if op.type in _WIDENED
+            and op.index not in self.job.in_float
+            and any(x.dtype in _NARROW for x in expected.intermediates[0].get(op.index, ()))
+        }
+        for index in sorted(sums.keys() & {op["index"] for op in first.source_ops}):
+            if self.referee.overflows(self.job, expected, index, first.sample):
+                alike = {other for other, type in sums.items() if type == sums[index]}
+                judge = replace(self, job=replace(self.job, in_float=self.job.in_float | alike))
+                note = (
+                    f"The references overflow in #{index} {sums[index]}, so LiteRT computes each "
+                    f"{sums[index]} in float."
+                )
+                real = self.referee.in_float(judge.job)
+                real = replace(real, notes=(*expected.notes, note), skipped=expected.skipped)
+                return judge._past_overflows(judge._with_every_sample(real))
+        return verdict
 
     def _plainly(self, expected: Expected) -> Verdict:
         likely = list(pairings(self.functions, expected, _ORDERS_GUESSED))

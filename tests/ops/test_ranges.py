@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kit.checks import kernels_of, require_board
+from kit.checks import kernels_of, microdeploy, require_board
+from kit.faults import plant
 from kit.networks import Network
 from kit.reference import Reference
 from kit.rig import SANITIZED, Build, Case, faults_of
@@ -232,6 +233,18 @@ def test_no_tuned_kernel_takes_a_layer_that_would_overflow_it(cpu):
     assert_right(list(cases.values()), Build(cpu, flags="-O1"))
     (kernel,) = kernels_of(cases["dead_channels"].metadata)
     assert kernel in ("portable_dense", "arm_dsp_dense", "helium_pointwise")
+
+
+@pytest.mark.parametrize("name", ["softmax_8193", "biased_conv", "svdf"])
+def test_validate_sees_that_the_references_overflow(name):
+    net, (build, *arguments) = Network(), (WEIGHTED | OTHERS)[name]
+    x, y, _ = build(net, *arguments)
+    np.save("data.npy", extremes(net, x))
+    flags = (net.save(Path("net.tflite"), y), "-o", "out", "--data", "data.npy", "--json")
+    result = microdeploy("validate", *flags).json
+    assert any("The references overflow" in note for note in result["notes"])
+    plant(f"net_{result['layers'][-1]['function']}", "output[0] ^= 8;")
+    microdeploy("validate", *flags, status=1)
 
 
 def test_the_plain_definitions(monkeypatch):

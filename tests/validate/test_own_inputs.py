@@ -66,6 +66,6 @@ def test_a_sine_that_differs_in_its_last_bits_may_round_the_other_way(tmp_path):
     source = layers.read_text()
     # As another C library's might.
     layers.write_text(source.replace("sinf(", "1.0000002f * sinf("))
-    assert "board's own floats" in microdeploy("validate", *flags).json["tolerance"]
+    assert "board's own inputs" in microdeploy("validate", *flags).json["tolerance"]
     layers.write_text(source.replace("sinf(", "1.0002f * sinf("))
     assert "sin" in microdeploy("validate", *flags, status=1).json["first_difference"]["function"]

@@ -20,7 +20,7 @@ _HYBRID_TOLERANCE = Tolerance(steps=2, relative=1 / 127)
 def run(job: Job) -> Expected:
     if job.given:
         return on_own_inputs(run, job)
-    model = litert_model(job.model.read_bytes())
+    model = litert_model(job.model.read_bytes(), job.in_float)
     if model.has_integer_lstm and not job.is_rough:
         raise ValueError("its integer LSTM rounds in other places, and drifts by many steps")
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -52,5 +52,5 @@ def run(job: Job) -> Expected:
         outputs,
         intermediates,
         misleads_micro=is_stale or model.has_integer_division,
-        amplifies_ties=bool(model.float_roundings),
+        amplifies_ties=bool(model.float_roundings or job.in_float),
     )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from microdeploy.validate.references.litert_in_float import restate_in_float
 from microdeploy.validate.references.litert_operators import (
     code_of,
     listed,
@@ -33,8 +34,8 @@ _WEIGHTS_AT = {
 
 
 class LitertModel:
-    def __init__(self, data: bytes) -> None:
-        self._model = unpacked(data)
+    def __init__(self, data: bytes, in_float: frozenset[int]) -> None:
+        self._model, self._in_float = unpacked(data), in_float
         main = self._model.subgraphs[0]
         self.stored_sizes = [math.prod(listed(tensor.shape)) for tensor in main.tensors]
         self.operator_outputs = [
@@ -66,6 +67,8 @@ class LitertModel:
                 # Old converters gave a bias the axis of its weights, which LiteRT refuses.
                 if tensor.quantization and len(listed(tensor.shape)) == 1:
                     tensor.quantization.quantizedDimension = 0
+        restate_in_float(self._model, self._in_float)
+        for graph in self._model.subgraphs:
             restate_operators(self._model, graph)
         return packed(self._model)
 
@@ -78,10 +81,10 @@ class LitertModel:
         )
 
 
-@lru_cache(maxsize=1)
-def litert_model(data: bytes) -> LitertModel:
+@lru_cache(maxsize=2)
+def litert_model(data: bytes, in_float: frozenset[int] = frozenset()) -> LitertModel:
     """A search runs one model many times, and reading it takes longer than running it."""
-    return LitertModel(data)
+    return LitertModel(data, in_float)
 
 
 @contextmanager

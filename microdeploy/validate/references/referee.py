@@ -7,6 +7,8 @@ from functools import partial
 from importlib import util
 from typing import Self
 
+import numpy as np
+
 from microdeploy.errors import ToolError
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.validate.comparison import Tolerance, differences
@@ -30,6 +32,8 @@ _SECONDS_PER_SAMPLE = 30
 # A reference that fails on this many samples, and has run none, fails on the model itself.
 _HOPELESS_SAMPLES = 8
 _NUMBERS_SHOWN = 8
+# Of the largest value of its type. No rounding comes near it.
+_OVERFLOW_SHARE = 1 / 8
 
 
 class Referee:
@@ -126,6 +130,20 @@ class Referee:
             f"rounding, so {others[0].title} is the judge."
         )
         return replace(second, notes=(*expected.notes, note), skipped=expected.skipped)
+
+    def overflows(self, job: Job, expected: Expected, operator: int, sample: int) -> bool:
+        """Whether a quantised TFLite operator's result is far from the same in float."""
+        samples, in_float = job.samples[: sample + 1], job.in_float | {operator}
+        try:
+            real = self.in_float(replace(job, samples=samples, in_float=in_float))
+        except RefusedError:
+            return False
+        stored, right = (x.intermediates[sample][operator][0] for x in (expected, real))
+        steps = int(np.iinfo(stored.dtype).max * _OVERFLOW_SHARE)
+        return stored.size == right.size and bool(_gap([[stored]], [[right]], Tolerance(steps)))
+
+    def in_float(self, job: Job) -> Expected:
+        return self.ask(_runtimes(job)[-1], job)
 
 
 def _on_the_rest(ask: Callable[[Job], Expected], job: Job, title: str, why: Exception) -> Expected:

@@ -41,6 +41,8 @@ class Job:
     signature: str | None = None
     # For each sample, the device's tensors, which later operators read in place of their own.
     given: Sequence[dict[Place, np.ndarray]] = ()
+    # Quantised TFLite operators, by index, that LiteRT is to compute in float.
+    in_float: frozenset[int] = frozenset()
     # A search wants speed, and does not mind a step.
     is_rough: bool = False
 

@@ -42,7 +42,8 @@ def on_own_inputs(run: Callable[[Job], Expected], job: Job) -> Expected:
         rows = zip(job.samples, job.given, strict=True)
         samples = [[*sample, *(given[at] for at in places)] for sample, given in rows]
         with as_file(model) as path:
-            answer = run(replace(job, model=path, samples=samples, given=()))
+            in_float = frozenset(positions[index] for index in job.in_float)
+            answer = run(replace(job, model=path, samples=samples, given=(), in_float=in_float))
         kept = [
             {index: tensors[at] for index, at in enumerate(positions) if at in tensors}
             for tensors in answer.intermediates

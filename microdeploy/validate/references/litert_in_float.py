@@ -1,0 +1,76 @@
+"""Quantised operators restated in float, for sums that overflow the references' 32 bits."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from microdeploy.validate.references.litert_operators import Writer, code_of, listed
+
+_CODES, _TYPES = schema.BuiltinOperator, schema.TensorType
+_DTYPES = {number: name.lower() for name, number in vars(_TYPES).items()}
+
+
+def restate_in_float(model: Any, indices: frozenset[int]) -> None:
+    graph = model.subgraphs[0]
+    writer = Writer(model, graph)
+    for index, operator in enumerate(graph.operators or []):
+        if index not in indices:
+            writer.operators.append(operator)
+            continue
+        target = operator.outputs[0]
+        is_svdf = code_of(model, operator) == _CODES.SVDF
+        result = (_svdf if is_svdf else _with_real_tensors)(writer, copy.copy(operator))
+        # QUANTIZE overflows too, far outside its range.
+        for code, sign in ((_CODES.MINIMUM, 1), (_CODES.MAXIMUM, -1)):
+            limit = writer.constant(sign * 2**17 * writer.scale(target), "float32")
+            result = writer.add(code, [result, limit], writer.like(result))
+        writer.add(_CODES.QUANTIZE, [result], target)
+    graph.operators = writer.operators
+
+
+def _with_real_tensors(writer: Writer, operator: Any) -> int:
+    operator.inputs = [_real(writer, index) for index in listed(operator.inputs)]
+    operator.outputs = [writer.plain(operator.outputs[0], _TYPES.FLOAT32)]
+    writer.operators.append(operator)
+    return operator.outputs[0]
+
+
+def _svdf(writer: Writer, operator: Any) -> int:
+    """The operator still keeps its integer state. Only the sum over time is done again."""
+    _, _, weights, bias, state = listed(operator.inputs)
+    target = operator.outputs[0]
+    operator.outputs = [writer.like(target)]
+    # LiteRT's integer kernel asks for this, and ignores it.
+    operator.builtinOptions.fusedActivationFunction = schema.ActivationFunctionType.RELU
+    writer.operators.append(operator)
+    batch, units = listed(writer.tensors[target].shape)
+
+    def by_unit(index: int, rows: int) -> int:
+        real = _real(writer, index)
+        shape = [rows, units, int(np.prod(writer.tensors[real].shape)) // rows // units]
+        return writer.add(_CODES.RESHAPE, [real, writer.constant(shape)], writer.like(real, shape))
+
+    history = by_unit(state, batch)
+    terms = writer.add(
+        _CODES.MUL, [history, by_unit(weights, 1)], writer.like(history), "MulOptions"
+    )
+    total = writer.plain(target, _TYPES.FLOAT32)
+    writer.add(_CODES.SUM, [terms, writer.constant([2])], total, "ReducerOptions")
+    if bias < 0:
+        return total
+    return writer.add(_CODES.ADD, [total, _real(writer, bias)], writer.like(total), "AddOptions")
+
+
+def _real(writer: Writer, index: int) -> int:
+    tensor = writer.tensors[index]
+    if index < 0 or not (tensor.quantization and listed(tensor.quantization.scale)):
+        return index
+    data, coding = writer.model.buffers[tensor.buffer].data, tensor.quantization
+    if data is None or tensor.isVariable:
+        return writer.add(_CODES.DEQUANTIZE, [index], writer.plain(index, _TYPES.FLOAT32))
+    values = np.frombuffer(data, _DTYPES[tensor.type]).reshape(listed(tensor.shape))
+    along = [-1 if axis == coding.quantizedDimension else 1 for axis in range(values.ndim)]
+    scales, zeros = (np.reshape(listed(x) or [0], along) for x in (coding.scale, coding.zeroPoint))
+    return writer.constant((values.astype(np.float64) - zeros) * scales, "float32")
