@@ -23,6 +23,8 @@ def rewrite(module: tvm.IRModule, rule: Rule) -> tvm.IRModule:
     rewriter = _Rewriter(module.clone(), rule)
     for name, function in graph_functions(module):
         rewriter.builder_.update_func(name, rewriter.visit_expr(function))
+        if rewriter.failure:
+            raise rewriter.failure
     return rewriter.builder_.get()
 
 
@@ -31,11 +33,17 @@ class _Rewriter(relax.PyExprMutator):
     def __init__(self, module: tvm.IRModule, rule: Rule) -> None:
         super().__init__(module)
         self.rule = rule
+        # An exception that crosses TVM's mutator makes it print a warning, so it waits here.
+        self.failure: Exception | None = None
 
     def visit_var_binding_(self, binding: Any) -> None:
         old = binding.var
         value = self.builder_.normalize(self.visit_expr(binding.value))
-        result = self.rule(GraphBuilder(self.builder_, sources_of(old)), old, value)
+        try:
+            graph = GraphBuilder(self.builder_, sources_of(old))
+            result = None if self.failure else self.rule(graph, old, value)
+        except Exception as error:
+            self.failure, result = error, None
         if result is not None and isinstance(old, relax.DataflowVar):
             self.set_var_remap(old, result)
             return

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# A result that is right in float32 may round to either neighbour in float16.
+FLOAT16_STEP = 2**-10
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -28,6 +31,8 @@ class Tolerance:
         if expected.dtype.kind != "f":
             return 0 if expected.dtype.kind == "b" else self.steps
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        if expected.dtype == np.float16:
+            return max(self.relative, FLOAT16_STEP) * float(largest) + self.absolute
         return self.relative * float(largest) + self.absolute
 
     def describe(self, dtypes: list[str]) -> str:
@@ -39,8 +44,10 @@ class Tolerance:
         floats = (
             f"floats within {self.relative:.2g} of the largest magnitude, plus {self.absolute:g}"
         )
-        is_float = {np.dtype(dtype).kind == "f" for dtype in dtypes}
-        return "; ".join([integers] * (False in is_float) + [floats] * (True in is_float))
+        halves = "float16 within one step of the largest magnitude"
+        texts = {"float16": halves, "float32": floats, "float64": floats}
+        used = {texts.get(dtype, integers) for dtype in dtypes}
+        return "; ".join(text for text in (integers, floats, halves) if text in used)
 
 
 @dataclass(frozen=True)

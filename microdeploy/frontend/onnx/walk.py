@@ -82,7 +82,7 @@ class Walk:
         require(not operation.type.startswith(_RANDOM), "random numbers are not supported")
         try:
             self._translate(Node(operation, self.scope))
-        except UnsupportedError:
+        except (UnsupportedError, MemoryError):
             raise
         except Exception as error:
             # Converters, TVM's most of all, raise anything for a node that they cannot take.

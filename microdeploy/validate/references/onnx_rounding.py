@@ -23,18 +23,30 @@ def output_steps(graph: onnx.GraphProto) -> list[float]:
     return [_last_rounding(graph, value.name)[1] for value in graph.output]
 
 
+def varying_nodes(graph: onnx.GraphProto) -> dict[int, onnx.NodeProto]:
+    """Those that the inputs reach, each after one that it reads. Converters leave some unsorted."""
+    varying = {value.name for value in runtime_inputs(graph)}
+    found: dict[int, onnx.NodeProto] = {}
+    while len(found) < len(graph.node):
+        count = len(found)
+        for index, node in enumerate(graph.node):
+            if index not in found and not varying.isdisjoint(node.input):
+                varying.update(filter(None, node.output))
+                found[index] = node
+        if len(found) == count:
+            break
+    return found
+
+
 def roundings(graph: onnx.GraphProto) -> set[int]:
     """The nodes whose rounding may fall otherwise on a device."""
-    inputs = {value.name for value in runtime_inputs(graph)}
-    varying, found = set(inputs), set()
-    for index, node in enumerate(graph.node):
-        if not varying.isdisjoint(node.input):
-            varying.update(node.output)
-            rounds = _scale_position(node) is not None or node.op_type == "DynamicQuantizeLinear"
-            # An input is quantised by the same float operations everywhere.
-            is_exact = node.op_type.endswith("QuantizeLinear") and node.input[0] in inputs
-            if rounds and not is_exact and not _is_whole_already(graph, node):
-                found.add(index)
+    inputs, found = {value.name for value in runtime_inputs(graph)}, set()
+    for index, node in varying_nodes(graph).items():
+        rounds = _scale_position(node) is not None or node.op_type == "DynamicQuantizeLinear"
+        # An input is quantised by the same float operations everywhere.
+        is_exact = node.op_type.endswith("QuantizeLinear") and node.input[0] in inputs
+        if rounds and not is_exact and not _is_whole_already(graph, node):
+            found.add(index)
     return found
 
 

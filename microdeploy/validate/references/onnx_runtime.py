@@ -9,9 +9,15 @@ import onnx
 import onnxruntime
 
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
-from microdeploy.validate.comparison import Tolerance
+from microdeploy.validate.comparison import FLOAT16_STEP, Tolerance
+from microdeploy.validate.references.onnx_halves import widen, widened
 from microdeploy.validate.references.onnx_own_inputs import directions, take_as_given
-from microdeploy.validate.references.onnx_rounding import nudged, output_steps, roundings
+from microdeploy.validate.references.onnx_rounding import (
+    nudged,
+    output_steps,
+    roundings,
+    varying_nodes,
+)
 from microdeploy.validate.references.onnx_signs import with_unsigned_weights
 from microdeploy.validate.references.runtime import Expected, Job
 from microdeploy.validate.samples import Sample
@@ -50,6 +56,9 @@ def run(job: Job) -> Expected:
     feeds = [dict(zip(names, sample, strict=True)) for sample in job.samples]
     declared, steps = len(graph.output), output_steps(graph)
     rounds, plain = bool(roundings(graph)), deepcopy(model)
+    # The device still rounds at a Cast, so inside it may be a step of float16 away.
+    has_halves = widen(graph)
+    inside = Tolerance(int(rounds), FLOAT16_STEP if has_halves else Tolerance.relative)
     inner = _expose_results(graph) if job.inspected else {}
 
     def answer(results: list[Sample], margins: list[float]) -> Expected:
@@ -59,13 +68,14 @@ def run(job: Job) -> Expected:
         ]
         return Expected(
             f"ONNX Runtime {onnxruntime.__version__}",
-            Tolerance(steps=int(rounds), margins=tuple(margins)),
+            replace(inside, margins=tuple(margins)),
             [result[:declared] for result in results],
             intermediates,
             amplifies_ties=rounds,
             channels_first=True,
         )
 
+    wide = list(map(widened, feeds))
     if job.given:
         tensors = {op: graph.output[places[0]].name for op, places in inner.items()}
         given = [{tensors[op]: x for (op, at), x in row.items() if not at} for row in job.given]
@@ -74,13 +84,20 @@ def run(job: Job) -> Expected:
         margins = [
             step * (x.name in is_rounded) for step, x in zip(steps, graph.output, strict=False)
         ]
-        first, *others = (answer(x, margins) for x in _on_own_inputs(model, feeds, given))
+        runs = _on_own_inputs(model, wide, given)
+        if has_halves:
+            types = [x.dtype for x in _run_all(plain, feeds[:1])[0]]
+            runs = [[[*map(np.asarray, x, types), *x[declared:]] for x in run] for run in runs]
+        first, *others = (answer(results, margins) for results in runs)
         return replace(first, others=tuple(others))
-    inspected, rest = feeds[: job.inspected], feeds[job.inspected :]
-    results = _run_all(plain, rest)
-    drifts = _drifts(*nudged(plain), rest, results)
+    results, rest = _run_all(model, wide[: job.inspected]), feeds[job.inspected :]
+    if has_halves:
+        outputs = _run_all(plain, feeds[: job.inspected])
+        results = [a + b[declared:] for a, b in zip(outputs, results, strict=True)]
+    later = _run_all(plain, rest)
+    drifts = _drifts(*nudged(plain), rest, later)
     margins = [step + 2 * drift for step, drift in zip(steps, drifts, strict=True)]
-    return answer(_run_all(model, inspected) + results, margins)
+    return answer(results + later, margins)
 
 
 def _run_all(model: onnx.ModelProto, feeds: list[_Feed]) -> list[Sample]:
@@ -112,18 +129,15 @@ def _on_own_inputs(
 
 def _expose_results(graph: onnx.GraphProto) -> dict[int, list[int]]:
     """Makes the result of each operator an output. Returns their positions, by operator."""
-    places, varying = {}, {value.name for value in runtime_inputs(graph)}
+    places: dict[int, list[int]] = {}
     lists: set[str] = set()
-    for index, node in enumerate(graph.node):
-        if not varying.isdisjoint(node.input):
-            varying.update(node.output)
-            is_list = node.op_type in _MAKE_LISTS or (
-                node.op_type == "Identity" and node.input[0] in lists
-            )
-            lists.update(node.output[:is_list])
-            if node.op_type not in _NEVER_HELD and not is_list and node.output[0]:
-                places[index] = [len(graph.output)]
-                graph.output.add().name = node.output[0]
+    for index, node in varying_nodes(graph).items():
+        name = node.output[0]
+        if node.op_type in _MAKE_LISTS or (node.op_type == "Identity" and node.input[0] in lists):
+            lists.add(name)
+        elif name and node.op_type not in _NEVER_HELD:
+            places[index] = [len(graph.output)]
+            graph.output.add().name = name
     for index, rounding in _pools_as_stored(graph):
         if index in places:
             places[index].append(len(graph.output))

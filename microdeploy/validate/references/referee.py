@@ -1,7 +1,7 @@
 """Chooses which reference to ask, and asks it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import util
@@ -13,7 +13,7 @@ from microdeploy.errors import ToolError
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.validate.comparison import Tolerance, differences
 from microdeploy.validate.references.child import Child, RefusedError, TooSlowError
-from microdeploy.validate.references.runtime import Expected, Job, Runtime
+from microdeploy.validate.references.runtime import Expected, Job, Runtime, signature_first
 from microdeploy.validate.samples import Sample
 
 # For each model format, in order of preference.
@@ -49,13 +49,11 @@ class Referee:
         self._child.close()
 
     def ask(self, runtime: Runtime, job: Job) -> Expected:
-        if job.signature:
-            with _signature_first(job) as restated:
-                return self.ask(runtime, restated)
         if job.stand_ins:
             from microdeploy.validate.references.custom_operators import with_stand_ins
 
-            return with_stand_ins(partial(self.ask, runtime), job)
+            with signature_first(job) as restated:
+                return with_stand_ins(partial(self.ask, runtime), restated)
         if not _is_installed(runtime):
             raise RefusedError("it is not installed")
         seconds = _SECONDS_TO_START + _SECONDS_PER_SAMPLE * len(job.samples)
@@ -66,9 +64,6 @@ class Referee:
         self, job: Job, search: Callable[[Callable[[Job], Expected], Job], list[Sample]]
     ) -> list[Sample]:
         """Samples that exercise the model, unless no reference will run it over and over."""
-        if job.signature:
-            with _signature_first(job) as restated:
-                return self.search(restated, search)
         # The last is the quickest.
         for runtime in filter(_is_installed, reversed(_runtimes(job))):
             with suppress(RefusedError):
@@ -180,15 +175,6 @@ def _gap(first: list[Sample], second: list[Sample], rounding: Tolerance) -> floa
     """The largest difference beyond rounding."""
     rows = differences(first, second, rounding)
     return max((item.error for row in rows for item in row if item.wrong_elements), default=0)
-
-
-@contextmanager
-def _signature_first(job: Job) -> Iterator[Job]:
-    from microdeploy.validate.references import litert_model
-
-    model = litert_model.unpacked(job.model.read_bytes())
-    with litert_model.as_file(litert_model.with_signature_first(model, str(job.signature))) as path:
-        yield replace(job, model=path, signature=None)
 
 
 def _anchored(job: Job) -> Job:

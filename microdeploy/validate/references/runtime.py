@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -90,7 +90,21 @@ class Runtime:
     module: str
 
     def run(self, job: Job) -> Expected:
-        return importlib.import_module(self.module).run(job)
+        with signature_first(job) as restated:
+            return importlib.import_module(self.module).run(restated)
+
+
+@contextmanager
+def signature_first(job: Job) -> Iterator[Job]:
+    """With a model whose main graph is the signature's."""
+    if job.signature is None:
+        yield job
+        return
+    from microdeploy.validate.references import litert_model
+
+    model = litert_model.unpacked(job.model.read_bytes())
+    with litert_model.as_file(litert_model.with_signature_first(model, job.signature)) as path:
+        yield replace(job, model=path, signature=None)
 
 
 def kept_results(

@@ -68,6 +68,8 @@ def test_a_whole_network(board, keeps_ports):
         # A float16 output's last rounding may fall the other way, which is one step.
         share = 1e-5 if keeps_ports else 2**-10
         np.testing.assert_allclose(mine, theirs, rtol=0, atol=share * np.abs(theirs).max())
+    layers = microdeploy("validate", model, "--board", board, "--json").json["layers"]
+    assert all(layer["verdict"] == "agrees" for layer in layers if "conv" in layer["function"])
 
 
 def test_the_header_converts():
