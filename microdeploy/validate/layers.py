@@ -90,9 +90,13 @@ def _compared(pairing: Pairing, traces: list[Trace], expected: Expected) -> Comp
     return Compared(pairing, differences, is_shuffled)
 
 
+def absorbed_operators(functions: Sequence[Function]) -> set[int]:
+    """Their results may exist only inside the function of a later operator."""
+    return {operator for function in functions for operator in operators_of(function)[:-1]}
+
+
 def _culprits(functions: Sequence[Function], compared: list[Compared]) -> list[Compared]:
-    # Their results exist only inside the function of a later operator.
-    absorbed = {operator for function in functions for operator in operators_of(function)[:-1]}
+    absorbed = absorbed_operators(functions)
     right = [item.pairing for item in compared if item.is_shuffled or not item.wrong_elements]
     found, explained = {item.place for item in right}, {item.key for item in right}
     suspects: dict[tuple[int, int], list[Compared]] = {}

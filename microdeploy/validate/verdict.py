@@ -12,11 +12,12 @@ from microdeploy.validate.comparison import Difference, compare, nearest
 from microdeploy.validate.layers import (
     Compared,
     LayerResult,
+    absorbed_operators,
     compare_pairings,
     first_difference,
     layer_results,
 )
-from microdeploy.validate.pairings import Pairing, best_pairings, operators_of, pairings
+from microdeploy.validate.pairings import Pairing, operators_of, pairings
 from microdeploy.validate.references import Expected, Job, Referee
 from microdeploy.validate.references.child import RefusedError
 from microdeploy.validate.references.runtime import Place
@@ -154,7 +155,7 @@ class Judge:
         results, traces = self.device(lambda sample, _: _guesses(likely, expected, sample))
         count = min(self.job.inspected, len(results))
         traces, own = traces[:count], expected
-        given = _to_give(self.functions, best_pairings(self.functions, traces, expected))
+        given = _to_give(self.functions, compare_pairings(self.functions, traces, expected))
         shuffled: set[tuple[Key, Place]] = set()
         # Without the drift of earlier layers, later ones may be recognised.
         for _ in range(len(self.functions) + 1):
@@ -166,9 +167,7 @@ class Judge:
             own = self.referee.ask(expected.runtime, job)
             compared = compare_pairings(self.functions, traces, own)
             shuffled |= {(c.pairing.key, c.pairing.place) for c in compared if c.is_shuffled}
-            known = (
-                c.pairing for c in compared if (c.pairing.key, c.pairing.place) not in shuffled
-            )
+            known = (c for c in compared if (c.pairing.key, c.pairing.place) not in shuffled)
             before, given = given, _to_give(self.functions, known)
             if _are_the_same(before, given):
                 break
@@ -238,14 +237,21 @@ def _differences(results: list[Sample], expected: Expected) -> list[list[Differe
     ]
 
 
-def _to_give(functions: Sequence[Function], found: Iterable[Pairing]) -> dict[Place, Pairing]:
+def _to_give(functions: Sequence[Function], compared: Iterable[Compared]) -> dict[Place, Pairing]:
     """Of a function's operators, those whose result its own resembles most."""
     # Before an operator's last function, a tensor may only be close to its result.
     last = {op: index for index, function in enumerate(functions) for op in operators_of(function)}
-    found = (pairing for pairing in found if last[pairing.place[0]] == pairing.key[0])
+    # So may one that a later operator has rescaled in the same function.
+    absorbed = absorbed_operators(functions)
+    held = (
+        item.pairing
+        for item in compared
+        if last[item.pairing.place[0]] == item.pairing.key[0]
+        and not (item.wrong_elements and item.pairing.place[0] in absorbed)
+    )
     least: dict[Key, float] = {}
     given: dict[Place, Pairing] = {}
-    for pairing in sorted(found, key=lambda item: item.misfit):
+    for pairing in sorted(held, key=lambda item: item.misfit):
         if pairing.misfit <= least.setdefault(pairing.key, min(pairing.misfit, _MOST_MISFIT)):
             given.setdefault(pairing.place, pairing)
     return given

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,20 @@ class LitertModel:
         for graph in self._model.subgraphs:
             restate_operators(self._model, graph)
         return packed(self._model)
+
+    @property
+    def outputs_left_unwritten(self) -> dict[int, int]:
+        """The zero point of each output that is computed after a circular buffer."""
+        main, codes = self._model.subgraphs[0], self._model.operatorCodes
+        later = dropwhile(
+            lambda operator: codes[operator.opcodeIndex].customCode != b"CIRCULAR_BUFFER",
+            main.operators or [],
+        )
+        written = {index for operator in later for index in listed(operator.outputs)}
+        return {
+            index: [*listed(getattr(main.tensors[index].quantization, "zeroPoint", None)), 0][0]
+            for index in written & set(listed(main.outputs))
+        }
 
     def _is_hybrid(self, graph: Any, operator: Any) -> bool:
         position = _WEIGHTS_AT.get(code_of(self._model, operator))

@@ -2,10 +2,12 @@
 
 from importlib import metadata
 
+import numpy as np
 from tflite_micro.python.tflite_micro import runtime
 
 from microdeploy.validate.comparison import Tolerance
-from microdeploy.validate.references.litert_model import litert_model
+from microdeploy.validate.references.litert_model import litert_model, unpacked
+from microdeploy.validate.references.litert_operators import packed
 from microdeploy.validate.references.runtime import Expected, Job, kept_results
 from microdeploy.validate.references.tflite_own_inputs import on_own_inputs
 
@@ -17,6 +19,13 @@ def run(job: Job) -> Expected:
     if job.given:
         return on_own_inputs(run, job)
     data = job.model.read_bytes()
+    model = litert_model(data)
+    # A circular buffer skips the rest of the first runs, and outputs would show what the arena
+    # held. As inputs too, they can start at zero.
+    if unwritten := model.outputs_left_unwritten:
+        restated = unpacked(data)
+        restated.subgraphs[0].inputs = [*restated.subgraphs[0].inputs, *unwritten]
+        data = packed(restated)
     # With every tensor kept apart, none is overwritten before it is read here.
     config = runtime.InterpreterConfig.kPreserveAllTensors
     interpreter = runtime.Interpreter.from_bytes(
@@ -26,7 +35,9 @@ def run(job: Job) -> Expected:
         stored = tuple(map(int, interpreter.get_input_details(index)["shape"]))
         if stored != array.shape:
             raise ValueError(f"it cannot change an input's shape from {stored} to {array.shape}")
-    model = litert_model(data)
+    for index, zero_point in enumerate(unwritten.values(), len(job.samples[0])):
+        details = interpreter.get_input_details(index)
+        interpreter.set_input(np.full(details["shape"], zero_point, details["dtype"]), index)
     outputs, intermediates = [], []
     for sample, is_inspected in job.runs():
         for index, array in enumerate(sample):
