@@ -13,12 +13,12 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from kit.bounds import out_of_bounds
 from kit.native import run_natively
-from kit.reference import Reference
 from microdeploy import cli
 from microdeploy.frontend.unexplained import UNEXPLAINED
 from microdeploy.metadata import Metadata
 from microdeploy.validate.comparison import compare
-from microdeploy.validate.references import RUNTIMES, Job
+from microdeploy.validate.references import RUNTIMES, Job, Referee
+from microdeploy.validate.references.child import RefusedError
 from microdeploy.validate.samples import random_samples
 
 FAULTS = ("traceback", "crash", "hang", "bad C", "wrong result", "raw refusal", "stray output")
@@ -70,7 +70,7 @@ class Examiner:
         self.folder, self.library = folder, folder / "library"
         # The digests of the code, constants aside, that has been checked for its bounds.
         self.seen = seen
-        self.results, self.reference = {}, Reference()
+        self.results, self.referee = {}, Referee()
 
     def examine(self, model, flags=(), validate=False):
         """The outcome, what was said, and the digest of the code."""
@@ -133,10 +133,10 @@ class Examiner:
 
     def _acquittal(self, job, results):
         runtimes, failures = RUNTIMES[job.model.suffix[1:]], []
-        for choice in range(len(runtimes)):
+        for choice, runtime in enumerate(runtimes):
             try:
-                expected = self.reference.run(job, choice)
-            except RuntimeError:
+                expected = self.referee.ask(runtime, job)
+            except RefusedError:
                 failures.append(choice)
                 continue
             found = [

@@ -1,12 +1,12 @@
 """Links many libraries into one program, runs it on the host or under QEMU, and judges each."""
 
+import io
 import json
 import struct
 import subprocess
-import time
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 import jinja2
@@ -14,7 +14,8 @@ import numpy as np
 
 from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
-from microdeploy.device.emulator import emulate, emulator_command
+from microdeploy.device.emulator import emulator_command
+from microdeploy.device.tracer import record
 from microdeploy.errors import DeviceError
 from microdeploy.metadata import Metadata
 from microdeploy.options import CompileOptions
@@ -33,6 +34,7 @@ TRAPPING = "-fsanitize=undefined -fsanitize-undefined-trap-on-error"
 # Cores whose own boards have little RAM run on a Cortex-M4, which has all their instructions.
 _BOARDS = {
     "generic": "host",
+    "x86": "qemu_x86",
     "cortex-m7": "mps2_an500",
     "cortex-m33": "mps2_an521",
     "cortex-m55": "mps3_an547",
@@ -40,12 +42,29 @@ _BOARDS = {
     "rv32imafc": "qemu_riscv32",
     "rv64imac": "qemu_riscv64",
 }
+# Where each machine has 16 MiB that the linker does not use.
+_SPARE_RAM = {
+    "mps2_an386": 0x21000000,
+    "mps2_an500": 0x60000000,
+    "mps2_an521": 0x80000000,
+    "mps3_an547": 0x60000000,
+    "qemu_riscv32": 0x83000000,
+    "qemu_riscv64": 0x83000000,
+    "qemu_x86": 0x05000000,
+}
+_X86_REQUESTS = 0x06000000
+# Of one program. The smallest flash has twice as much.
+_MOST_CONSTANT_BYTES = 1 << 20
+_TRACE_HEADER = """#include <stdint.h>
+void rig_trace(uint32_t index, uint32_t output, const void *bytes, uint32_t offset, uint32_t count);
+#define {}_TRACE(index, output, bytes, offset, count) \\
+    rig_trace(index, output, bytes, (uint32_t)(offset), (uint32_t)(count))
+"""
 _STATUSES = {
     b"S": "init or run did not return zero",
-    b"I": "run changed an input in spite of --separate-io",
     b"G": "run wrote outside its memory",
 }
-_SECONDS_TO_ANSWER = 120
+_SECONDS_TO_ANSWER = 300
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,10 @@ class Case:
     @cached_property
     def metadata(self):
         return json.loads(self.files["metadata.json"])
+
+    @cached_property
+    def functions(self):
+        return Metadata.from_json(self.files["metadata.json"]).functions
 
     @classmethod
     def of(cls, model, options, reference):
@@ -98,51 +121,81 @@ class Build:
 
     @property
     def compiler(self):
-        return [word for word in self.tools.compiler if word != "-fstack-usage"]
+        headers = {"-Iboard/include": f"-I{TEMPLATES}/baremetal/x86/include"}
+        return [headers.get(word, word) for word in self.tools.compiler if word != "-fstack-usage"]
+
+
+@dataclass
+class Run:
+    """What one library did. The lists have an entry for each sample that it finished."""
+
+    # Warnings, crashes and damage.
+    complaints: list = field(default_factory=list)
+    results: list = field(default_factory=list)
+    traces: list = field(default_factory=list)
 
 
 def faults_of(cases, build, folder):
-    """What is wrong with each case, by its name: warnings, crashes and wrong results."""
-    folder = Path(folder).resolve()
-    faults = {case.name: [] for case in cases}
-    built = []
+    """What is wrong with each case, by its name: warnings, crashes and wrong outputs."""
+    faults = {}
+    for case, run in zip(cases, run_cases(cases, build, folder), strict=True):
+        expected = case.expected.outputs[: len(run.results)]
+        found = differences(run.results, expected, case.expected.tolerance)
+        faults[case.name] = "\n".join([*run.complaints, *wrong_outputs(found)])
+    return {name: text for name, text in faults.items() if text}
+
+
+def wrong_outputs(found):
+    return [
+        f"Sample {sample}, output {output}: {difference}"
+        for sample, row in enumerate(found)
+        for output, difference in enumerate(row)
+        if difference.wrong_elements
+    ][:3]
+
+
+def run_cases(cases, build, folder, traced=False):
+    """`traced` also fetches every tensor inside, and checks the constants as they are read."""
+    folder, runs = Path(folder).resolve(), {case.name: Run() for case in cases}
+    programs, size = [], _MOST_CONSTANT_BYTES
     for case in cases:
-        result = _compile(case, build, folder)
-        faults[case.name] += [result.stderr] if result.stderr else []
-        built += [case] if result.returncode == 0 else []
-    if built:
-        command = emulator_command(build.board, _link(built, build, folder))
+        result = _compile(case, build, folder, traced)
+        runs[case.name].complaints += [result.stderr] if result.stderr else []
+        if result.returncode == 0:
+            own = case.metadata["memory"]["constants_bytes"]
+            if (size := size + own) >= _MOST_CONSTANT_BYTES:
+                programs, size = [*programs, []], own
+            programs[-1].append(case)
+    for built in programs:
+        command = _command(build.board, _link(built, build, folder, traced))
         waiting = list(enumerate(built))
         while waiting:
-            with emulate(command) as emulation:
-                try:
-                    while waiting:
-                        number, case = waiting.pop(0)
-                        faults[case.name] += _wrong_outputs(case, _run(emulation, number, case))
-                except DeviceError as error:
-                    faults[case.name].append(str(error))
-    return {name: "\n".join(found) for name, found in faults.items() if found}
+            read = _execute(command, waiting, folder)
+            try:
+                while waiting:
+                    _, case = waiting.pop(0)
+                    _read_run(read, case, runs[case.name], traced)
+            except DeviceError as error:
+                runs[case.name].complaints.append(str(error))
+    return list(runs.values())
 
 
-def _compile(case, build, folder):
-    library = Path(folder, case.name)
-    for name, text in case.files.items():
+def _compile(case, build, folder, traced):
+    library, prefix = Path(folder, case.name), case.name.upper()
+    for name, text in (case.files | {"include/trace.h": _TRACE_HEADER.format(prefix)}).items():
         (library / name).parent.mkdir(parents=True, exist_ok=True)
         (library / name).write_text(text)
     sources = [name for name in case.files if name.endswith((".c", ".S"))]
     command = [*build.compiler, *STRICT, *build.flags.split(), "-Iinclude", "-pipe", "-c"]
+    command += [f'-D{prefix}_TRACE_HEADER="trace.h"'] * traced
     return subprocess.run([*command, *sources], cwd=library, capture_output=True, text=True)
 
 
-def _link(cases, build, folder):
-    inputs = [b"".join(x.tobytes() for sample in c.samples for x in sample) for c in cases]
-    (folder / "samples.bin").write_bytes(b"".join(inputs))
-    assembly = '.section .rodata\n.global samples\nsamples: .incbin "samples.bin"\n'
-    (folder / "samples.S").write_text(assembly)
+def _link(cases, build, folder, traced):
     template = jinja2.Template(Path(__file__).with_suffix(".c.j2").read_text(), trim_blocks=True)
-    offsets = [0, *accumulate(map(len, inputs))]
-    (folder / "rig.c").write_text(template.render(cases=cases, offsets=offsets))
-    sources = ["rig.c", "samples.S", *_board_files(build.board, folder)]
+    places = {"spare_ram": _SPARE_RAM.get(build.board_name), "x86_requests": _X86_REQUESTS}
+    (folder / "rig.c").write_text(template.render(cases=cases, traced=traced, **places))
+    sources = ["rig.c", *_board_files(build.board, folder)]
     flags = [f"-I{case.name}/include" for case in cases] + [f"-I{TEMPLATES}/apps"]
     flags += [f"-D{name}={value}" for name, value in build.board.baremetal.defines.items()]
     flags += ["-DHOSTED" if build.board.is_native else "-DMD_BAUD=115200"]
@@ -172,40 +225,63 @@ def _board_files(board, folder):
     script = script.replace(f". += {board.baremetal.stack_size};", ". += 65536;")
     (folder / "board/link.ld").write_text(script)
     (folder / "runtime.c").write_text(render("baremetal/runtime.c.j2", board=board, counter_hz=1))
-    startup = (TEMPLATES / "baremetal" / board.baremetal.startup).glob("*.[cS]")
-    return ["runtime.c", *startup, *board.baremetal.sources]
+    startup = TEMPLATES / "baremetal" / board.baremetal.startup
+    return ["runtime.c", *startup.glob("*.[cS]"), *board.baremetal.sources]
 
 
-def _run(emulation, number, case):
-    deadline = time.monotonic() + _SECONDS_TO_ANSWER
-    emulation.port.timeout = 0.2
+def _command(board, image):
+    """Tensors travel in files, since an emulated serial port takes a system call for each byte."""
+    command = emulator_command(board, image)
+    if board.is_native:
+        return command
+    if board.baremetal.startup != "x86":
+        return [*command, "-semihosting"]
+    loader = f"loader,file=requests,addr={_X86_REQUESTS},force-raw=on"
+    ports = ("-debugcon", "file:answers", "-device", "isa-debug-exit,iobase=0xf4")
+    return [*command, "-device", loader, *ports]
+
+
+def _execute(command, numbered_cases, folder):
+    """A function that reads so many bytes of the answers, or says why they have ended."""
+    with (folder / "requests").open("wb") as requests:
+        for number, case in numbered_cases:
+            requests.write(bytes([number]))
+            requests.writelines(x.tobytes() for sample in case.samples for x in sample)
+        requests.write(b"\xff")
+    (folder / "answers").write_bytes(b"")
+    try:
+        streams = {"stdin": subprocess.DEVNULL, "capture_output": True}
+        result = subprocess.run(command, cwd=folder, timeout=_SECONDS_TO_ANSWER, **streams)
+        said = result.stderr.decode(errors="replace").strip()[:1500]
+        ending = f"{Path(command[0]).name} ended with status {result.returncode}.\n{said}"
+    except subprocess.TimeoutExpired:
+        ending = "It hangs."
+    answers = io.BytesIO((folder / "answers").read_bytes())
 
     def read(count):
-        data = b""
-        while len(data := data + emulation.port.read(count - len(data))) < count:
-            emulation.check_alive()
-            if time.monotonic() > deadline:
-                raise DeviceError("It hangs.")
+        if len(data := answers.read(count)) < count:
+            raise DeviceError(ending)
         return data
 
-    read(1)
-    emulation.port.write(bytes([number]))
-    results = []
-    for _ in case.samples:
-        if (status := read(1)) == b"F":
+    return read
+
+
+def _read_run(read, case, run, traced):
+    for sample in case.samples:
+        trace = {}
+        while (status := read(1)) == b"T":
+            index, output, offset, count = struct.unpack("<4I", read(16))
+            record(trace, case.functions, (index, output), offset, read(count))
+        if status == b"F":
             raise DeviceError("CPU fault {} at {:#x}.".format(*struct.unpack("<II", read(8))))
         if status != b".":
             raise DeviceError(_STATUSES.get(status, f"It answered {status}."))
         ports = case.metadata["outputs"]
-        results.append([np.frombuffer(read(port["bytes"]), port["dtype"]) for port in ports])
-    return results
-
-
-def _wrong_outputs(case, results):
-    found = differences(results, case.expected.outputs, case.expected.tolerance)
-    return [
-        f"Sample {sample}, output {output}: {difference}"
-        for sample, row in enumerate(found)
-        for output, difference in enumerate(row)
-        if difference.wrong_elements
-    ][:3]
+        results = [np.frombuffer(read(x["bytes"]), x["dtype"]).reshape(x["shape"]) for x in ports]
+        if case.options.separate_io and any(read(x.nbytes) != x.tobytes() for x in sample):
+            raise DeviceError("run changed an input in spite of --separate-io")
+        run.results.append(results)
+        run.traces.append(trace)
+    for constant in case.metadata.get("constants", ()) if traced else ():
+        if zlib.crc32(read(constant["bytes"])) != constant["crc32"]:
+            run.complaints.append(f"{constant['symbol']} does not have its checksum.")

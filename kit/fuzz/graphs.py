@@ -3,18 +3,15 @@
 import math
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from kit.chains import Chain
-from kit.fuzz.weights import draw_scaling, draw_weights
-from kit.networks import Network, positions, window_fields
+from kit.fuzz import weights as drawn
+from kit.fuzz.limits import Limits
+from kit.fuzz.stateful_steps import StatefulSteps
+from kit.networks import positions, window_fields
 from kit.operator_bench import Bench
-from kit.recurrent import handle
-from kit.tflite_writer import options
 
-_MOST_ELEMENTS = 14_000
-_MOST_WEIGHTS = 12_000
-_MOST_MACS = 400_000
-_ACTIVATION_LIMITS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 # The options, and the axis of the weights that holds the output channels.
 _FILTERS = {
     "CONV_2D": ("Conv2DOptions", 0),
@@ -22,7 +19,7 @@ _FILTERS = {
 }
 
 
-class RandomGraph(Bench):
+class RandomGraph(StatefulSteps, Bench):
     """Each `_step_*` method adds operators after `x`, and returns a tensor of four axes."""
 
     def __init__(self, recipe):
@@ -32,9 +29,8 @@ class RandomGraph(Bench):
         self.widening = 256 if self.dtype == "int16" else 1
         # A guess at each tensor's mean and spread, in steps from its zero point.
         self.statistics, self.initializer = {}, None
-        batch, rows, columns, depth = recipe.get("shape", (1, 6, 5, 4))
-        depth = min(depth, max(_MOST_ELEMENTS // (batch * rows * columns), 1))
-        self.made = [self._fed((batch, rows, columns, depth), recipe.get("input", {}))]
+        self.limits, self.sample_count = Limits.of(recipe), recipe.get("samples", 3)
+        self.made = [self._fed(self.limits.input_shape(recipe), recipe.get("input", {}))]
         for step in recipe["steps"]:
             x = self.made[max(len(self.made) - 1 - step.get("back", 0), 0)]
             self.made.append(self._take(step, x))
@@ -47,8 +43,10 @@ class RandomGraph(Bench):
                 self.compare(tensor, "a leaf")
 
     @property
-    def largest_bytes(self):
-        return max(math.prod(x.shape) for x in self.made) * np.dtype(self.dtype).itemsize
+    def operators(self):
+        codes = {code.builtinCode for code in self.model.operatorCodes}
+        names = {name for name, code in vars(schema.BuiltinOperator).items() if code in codes}
+        return names - {"CUSTOM"} | {code.customCode for code in self.model.operatorCodes} - {None}
 
     def _take(self, step, x):
         if step.get("margins") and step["op"] != "border":
@@ -62,56 +60,36 @@ class RandomGraph(Bench):
         return self.apply(name, inputs, output, table, compared=False, **fields)
 
     def _fed(self, shape, step):
-        """Three samples: noise, nothing but the two ends of the range, and rows of one end."""
-        noise = self.random.uniform(-1, 1, (3, *shape))
-        noise[1] = np.sign(noise[1])
-        rows = self.random.choice([-1, 0, 0, 1], (shape[1] // 4 + 1, 1, 1)).repeat(4, 0)[: shape[1]]
-        noise[2] = np.where(rows, rows, noise[2] / 3)
-        if self.dtype != "float32":
-            noise = np.minimum(np.floor(noise * 128 * self.widening), 128 * self.widening - 1)
-        x = self.source(shape, self.dtype, *self._quantization(step), values=noise)
+        self.samples.append(drawn.draw_samples(self.random, shape, self.sample_count, self.dtype))
+        x = self.input(shape, self.dtype, *self._quantization(step))
         self.statistics[x.index] = (-x.zero_point, 80 * self.widening)
         return x
 
     def _quantization(self, step, x=None):
         if self.dtype == "float32":
             return ()
-        style, zero_point = step.get("scale"), step.get("zero_point", "usual")
-        scale = self.random.uniform(0.015, 0.06) * {"fine": 0.03, "coarse": 12}.get(style, 1)
-        scale = (2.0 ** round(math.log2(scale)) if style == "power" else scale) / self.widening
-        if zero_point == "usual":
-            is_rectified = step.get("activation") in ("RELU", "RELU6")
-            zero_point = -128 if is_rectified else self.random.integers(-20, 20)
-        elif zero_point == "any":
-            zero_point = self.random.integers(-128, 128)
-        elif zero_point == 127 and step.get("activation") in ("RELU", "RELU6"):
-            zero_point = self.random.choice([127, 120, 90])
-        scale = x.scale if x and style == "same" else float(np.float32(scale))
-        return scale, int(zero_point) * (self.dtype == "int8")
+        scale, zero_point = drawn.draw_quantization(self.random, step, x and x.scale, self.widening)
+        return scale, zero_point * (self.dtype == "int8")
 
     def _result(self, shape, step, x, scale=None):
         """The tensor, and the mean and spread to aim for before its activation."""
         quantization = self._quantization(step, x)
         quantization = (scale, quantization[1]) if scale else quantization
         result = self.tensor(shape, self.dtype, *quantization)
-        limits = np.array(_ACTIVATION_LIMITS.get(step.get("activation"), (-np.inf, np.inf)))
-        ends = np.array([-128, 127]) * self.widening - result.zero_point
-        low, high = np.clip(limits / (result.scale or 1), *ends)
-        width = max(high - low, 4)
-        self.statistics[result.index] = (low + 0.4 * width, 0.25 * width)
-        return result, (low + 0.38 * width, 0.3 * width)
+        after, before = drawn.aims(step, result.scale, result.zero_point, self.widening)
+        self.statistics[result.index] = after
+        return result, before
 
     def _weighted(self, x, shape, output_shape, step, axis=0):
         """The weights, the bias and the output. `shape` has the output channels first."""
         output, target = self._result(output_shape, step, x)
-        weights = draw_weights(self.random, shape, step.get("weights"))
+        weights = drawn.draw_weights(self.random, shape, step.get("weights"))
         if self.dtype == "float32":
-            norms = np.sqrt((weights.astype(float) ** 2).sum(axis=(1, 2, 3), keepdims=True))
-            weights, scales = np.float32(weights / np.maximum(norms, 1)), None
+            weights, scales = drawn.as_floats(weights), None
             bias = self.constant(np.float32(self.random.normal(0.2, 0.3, shape[0])))
         else:
             source = self.statistics[x.index]
-            factors, biases = draw_scaling(
+            factors, biases = drawn.draw_scaling(
                 self.random, weights, source, target, step, self.widening
             )
             scales = np.float32(factors * output.scale / x.scale)
@@ -130,14 +108,10 @@ class RandomGraph(Bench):
         for axis, extent in enumerate(x.shape[1:3]):
             most = (extent - 1) // dilation[axis] + 1
             size[axis] = min(size[axis], most if padding == "VALID" else 2 * most + 1)
-        while math.prod(size) * x.shape[3] > _MOST_WEIGHTS and max(size) > 1:
-            size[np.argmax(size)] -= 1
+        pixels = x.shape[0] * math.prod(positions(x, size, stride, dilation, padding))
+        size = self.limits.window(size, x.shape[3], pixels)
         fields = window_fields(stride, padding, step.get("activation", "NONE"))
         return size, (x.shape[0], *positions(x, size, stride, dilation, padding)), fields
-
-    def _affordable(self, channels, pixels, taps):
-        limits = (_MOST_ELEMENTS // pixels, _MOST_WEIGHTS // taps, _MOST_MACS // (pixels * taps))
-        return max(min(channels, *limits), 1)
 
     def _filter(self, name, x, shape, pixels, step, fields):
         table, axis = _FILTERS[name]
@@ -149,7 +123,9 @@ class RandomGraph(Bench):
         size, pixels, fields = self._window(x, step)
         groups = math.gcd(step.get("groups", 1), x.shape[3], step.get("exactly", 0))
         window = (*size, x.shape[3] // groups)
-        channels = self._affordable(step.get("channels", 4), math.prod(pixels), math.prod(window))
+        channels = self.limits.channels(
+            step.get("channels", 4), math.prod(pixels), math.prod(window)
+        )
         channels = step.get("exactly") or channels + -channels % groups
         return self._filter("CONV_2D", x, (channels, *window), pixels, step, fields)
 
@@ -157,7 +133,7 @@ class RandomGraph(Bench):
         size, pixels, fields = self._window(x, step)
         wanted = x.shape[3] * step.get("multiplier", 1)
         multiplier = max(
-            self._affordable(wanted, math.prod(pixels), math.prod(size)) // x.shape[3], 1
+            self.limits.channels(wanted, math.prod(pixels), math.prod(size)) // x.shape[3], 1
         )
         fields["depthMultiplier"] = multiplier
         shape = (x.shape[3] * multiplier, *size, 1)
@@ -167,7 +143,7 @@ class RandomGraph(Bench):
         leading = (x.shape[0], 1, 1) if step.get("flattens") else x.shape[:3]
         rows = math.prod(leading)
         depth = math.prod(x.shape) // rows
-        units = self._affordable(step.get("channels", 4), rows, depth)
+        units = self.limits.channels(step.get("channels", 4), rows, depth)
         weights, bias, output = self._weighted(x, (units, 1, 1, depth), (rows, units), step)
         inputs = [x, weights, None if step.get("bias") == "none" else bias]
         activation = step.get("activation", "NONE")
@@ -179,9 +155,13 @@ class RandomGraph(Bench):
     def _step_upsample(self, x, step):
         size, padding = step.get("size", (2, 2)), step.get("padding", "SAME")
         stride = np.minimum(step.get("stride", (2, 2)), 3)
+        if math.prod(x.shape) * math.prod(stride) * math.prod(size) > 4 * self.limits.macs:
+            size, stride = np.minimum(size, 2).tolist(), np.minimum(stride, (1, 2))
         extents = x.shape[1:3] * stride + (padding == "VALID") * np.maximum(size - stride, 0)
         pixels, window = (x.shape[0], *extents), (*size, x.shape[3])
-        channels = self._affordable(step.get("channels", 4), math.prod(pixels), math.prod(window))
+        channels = self.limits.channels(
+            step.get("channels", 4), math.prod(pixels), math.prod(window)
+        )
         weights, bias, output = self._weighted(x, (channels, *window), (*pixels, channels), step)
         fields = window_fields(stride.tolist(), padding, step.get("activation", "NONE"))
         inputs = [self.ints(output.shape), weights, x, bias]
@@ -190,10 +170,9 @@ class RandomGraph(Bench):
     def _step_pool(self, x, step):
         kind, padding = step.get("kind", "MAX"), step.get("padding", "SAME")
         size = np.minimum(step.get("size", (2, 2)), np.add(x.shape[1:3], 2 * (padding == "SAME")))
-        if padding == "SAME" and math.prod(x.shape) * math.prod(size) > _MOST_MACS:
-            size = np.minimum(size, 5)
         settings = {"padding": padding, "activation": step.get("activation", "NONE")}
-        stride = tuple(step.get("stride", (1, 1)))
+        starts = x.shape[1:3] - (size - 1) * (padding == "VALID")
+        stride = self.limits.pool_stride(size, step.get("stride", (1, 1)), starts, x.shape[3])
         return self._smoothed(
             x, self.pool(x, kind, tuple(size.tolist()), stride=stride, **settings)
         )
@@ -215,19 +194,23 @@ class RandomGraph(Bench):
         return x
 
     def _step_residual(self, x, step):
-        y, inner = x, step.get("inner", [{"op": "conv"}])
+        return self._combined(x, self._keeping_shape(x, step.get("inner", [{"op": "conv"}])), step)
+
+    def _keeping_shape(self, x, inner):
+        y = x
         for layer in inner:
             changes = {"stride": (1, 1), "padding": "SAME", "margins": None}
             if layer is inner[-1]:
                 changes |= {"multiplier": 1, "exactly": x.shape[3]}
                 if y.shape != x.shape:
                     changes["op"] = "conv"
-                if x.shape[3] > 40:
+                is_dear = math.prod(x.shape) * y.shape[3] > 4 * self.limits.macs
+                if x.shape[3] > 40 or is_dear:
                     changes["op"] = "depthwise" if y.shape == x.shape else "conv"
                 if changes.get("op", layer["op"]) == "conv" and x.shape[3] * y.shape[3] > 300:
                     changes["size"] = (1, 1)
             y = self._take(layer | changes, y)
-        return self._combined(x, y, step)
+        return y
 
     def _step_combine(self, x, step):
         kind = step.get("other", "earlier")
@@ -236,12 +219,10 @@ class RandomGraph(Bench):
             return self._combined(x, next(y for y in self.made if y.shape == x.shape), step)
         return self._combined(x, self._fed(shapes.get(kind, x.shape), step), step)
 
-    def _combined(self, x, y, step):
-        kind, scale = step.get("kind", "ADD"), None
-        if x.scale and step.get("scale", "usual") == "usual":
-            reach = 100 * self.widening * x.scale * y.scale if kind == "MUL" else x.scale + y.scale
-            scale = float(np.float32(reach * self.random.uniform(0.5, 1.2)))
-        output, _ = self._result(x.shape, step, x, scale)
+    def _combined(self, x, y, step, output=None):
+        kind = step.get("kind", "ADD")
+        scale = drawn.draw_combined_scale(self.random, step, x.scale, y.scale, self.widening)
+        output = output or self._result(x.shape, step, x, scale)[0]
         inputs, activation = (
             [y, x] if step.get("swapped") else [x, y],
             step.get("activation", "NONE"),
@@ -250,6 +231,8 @@ class RandomGraph(Bench):
 
     def _step_table(self, x, step):
         kind = step.get("kind", "RELU")
+        if step.get("flattens"):
+            x = self.reshape(x, (x.shape[0], 1, 1, math.prod(x.shape[1:])))
         fixed = {
             "int8": (1 / 128, 0) if kind == "TANH" else (1 / 256, -128),
             "int16": (2**-15, 0),
@@ -273,7 +256,7 @@ class RandomGraph(Bench):
 
     def _step_join(self, x, step):
         """`x` and layers of its shape and quantisation, in any order. A part may come twice."""
-        if math.prod(x.shape) > _MOST_ELEMENTS // 2:
+        if math.prod(x.shape) > self.limits.elements // 2:
             return self._step_cut(x, step | {"kind": "SLICE"})
         same = {"scale": "same", "zero_point": x.zero_point, "size": (3, 3), "stride": (1, 1)}
         kinds = self.random.choice(["depthwise", "depthwise", "pool", ""], step.get("parts", 2))
@@ -313,20 +296,3 @@ class RandomGraph(Bench):
 
     def _step_rearrange(self, x, _):
         return Chain(self).grow(x, 2)
-
-    def _step_remember(self, x, step):
-        """Rows of earlier samples in front of `x`, as a streaming model keeps them."""
-        name, rows = f"past{len(self.made)}", step.get("rows", 1)
-        shape = (x.shape[0], rows, *x.shape[2:])
-        if self.initializer is None:
-            self.initializer = Network(parent=self)
-            settings = options("CallOnceOptions", initSubgraphIndex=self.initializer.index)
-            self.operator("CALL_ONCE", [], [], settings)
-        start = self.random.integers(-100, 100, shape).astype(x.dtype)
-        start = self.initializer.constant(start, x.scale, x.zero_point)
-        self.initializer.operator("ASSIGN_VARIABLE", [handle(self.initializer, name), start], [])
-        past = self.operator("READ_VARIABLE", [handle(self, name)], self.like(x, shape))
-        joined = self._joined([past, x], 1)
-        newest = self._sliced(joined, 1, x.shape[1], rows)
-        self.operator("ASSIGN_VARIABLE", [handle(self, name), newest], [])
-        return joined

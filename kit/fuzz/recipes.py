@@ -1,49 +1,57 @@
-"""Hypothesis strategies for whole networks, as plain data. Any key but `op` may be left out.
+"""Whole networks as plain data, and the odds of each choice. Any key but `op` may be left out.
 
 The numbers lie on either side of the choices that kernels make: tails of words and vectors, the
 reach of an offset, the depth at which a loop appears.
 """
 
-import json
-import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
+from random import Random
 
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
+
+def _draw(value, random):
+    """`value`, with each function in it replaced by what that draws."""
+    if callable(value):
+        return _draw(value(random), random)
+    if isinstance(value, dict):
+        return {key: _draw(item, random) for key, item in value.items()}
+    return [_draw(item, random) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _of(*choices):
     """A choice that is listed twice is twice as likely."""
-    return st.sampled_from(choices)
+    return lambda random: random.choice(choices)
 
 
-def _either(*strategies):
-    return _of(*strategies).flatmap(lambda strategy: strategy)
+def _runs(*parts):
+    """Each part is a step, and the numbers of times that it may be drawn."""
+    return lambda random: [step for step, *counts in parts for _ in range(random.choice(counts))]
 
 
 def _step(op, **fields):
     # How many tensors back its input lies, and whether the model also returns its result.
     common = {"back": _of(*[0] * 9, 1, 1, 2, 4), "returned": _of(*[False] * 9, True)}
-    return st.fixed_dictionaries({"op": st.just(op), **common, **fields})
+    return {"op": op, **common, **fields}
 
 
 def _pairs(*choices):
-    one = _of(*choices)
-    return st.tuples(one, one) | one.map(lambda n: (n, n))
+    return _of((_of(*choices),) * 2, _of(*((n, n) for n in choices)))
+
+
+def _between(least, most):
+    """Each order of magnitude is as likely as another."""
+    return lambda random: round(least * (most / least) ** random.random())
 
 
 _CHANNELS = _of(*range(1, 21), 4, 8, 8, 16, 16, 23, 24, 31, 32, 33, 40, 47, 64, 65, 70, 129, 260)
+_EITHER = _of(False, True)
 _SMALL = _of(*range(1, 10))
-_SHAPES = _either(
-    st.tuples(st.just(1), _SMALL, _SMALL, _CHANNELS),
+_SHAPES = _of(
+    (1, _SMALL, _SMALL, _CHANNELS),
     # Tall, which invites chains; then wide, deep, large windows' worth, and a batch.
-    *[st.tuples(st.just(1), _of(*range(10, 42)), _of(*range(1, 13)), _SMALL)] * 4,
-    st.tuples(st.just(1), _of(1, 2, 3, 5), _of(17, 22, 37, 64, 101, 130, 257, 300), _CHANNELS),
-    st.tuples(st.just(1), _of(1, 2, 3), _of(1, 2, 4, 5), _of(127, 255, 513, 1025, 1366, 2050)),
-    st.tuples(st.just(1), _of(15, 16, 17, 24, 55), _of(15, 16, 17, 24, 54), _SMALL),
-    st.tuples(_of(1, 2, 3), _SMALL, _SMALL, _SMALL),
+    *[(1, _of(*range(10, 42)), _of(*range(1, 13)), _SMALL)] * 4,
+    (1, _of(1, 2, 3, 5), _of(17, 22, 37, 64, 101, 130, 257, 300), _CHANNELS),
+    (1, _of(1, 2, 3), _of(1, 2, 4, 5), _of(127, 255, 513, 1025, 1366, 2050)),
+    (1, _of(15, 16, 17, 24, 55), _of(15, 16, 17, 24, 54), _SMALL),
+    (_of(1, 2, 3), _SMALL, _SMALL, _SMALL),
 )
 _QUANTIZED = {
     "zero_point": _of(*["usual"] * 5, "any", "any", -128, 127, 0),
@@ -51,7 +59,7 @@ _QUANTIZED = {
 }
 _ACTIVATION = _of("NONE", "NONE", "RELU", "RELU", "RELU", "RELU6", "RELU_N1_TO_1")
 _WINDOW = {"stride": _pairs(1, 1, 1, 1, 1, 2, 2, 2, 3, 5), "padding": _of("SAME", "SAME", "VALID")}
-_SIZE = st.just((3, 3)) | _pairs(1, 2, 2, 3, 3, 4, 5, 5, 7, 10)
+_SIZE = _of((3, 3), _pairs(1, 2, 2, 3, 3, 4, 5, 5, 7, 10))
 _WEIGHTED = {
     **_QUANTIZED,
     "activation": _ACTIVATION,
@@ -62,17 +70,17 @@ _WEIGHTED = {
 }
 _FILTER = {**_WEIGHTED, **_WINDOW, "size": _SIZE, "dilation": _pairs(*[1] * 8, 2, 3)}
 # A PAD in front, which becomes any border that the kernels take, not only that of SAME.
-_MARGINS = st.tuples(*[_of(0, 1, 1, 2, 3)] * 4)
-_FILTER["margins"] = _either(st.none(), st.none(), st.none(), _MARGINS, st.tuples(*[_of(0, 1)] * 4))
+_MARGINS = (_of(0, 1, 1, 2, 3),) * 4
+_FILTER["margins"] = _of(None, None, None, _MARGINS, (_of(0, 1),) * 4)
 
 _CONV = _step("conv", channels=_CHANNELS, groups=_of(*[1] * 6, 2, 3, 4), **_FILTER)
 _POINTWISE = _step("conv", channels=_CHANNELS, **_WEIGHTED)
 _DEPTHWISE = _step("depthwise", multiplier=_of(*[1] * 8, 2, 3, 4, 5, 8), **_FILTER)
 _SLIDING = _step(
     "depthwise",
-    size=st.just((3, 3)),
+    size=(3, 3),
     multiplier=_of(1, 1, 1, 2, 3),
-    margins=st.none() | st.tuples(*[_of(0, 1)] * 4),
+    margins=_of(None, (_of(0, 1),) * 4),
     **_WEIGHTED,
     **_WINDOW | {"stride": _pairs(1, 2)},
 )
@@ -85,64 +93,130 @@ _POOL = _step(
 )
 _COMBINE = {
     "kind": _of("ADD", "ADD", "ADD", "ADD", "SUB", "SUB", "MUL"),
-    "swapped": st.booleans(),
+    "swapped": _EITHER,
     "activation": _ACTIVATION,
     **_QUANTIZED,
 }
-_DENSE = _step("dense", channels=_CHANNELS, flattens=st.booleans(), **_WEIGHTED)
+_DENSE = _step("dense", channels=_CHANNELS, flattens=_EITHER, **_WEIGHTED)
 # Dead channels, layers that pass them on unmixed, and a layer that reads them.
-_PRUNABLE = st.tuples(
-    _POINTWISE.map(lambda step: step | {"weights": "dead"})
-    | _CONV.map(lambda step: step | {"bias": "dead"}),
-    st.lists(_SLIDING | _DEPTHWISE | _POOL | _step("regroup"), max_size=2),
-    _CONV | _POINTWISE | _DENSE,
-).map(lambda parts: [parts[0], *parts[1], parts[2]])
-_STEPS = _either(
+_PRUNABLE = _runs(
+    (_of(_POINTWISE | {"weights": "dead"}, _CONV | {"bias": "dead"}), 1),
+    (_of(_SLIDING, _DEPTHWISE, _POOL, _step("regroup")), 0, 1, 2),
+    (_of(_CONV, _POINTWISE, _DENSE), 1),
+)
+_RESIDUAL = _step("residual", inner=_runs((_of(_CONV, _DEPTHWISE), 1, 2)), **_COMBINE)
+_REDUCE = _step("reduce", kind=_of("MEAN", "MEAN", "AVERAGE", "MAX"), **_QUANTIZED)
+_TABLE = _step("table", kind=_of("RELU", "LOGISTIC", "TANH", "LEAKY_RELU", "SOFTMAX"), **_QUANTIZED)
+_JOIN = _step("join", axis=_of(1, 1, 2, 3), parts=_of(2, 2, 3))
+_STEPS = _of(
     *[_CONV, _POINTWISE] * 5,
-    *[_DEPTHWISE, _SLIDING, _POOL, _step("sequence", inner=_PRUNABLE)] * 3,
-    *[_step("residual", inner=st.lists(_CONV | _DEPTHWISE, min_size=1, max_size=2), **_COMBINE)]
-    * 3,
+    *[_DEPTHWISE, _SLIDING, _POOL, _step("sequence", inner=_PRUNABLE), _RESIDUAL] * 3,
     *[_step("combine", other=_of("earlier", "earlier", "input", "channels", "row"), **_COMBINE)]
     * 2,
     *[_DENSE] * 2,
-    _step("reduce", kind=_of("MEAN", "MEAN", "AVERAGE", "MAX"), **_QUANTIZED),
-    _step("table", kind=_of("RELU", "LOGISTIC", "TANH", "LEAKY_RELU", "SOFTMAX"), **_QUANTIZED),
-    _step("join", axis=_of(1, 1, 2, 3), parts=_of(2, 2, 3)),
+    _REDUCE,
+    _TABLE,
+    _JOIN,
     _step("cut", axis=_of(1, 1, 2, 3), kind=_of("SPLIT", "SLICE")),
     _step("regroup"),
     _step("border", margins=_MARGINS),
-    _either(
+    _of(
         _step("rearrange"),
-        _step("remember", rows=_of(1, 2, 5)),
         _step("upsample", channels=_SMALL, size=_pairs(1, 2, 3, 4), **_WINDOW, **_WEIGHTED),
     ),
 )
-RECIPES = st.fixed_dictionaries(
-    {
-        "seed": st.integers(0, 2**16),
-        "format": _of(*["tflite"] * 11, "onnx"),
-        "dtype": _of(*["int8"] * 8, "int16", "float32"),
-        "shape": _SHAPES,
-        "input": st.fixed_dictionaries(_QUANTIZED),
-        "optimize": _of("speed", "speed", "ram", "ram", "flash"),
-        "separate_io": _of(False, False, False, True),
-        # Both as shares of the largest tensor. A budget that nothing meets gives the smallest plan.
-        "max_ram": _of(None, None, None, 0.01, 0.01, 0.8, 1.2, 1.6),
-        "fast_pool": _of(*[None] * 6, 0.3, 1.1),
-        # Which of the kernels that can compute a layer does, as tuning may pick any.
-        "variant": _of(0, 0, 0, 0, 0, 1, 2, 3),
-        "steps": _of(2, 3, 3, 4, 5, 7).flatmap(lambda n: st.lists(_STEPS, min_size=n, max_size=n)),
-    }
+_REMEMBER = _step("remember", rows=_of(1, 2, 5), axis=_of(1, 1, 1, 2, 3))
+_STATEFUL_STEPS = _of(
+    *[_REMEMBER] * 2,
+    _step("recur", inner=_runs((_of(_POINTWISE, _SLIDING), 0, 1)), **_COMBINE),
+    _step(
+        "lstm",
+        channels=_of(*range(1, 10), 16, 17, 33),
+        time_major=_EITHER,
+        cell_clip=_of(10.0, 10.0, 0.6, 0.0),
+        cell_power=_of(-10, -11, -11, -12, -15),
+    ),
+    _step(
+        "svdf",
+        channels=_of(*range(1, 10), 16, 33),
+        rank=_of(1, 1, 2, 3),
+        memory=_of(1, 2, 3, 4, 5, 8, 9),
+        state_type=_of("int16", "int16", "int8"),
+    ),
+    _step("circular", rows=_of(2, 3, 4, 5), cycles=_of(1, 1, 2, 3)),
 )
+_SOFTMAX = _TABLE | {"kind": "SOFTMAX", "flattens": _EITHER}
+# They gather a whole large tensor into few sums.
+_GATHERING_STEPS = _of(
+    _DENSE | {"flattens": True},
+    _SOFTMAX,
+    _REDUCE,
+    _POOL | {"size": _pairs(17, 300, 5000, 200_000), "padding": "VALID"},
+)
+_ONNX_STEPS = _of(*[_STEPS] * 8, _TABLE, _SOFTMAX, _JOIN, _DENSE, _step("rearrange"))
 
 
-def draw_recipes(number, count):
-    """Distinct recipes, the same for the same arguments and version of Hypothesis.
+def _large_shape(random):
+    """Wide, tall, deep, or the elements shared out among two or three axes."""
+    elements = _draw(_of(_between(15_000, 200_000), 2**15 + 1, 2**16, 2**16 + 1, 200_000), random)
+    small = _of(1, 1, 2, 3, 4, 8, _SMALL)
+    shares = _of(
+        (small, small), (small, small), (small, _between(16, 450)), (_between(20, 60),) * 2
+    )
+    extents = _draw(shares, random)
+    extents.append(elements // (extents[0] * extents[1]))
+    return [1, *random.sample(extents, 3)]
 
-    Hypothesis mixes in constants from every module that is loaded, so it gets its own process.
-    """
-    command = [sys.executable, "-I", Path(__file__), str(number), str(count)]
-    return json.loads(subprocess.check_output(command))
+
+_USUAL = {
+    "seed": lambda random: random.getrandbits(32),
+    "dtype": _of(*["int8"] * 8, "int16", "float32"),
+    "shape": _SHAPES,
+    "input": _QUANTIZED,
+    "optimize": _of("speed", "speed", "ram", "ram", "flash"),
+    "separate_io": _of(False, False, False, True),
+    # Both as shares of the largest tensor. A budget that nothing meets gives the smallest plan.
+    "max_ram": _of(None, None, None, 0.01, 0.01, 0.8, 1.2, 1.6),
+    "fast_pool": _of(*[None] * 6, 0.3, 1.1),
+    # Which of the kernels that can compute a layer does, as tuning may pick any.
+    "variant": _of(0, 0, 0, 0, 0, 1, 2, 3),
+    "steps": _runs((_STEPS, 2, 3, 3, 4, 5, 7)),
+}
+_ONNX = {
+    "format": "onnx",
+    "dtype": _of(*["int8"] * 4, *["uint8"] * 3, "float32"),
+    "form": _of("QDQ", "QOperator"),
+    "unsigned_weights": _of(False, False, False, True),
+    "float_ports": _EITHER,
+}
+_LARGE = {
+    "large": True,
+    "shape": _large_shape,
+    "steps": _runs((_STEPS, 1, 1, 2), (_GATHERING_STEPS, 0, 1, 1)),
+}
+KINDS = {
+    "usual": _USUAL,
+    "large": _of(
+        *[_USUAL | _LARGE] * 7,
+        *[_USUAL | _ONNX | _LARGE] * 2,
+        _USUAL | _LARGE | {"steps": [_REMEMBER, _STEPS]},
+    ),
+    # More samples than the longest memory has steps.
+    "stateful": _USUAL
+    | {
+        "samples": 12,
+        "steps": _runs((_STEPS, 0, 1), (_STATEFUL_STEPS, 1, 1, 2), (_STEPS, 0, 1, 2)),
+    },
+    "onnx": _USUAL | _ONNX | {"steps": _runs((_ONNX_STEPS, 2, 3, 3, 4, 5))},
+}
+_SHARES = {"usual": 69, "large": 4, "stateful": 11, "onnx": 16}
+
+
+def draw_recipe(seed, number, kind=None):
+    """The same for the same arguments. Without `kind`, of any."""
+    random = Random(f"{seed}/{number}")
+    (drawn,) = random.choices(list(_SHARES), list(_SHARES.values()))
+    return _draw(KINDS[kind or drawn], random)
 
 
 def simplifications(value):
@@ -157,36 +231,3 @@ def simplifications(value):
             yield value[:at] + value[at + 1 :]
         for at, item in enumerate(value):
             yield from ([*value[:at], new, *value[at + 1 :]] for new in simplifications(item))
-
-
-class _Enough(BaseException):
-    """Hypothesis takes any other exception for a failure."""
-
-
-def _print_recipes(number, count):
-    found = []
-
-    @seed(number)
-    @settings(
-        max_examples=20 * count,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(RECIPES)
-    def collect(recipe):
-        # Hypothesis offers the simplest steps over and over, and near copies of each example.
-        is_copy = found and any(recipe[key] == found[-1][key] for key in ("seed", "steps"))
-        if not is_copy and recipe["steps"][-1] != recipe["steps"][-2]:
-            found.append(recipe)
-        if len(found) == count:
-            raise _Enough
-
-    with suppress(_Enough):
-        collect()
-    print(json.dumps(found))
-
-
-if __name__ == "__main__":
-    _print_recipes(*map(int, sys.argv[1:]))

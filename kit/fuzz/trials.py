@@ -1,7 +1,10 @@
-"""Compiles recipes, and compares them with TFLite Micro or ONNX Runtime."""
+"""Compiles recipes, runs them, and judges every layer as `validate` does."""
 
+import math
+import subprocess
 import tempfile
 import traceback
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
@@ -11,62 +14,115 @@ import numpy as np
 from kit.fuzz.graphs import RandomGraph
 from kit.fuzz.onnx_graphs import RandomOnnxGraph
 from kit.fuzz.recipes import simplifications
-from kit.rig import Case, faults_of
+from kit.rig import Case, Run, run_cases, wrong_outputs
 from microdeploy import kernels
 from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
-from microdeploy.errors import MicrodeployError
+from microdeploy.errors import MicrodeployError, ToolError
 from microdeploy.options import CompileOptions, Pool
 from microdeploy.validate.references import Job
+from microdeploy.validate.verdict import Judge
+
+# Above this many elements, a tensor counts as large.
+_LARGE = 14_000
 
 
 @dataclass
 class Trial:
     recipe: dict
-    # `equal`, `fault`, `refused` by microdeploy, or `skipped` since the reference failed.
+    # `equal`, `fault`, `refused` by microdeploy, or `skipped` since no reference runs it.
     outcome: str = "equal"
     detail: str = ""
     # What the library exercises: its kernels, and the savings of the passes and the planner.
     features: list = field(default_factory=list)
+    reference: str = ""
+    # The library's functions, and those whose result was compared with the reference's.
+    layers: int = 0
+    compared: int = 0
 
 
-def run_trials(recipes, build, reference):
-    trials, cases = {f"g{n}": Trial(recipe) for n, recipe in enumerate(recipes)}, []
+def graph_of(recipe):
+    return (RandomOnnxGraph if recipe.get("format") == "onnx" else RandomGraph)(recipe)
+
+
+def run_trials(recipes, build, referee):
+    trials, prepared = [Trial(recipe) for recipe in recipes], []
     with tempfile.TemporaryDirectory() as folder:
-        for name, trial in trials.items():
-            if case := _prepare(trial, Path(folder, name), build, reference):
-                cases.append(case)
-                trial.features = _features(case)
-        for name, fault in faults_of(cases, build, folder).items():
-            trials[name].outcome, trials[name].detail = "fault", fault
-    return list(trials.values())
+        for number, trial in enumerate(trials):
+            graph = graph_of(trial.recipe)
+            samples = [list(sample) for sample in zip(*graph.samples, strict=True)]
+            path = graph.write(Path(folder, f"g{number}"))
+            job = Job(path, samples, len(graph.results), inspected=len(samples))
+            try:
+                expected = referee.expected(job)
+            except ToolError as error:
+                trial.outcome, trial.detail = "skipped", str(error)
+                continue
+            job, options = job.without(expected.skipped), _options(trial.recipe, graph, path, build)
+            with _noting_errors(trial), _preferring(trial.recipe.get("variant", 0)):
+                case = Case(options, compile_model(path, options), job.samples, expected)
+                trial.features = _features(trial.recipe, graph, case)
+                prepared.append((trial, job, case))
+        try:
+            runs = run_cases([case for *_, case in prepared], build, folder, traced=True)
+        except subprocess.CalledProcessError as error:
+            runs = [Run([f"The batch does not link: {error}"])] * len(prepared)
+        for (trial, job, case), run in zip(prepared, runs, strict=True):
+            with _noting_errors(trial):
+                if faults := run.complaints or _judged(trial, job, case, run, referee):
+                    trial.outcome, trial.detail = "fault", "\n".join(faults)
+    return trials
 
 
-def shrink(trial, build, reference):
-    """Leaves out steps and settings for as long as a fault remains."""
+def shrink(trial, build, referee):
+    """Leaves out steps and settings for as long as the outcome remains."""
     simpler = trial
     while simpler:
         trial = simpler
-        tried = (run_trials([new], build, reference)[0] for new in simplifications(trial.recipe))
-        simpler = next((item for item in tried if item.outcome == "fault"), None)
+        tried = (run_trials([new], build, referee)[0] for new in simplifications(trial.recipe))
+        simpler = next((item for item in tried if item.outcome == trial.outcome), None)
     return trial
 
 
-def _prepare(trial, stem, build, reference):
-    recipe = trial.recipe
-    graph = (RandomOnnxGraph if recipe.get("format") == "onnx" else RandomGraph)(recipe)
-    path = graph.write(stem)
-    samples = [list(sample) for sample in zip(*graph.samples, strict=True)]
+@contextmanager
+def _noting_errors(trial):
     try:
-        expected = reference.run(Job(path, samples, len(graph.results)))
-    except RuntimeError as error:
-        trial.outcome, trial.detail = "skipped", str(error)
-        return None
+        yield
+    except MicrodeployError as error:
+        trial.outcome, trial.detail = "refused", str(error)
+    except Exception:
+        trial.outcome, trial.detail = "fault", traceback.format_exc()
+
+
+def _judged(trial, job, case, run, referee):
+    def device(wanted):
+        traces = []
+        for sample, trace in enumerate(run.traces):
+            traces.append({key: trace[key] for key in wanted(sample, traces) if key in trace})
+        return run.results, traces
+
+    verdict = Judge(referee, job, case.functions, device, is_thorough=True).verdict(case.expected)
+    trial.reference, trial.layers = verdict.expected.runtime.title, len(verdict.layers)
+    trial.compared = sum(layer.verdict != "unchecked" for layer in verdict.layers)
+    trial.detail = "\n".join(verdict.expected.notes)
+    trial.features += ["references overflow"] * ("references overflow" in trial.detail)
+    differing = [layer for layer in verdict.layers if layer.verdict == "differs"]
+    faults = [f"Sample {x.sample}, {x.function}: {x.difference}" for x in differing[:3]]
+    faults += wrong_outputs(verdict.differences)
+    return faults and [*faults, *verdict.expected.notes]
+
+
+def _elements(graph):
+    return max(math.prod(x.shape) for x in graph.made)
+
+
+def _options(recipe, graph, path, build):
+    largest_bytes = _elements(graph) * np.dtype(graph.dtype).itemsize
     max_ram, fast_pool = (
-        share and max(int(share * graph.largest_bytes), 8)
+        share and max(int(share * largest_bytes), 8)
         for share in map(recipe.get, ("max_ram", "fast_pool"))
     )
-    options = CompileOptions(
+    return CompileOptions(
         path.stem,
         find_cpu(build.cpu),
         recipe.get("optimize", "speed"),
@@ -74,14 +130,6 @@ def _prepare(trial, stem, build, reference):
         max_ram=max_ram,
         pools=(Pool("fast", fast_pool), Pool("slow")) if fast_pool else (),
     )
-    try:
-        with _preferring(recipe.get("variant", 0)):
-            return Case(options, compile_model(path, options), samples, expected)
-    except MicrodeployError as error:
-        trial.outcome, trial.detail = "refused", str(error)
-    except Exception:
-        trial.outcome, trial.detail = "fault", traceback.format_exc()
-    return None
 
 
 def _preferring(variant):
@@ -99,15 +147,16 @@ def _input_count(function):
     return sum(argument["role"] == "input" for argument in function["arguments"])
 
 
-def _features(case):
+def _features(recipe, graph, case):
     functions, memory = case.metadata["functions"], case.metadata["memory"]
     last_outputs = np.concatenate([sample[-1].ravel() for sample in case.expected.outputs])
     tuned = [function for function in functions if function["kernel"] != "tvm_loops"]
     facts = {
+        "large": recipe.get("large") and _elements(graph) > _LARGE,
+        "stateful": memory["state_bytes"],
+        "quantised ONNX": recipe.get("format") == "onnx" and graph.dtype != "float32",
         "chains": memory["chains"],
-        "state": memory["state_bytes"],
         "moves": memory["moved_bytes"],
-        "onnx": case.expected.reference.startswith("ONNX"),
         "pools": case.options.pools,
         "separate io": case.options.separate_io,
         "pruned channels": any("kept_channels" in function for function in functions),

@@ -1,6 +1,63 @@
-"""Weights, biases and scales in the styles that a recipe names."""
+"""Samples, weights, biases and scales in the styles that a recipe names."""
+
+import math
 
 import numpy as np
+
+ACTIVATION_LIMITS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+# Beside the largest bias, 255 times this still fits the 32 bits in which the references add.
+_LARGEST_WEIGHT_SUM = 1_800_000
+
+
+def draw_samples(random, shape, count, dtype):
+    """In turn: noise, nothing but the two ends of the range, and rows of one end."""
+    noise = random.uniform(-1, 1, (count, *shape))
+    noise[1::3] = np.sign(noise[1::3])
+    rows = random.choice([-1, 0, 0, 1], (shape[1] // 4 + 1, 1, 1)).repeat(4, 0)[: shape[1]]
+    noise[2::3] = np.where(rows, rows, noise[2::3] / 3)
+    if dtype != "float32":
+        limits = np.iinfo(dtype)
+        noise = np.minimum(np.floor((noise + 1) * 2 ** (limits.bits - 1)) + limits.min, limits.max)
+    return noise.astype(dtype)
+
+
+def draw_quantization(random, step, source_scale=None, widening=1):
+    """A scale, and an int8 tensor's zero point."""
+    style, zero_point = step.get("scale"), step.get("zero_point", "usual")
+    scale = random.uniform(0.015, 0.06) * {"fine": 0.03, "coarse": 12}.get(style, 1)
+    scale = (2.0 ** round(math.log2(scale)) if style == "power" else scale) / widening
+    is_rectified = step.get("activation") in ("RELU", "RELU6")
+    if zero_point == "usual":
+        zero_point = -128 if is_rectified else random.integers(-20, 20)
+    elif zero_point == "any":
+        zero_point = random.integers(-128, 128)
+    elif zero_point == 127 and is_rectified:
+        zero_point = random.choice([127, 120, 90])
+    is_same = source_scale and style == "same"
+    return source_scale if is_same else float(np.float32(scale)), int(zero_point)
+
+
+def draw_combined_scale(random, step, first, second, widening=1):
+    """For a sum or a product of tensors with these scales. None leaves it to the step's style."""
+    if not first or step.get("scale", "usual") != "usual":
+        return None
+    reach = 100 * widening * first * second if step.get("kind") == "MUL" else first + second
+    return float(np.float32(reach * random.uniform(0.5, 1.2)))
+
+
+def aims(step, scale, zero_point, widening=1):
+    """A result's mean and spread in steps from its zero point, after its activation and before."""
+    limits = np.array(ACTIVATION_LIMITS.get(step.get("activation"), (-np.inf, np.inf)))
+    ends = np.array([-128, 127]) * widening - zero_point
+    low, high = np.clip(limits / (scale or 1), *ends)
+    width = max(high - low, 4)
+    return (low + 0.4 * width, 0.25 * width), (low + 0.38 * width, 0.3 * width)
+
+
+def as_floats(weights):
+    """So that each result spreads about as widely as the input."""
+    norms = np.sqrt((weights.astype(float) ** 2).sum(axis=(1, 2, 3), keepdims=True))
+    return np.float32(weights / np.maximum(norms, 1))
 
 
 def draw_weights(random, shape, style):
@@ -22,6 +79,8 @@ def draw_weights(random, shape, style):
     elif style == "full":
         ends = [random.choice([-128, -127]), 127]
         weights[...] = random.choice(ends, (shape[0], 1, 1, 1))
+    if style in ("one_sign", "full"):
+        weights //= 1 + np.abs(weights).sum(axis=(1, 2, 3)).max() // _LARGEST_WEIGHT_SUM
     return weights.astype(np.int8)
 
 

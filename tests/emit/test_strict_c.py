@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from kit.checks import microdeploy, require_board, require_programs
-from kit.reference import Reference
 from kit.rig import SANITIZED, STRICT, Build, Case, faults_of
 from kit.strict_cases import CASES, int8_kernels, other_types, state
 from microdeploy.cpus import find_cpu
 from microdeploy.options import CompileOptions
+from microdeploy.validate.references import Referee
 
 _FRAME_POINTER = "-fno-omit-frame-pointer"
 # Only these models' code depends much on the CPU. `benchmarks/strict_c.py` runs every pairing.
@@ -37,9 +37,9 @@ def compiled(tmp_path_factory):
     @cache
     def compile_for(model, cpu):
         options = CompileOptions(model.__name__, find_cpu(cpu), **CASES[model])
-        return Case.of(model(folder / model.__name__), options, reference.run)
+        return Case.of(model(folder / model.__name__), options, referee.expected)
 
-    with Reference() as reference:
+    with Referee() as referee:
         yield compile_for
 
 

@@ -14,10 +14,10 @@ from kit.checks import (
     require_programs,
 )
 from kit.networks import Network
-from kit.reference import Reference
 from kit.rig import TRAPPING, Build, Case, faults_of
 from microdeploy.cpus import find_cpu
 from microdeploy.options import CompileOptions
+from microdeploy.validate.references import Referee
 
 FLAG = "-mno-unaligned-access"
 
@@ -50,8 +50,8 @@ ALIGNED = {
 
 @pytest.fixture(scope="module")
 def reference():
-    with Reference() as child:
-        yield child.run
+    with Referee() as referee:
+        yield referee.expected
 
 
 def cases_for(cpu, networks, reference):

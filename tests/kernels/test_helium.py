@@ -7,12 +7,12 @@ import pytest
 from kit import helium_cases, layer_cases
 from kit.checks import assert_matches_reference, kernels_of, missing, require_board
 from kit.networks import Network
-from kit.reference import Reference
 from kit.rig import Build, Case, faults_of
 from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
 from microdeploy.kernels import helium
 from microdeploy.options import CompileOptions
+from microdeploy.validate.references import Referee
 
 BOARD = "mps3_an547"
 OWN_CASES = [helium_cases.convolutions, helium_cases.depthwise_pools_and_adds]
@@ -64,7 +64,7 @@ def test_clang_vectorises_a_tile_that_spills(cpu, level, tmp_path, clang):
     net = Network()
     outputs = [net.conv(net.image((1, 16, 8, depth), "int16"), 8, 1) for depth in (9, 31)]
     model = net.save(tmp_path / "tile.tflite", *outputs)
-    with Reference() as reference:
-        case = Case.of(model, CompileOptions("tile", find_cpu(cpu)), reference.run)
+    with Referee() as referee:
+        case = Case.of(model, CompileOptions("tile", find_cpu(cpu)), referee.expected)
     require_board(BOARD)
     assert not faults_of([case], Build("cortex-m55", "clang", level), tmp_path)

@@ -12,12 +12,12 @@ import pytest
 from kit.checks import require_board
 from kit.memory_cases import long_signal
 from kit.networks import Network
-from kit.reference import Reference
 from kit.rig import Build, Case, faults_of
 from kit.tflite_writer import options
 from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.options import CompileOptions
+from microdeploy.validate.references import Referee
 
 GOALS = [{}, {"optimize": "ram"}, {"optimize": "flash"}, {"max_ram": 0}]
 
@@ -88,13 +88,13 @@ def ends_of(net, y):
 def test_counts_and_offsets_beyond_16_bits(cpu):
     build, cases = Build(cpu, flags="-O1"), []
     require_board(build.board_name)
-    with Reference() as reference:
+    with Referee() as referee:
         for name, layers in LARGE.items():
             net = Network()
             y = layers(net)
             settings = CompileOptions(name, find_cpu(cpu), "ram" if name == "tall" else "speed")
             model = net.save(Path(f"{name}.tflite").resolve(), *ends_of(net, y))
-            cases.append(Case.of(model, settings, reference.run))
+            cases.append(Case.of(model, settings, referee.expected))
     # All the samples at once would not fit the flash.
     for some in (cases[:4], cases[4:-1], cases[-1:]):
         assert not faults_of(some, build, Path(some[0].name))

@@ -9,7 +9,6 @@ import pytest
 from kit.checks import kernels_of, microdeploy, require_board
 from kit.faults import plant
 from kit.networks import Network
-from kit.reference import Reference
 from kit.rig import SANITIZED, Build, Case, faults_of
 from kit.tflite_writer import options
 from microdeploy import kernels
@@ -17,7 +16,7 @@ from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.options import CompileOptions
 from microdeploy.validate.comparison import Tolerance
-from microdeploy.validate.references import Expected, Job
+from microdeploy.validate.references import Expected, Job, Referee
 
 HOST = Build(flags=f"-O1 {SANITIZED}")
 SHARES = {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (1 / 32768, 0)}
@@ -269,7 +268,7 @@ def test_equal_inputs_share_a_long_softmax_equally():
 def test_wide_sums_equal_the_reference_until_it_overflows():
     names = ("deep_dense", "deep_conv", "int16_amplified", "softmax_to_int16", "log_softmax")
     cases, random = [], np.random.default_rng(0)
-    with Reference() as reference:
+    with Referee() as referee:
         for name in (
             *names,
             "softmax_int16",
@@ -285,7 +284,7 @@ def test_wide_sums_equal_the_reference_until_it_overflows():
             if name == "int16_amplified":
                 values = np.clip(values // 16000, -1, 1)
             samples = [[sample] for sample in values]
-            expected = reference.run(Job(Path(f"{name}.tflite").resolve(), samples, 1))
+            expected = referee.expected(Job(Path(f"{name}.tflite").resolve(), samples, 1))
             cases.append(replace(case, samples=samples, expected=expected))
     assert_right(cases, HOST)
 

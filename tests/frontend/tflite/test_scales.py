@@ -9,7 +9,6 @@ from kit.checks import microdeploy
 from kit.networks import Network
 from kit.operator_bench import LITERT, MICRO, check_operators
 from kit.recurrent import svdf
-from kit.reference import Reference
 from microdeploy.validate.references import Job, Referee
 from microdeploy.validate.references.child import RefusedError
 
@@ -40,13 +39,13 @@ def test_a_bias_scale_is_refused_where_tflite_micro_refuses_it(name, share):
     path, is_refused = net.save(Path("net.tflite").resolve(), result), is_checked and share > 1
     message = microdeploy("compile", path, status=2 * is_refused).stderr
     job = Job(path, [[np.zeros((1, 4), dtype)]], 1)
-    with Reference() as reference:
+    with Referee() as referee:
         if is_refused:
             assert f"its bias '{bias.name}' has the scale" in message
-            with pytest.raises(RuntimeError):
-                reference.run(job)
+            with pytest.raises(RefusedError):
+                referee.ask(MICRO, job)
         else:
-            reference.run(job)
+            referee.ask(MICRO, job)
 
 
 def test_a_bias_scale_of_uint8_is_refused_as_by_litert():
