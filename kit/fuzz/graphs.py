@@ -36,6 +36,8 @@ class RandomGraph(StatefulSteps, Bench):
             self.made.append(self._take(step, x))
             if step.get("returned"):
                 self.compare(self.made[-1], step["op"])
+        # The indices of a GATHER come in threes.
+        self.samples = [np.resize(x, (self.sample_count, *x.shape[1:])) for x in self.samples]
         read = {index for operator in self.graph.operators for index in operator.inputs}
         read.discard(self.made[-1].index)
         for tensor in self.made[1:]:

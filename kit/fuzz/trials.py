@@ -49,20 +49,10 @@ def run_trials(recipes, build, referee):
     trials, prepared = [Trial(recipe) for recipe in recipes], []
     with tempfile.TemporaryDirectory() as folder:
         for number, trial in enumerate(trials):
-            graph = graph_of(trial.recipe)
-            samples = [list(sample) for sample in zip(*graph.samples, strict=True)]
-            path = graph.write(Path(folder, f"g{number}"))
-            job = Job(path, samples, len(graph.results), inspected=len(samples))
-            try:
-                expected = referee.expected(job)
-            except ToolError as error:
-                trial.outcome, trial.detail = "skipped", str(error)
-                continue
-            job, options = job.without(expected.skipped), _options(trial.recipe, graph, path, build)
-            with _noting_errors(trial), _preferring(trial.recipe.get("variant", 0)):
-                case = Case(options, compile_model(path, options), job.samples, expected)
-                trial.features = _features(trial.recipe, graph, case)
-                prepared.append((trial, job, case))
+            with _noting_errors(trial):
+                prepared.append(
+                    (trial, *_prepare(trial, Path(folder, f"g{number}"), build, referee))
+                )
         try:
             runs = run_cases([case for *_, case in prepared], build, folder, traced=True)
         except subprocess.CalledProcessError as error:
@@ -88,10 +78,24 @@ def shrink(trial, build, referee):
 def _noting_errors(trial):
     try:
         yield
+    except ToolError as error:
+        trial.outcome, trial.detail = "skipped", str(error)
     except MicrodeployError as error:
         trial.outcome, trial.detail = "refused", str(error)
     except Exception:
         trial.outcome, trial.detail = "fault", traceback.format_exc()
+
+
+def _prepare(trial, stem, build, referee):
+    graph = graph_of(trial.recipe)
+    samples = [list(sample) for sample in zip(*graph.samples, strict=True)]
+    job = Job(graph.write(stem), samples, len(graph.results), inspected=len(samples))
+    expected = referee.expected(job)
+    job, options = job.without(expected.skipped), _options(trial.recipe, graph, job.model, build)
+    with _preferring(trial.recipe.get("variant", 0)):
+        case = Case(options, compile_model(job.model, options), job.samples, expected)
+    trial.features = _features(trial.recipe, graph, case)
+    return job, case
 
 
 def _judged(trial, job, case, run, referee):
