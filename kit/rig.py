@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 import subprocess
 import zlib
@@ -42,7 +43,7 @@ _BOARDS = {
     "rv32imafc": "qemu_riscv32",
     "rv64imac": "qemu_riscv64",
 }
-# Where each machine has 16 MiB that the linker does not use.
+# Where each machine has 16 MiB that its board file does not use.
 _SPARE_RAM = {
     "mps2_an386": 0x21000000,
     "mps2_an500": 0x60000000,
@@ -53,8 +54,8 @@ _SPARE_RAM = {
     "qemu_x86": 0x05000000,
 }
 _X86_REQUESTS = 0x06000000
-# Of one program. The smallest flash has twice as much.
-_MOST_CONSTANT_BYTES = 1 << 20
+# Of one program, unless a library has more on its own.
+_MOST_CONSTANT_BYTES = 8 << 20
 _TRACE_HEADER = """#include <stdint.h>
 void rig_trace(uint32_t index, uint32_t output, const void *bytes, uint32_t offset, uint32_t count);
 #define {}_TRACE(index, output, bytes, offset, count) \\
@@ -223,6 +224,10 @@ def _board_files(board, folder):
     script = render("baremetal/link.ld.j2", board=board, **sections)
     # Unoptimised and instrumented code takes more stack than a board's file allows for.
     script = script.replace(f". += {board.baremetal.stack_size};", ". += 65536;")
+    if board.baremetal.startup == "cortex_m":
+        # Its flash is too small for the constants of a very deep layer.
+        spare = f"SPARE (r) : ORIGIN = {_SPARE_RAM[board.name]} + 6M, LENGTH = 10M\n    RAM (rw)"
+        script = re.sub(r"(\.rodata :.*> )FLASH", r"\1SPARE", script.replace("RAM (rw)", spare))
     (folder / "board/link.ld").write_text(script)
     (folder / "runtime.c").write_text(render("baremetal/runtime.c.j2", board=board, counter_hz=1))
     startup = TEMPLATES / "baremetal" / board.baremetal.startup

@@ -50,6 +50,11 @@ class RandomGraph(StatefulSteps, Bench):
         names = {name for name, code in vars(schema.BuiltinOperator).items() if code in codes}
         return names - {"CUSTOM"} | {code.customCode for code in self.model.operatorCodes} - {None}
 
+    def places_of(self, name):
+        wanted, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes
+        operators = enumerate(self.graph.operators)
+        return [at for at, item in operators if codes[item.opcodeIndex].builtinCode == wanted]
+
     def _take(self, step, x):
         if step.get("margins") and step["op"] != "border":
             x = self._take({"op": "border", "margins": step["margins"]}, x)

@@ -21,6 +21,7 @@ from microdeploy.cpus import find_cpu
 from microdeploy.errors import MicrodeployError, ToolError
 from microdeploy.options import CompileOptions, Pool
 from microdeploy.validate.references import Job
+from microdeploy.validate.references.child import RefusedError
 from microdeploy.validate.verdict import Judge
 
 # Above this many elements, a tensor counts as large.
@@ -78,7 +79,7 @@ def shrink(trial, build, referee):
 def _noting_errors(trial):
     try:
         yield
-    except ToolError as error:
+    except (ToolError, RefusedError) as error:
         trial.outcome, trial.detail = "skipped", str(error)
     except MicrodeployError as error:
         trial.outcome, trial.detail = "refused", str(error)
@@ -90,7 +91,14 @@ def _prepare(trial, stem, build, referee):
     graph = graph_of(trial.recipe)
     samples = [list(sample) for sample in zip(*graph.samples, strict=True)]
     job = Job(graph.write(stem), samples, len(graph.results), inspected=len(samples))
-    expected = referee.expected(job)
+    try:
+        expected = referee.expected(job)
+    except ToolError:
+        # Both references abort on a long softmax.
+        if not (softmaxes := isinstance(graph, RandomGraph) and graph.places_of("SOFTMAX")):
+            raise
+        job = replace(job, in_float=frozenset(softmaxes))
+        expected = referee.in_float(job)
     job, options = job.without(expected.skipped), _options(trial.recipe, graph, job.model, build)
     with _preferring(trial.recipe.get("variant", 0)):
         case = Case(options, compile_model(job.model, options), job.samples, expected)
@@ -109,7 +117,7 @@ def _judged(trial, job, case, run, referee):
     trial.reference, trial.layers = verdict.expected.runtime.title, len(verdict.layers)
     trial.compared = sum(layer.verdict != "unchecked" for layer in verdict.layers)
     trial.detail = "\n".join(verdict.expected.notes)
-    trial.features += ["references overflow"] * ("references overflow" in trial.detail)
+    trial.features += ["partly in float"] * bool(job.in_float or "in float" in trial.detail)
     differing = [layer for layer in verdict.layers if layer.verdict == "differs"]
     faults = [f"Sample {x.sample}, {x.function}: {x.difference}" for x in differing[:3]]
     faults += wrong_outputs(verdict.differences)
