@@ -90,7 +90,7 @@ def _noting_errors(trial):
 def _prepare(trial, stem, build, referee):
     graph = graph_of(trial.recipe)
     samples = [list(sample) for sample in zip(*graph.samples, strict=True)]
-    job = Job(graph.write(stem), samples, len(graph.results), inspected=len(samples))
+    job = Job(graph.write(stem), samples, len(graph.results), inspected=range(len(samples)))
     try:
         expected = referee.expected(job)
     except ToolError:

@@ -150,7 +150,7 @@ class Choices:
     flash: bool = _row(RUNNING, "Flash a board that is out of date, as by default.", default=True)
     timeout: "PositiveFloat" = _row(RUNNING, "For one inference.", "SECONDS", default=120)
     samples: "PositiveInt | None" = _validate("How many to compare.", "N")
-    data: Path | None = _validate("Inputs in place of random ones.", "FILE", takes_arrays=True)
+    data: Path | None = _validate("Inputs of your own.", "FILE", takes_arrays=True)
     labels: Path | None = _validate("The classes of --data.", "FILE", takes_arrays=True)
     labels_output: str | None = _validate(
         "The output that --labels judge. Default: the first.", "NAME"
@@ -177,7 +177,7 @@ class Arguments:
     )
     output: Path | None = _row("run", "Save the outputs.", "FILE.npz")
     dump_tensors: Path | None = _row("run", "Save each function's results.", "FILE.npz")
-    seed: "NonNegativeInt" = _validate("For the random inputs. Default: 0.", "N")
+    seed: "NonNegativeInt" = _validate("For the search for inputs. Default: 0.", "N")
     save_golden: Path | None = _validate("Keep the reference's results.", "FILE")
     per_layer: bool = _validate("Compare each function's results too.")
     junit: Path | None = _validate("Also write the verdict as JUnit XML.", "FILE")

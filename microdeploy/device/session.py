@@ -1,8 +1,10 @@
 """Runs a model on a device that has the host-driven firmware."""
 
 import struct
+import time
 import zlib
 from collections.abc import Callable, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from microdeploy.metadata import Metadata
 _REQUEST_SECONDS = 20.0
 # A slow core sums this many well within the link's patience.
 _CHECKSUM_BYTES = 8192
+# A pause's time on the line is not the model's, but a loop that never ends must still time out.
+_PAUSE_SECONDS, _FREE_PAUSES = 0.02, 500
 
 
 class Session:
@@ -37,11 +41,19 @@ class Session:
         """One inference. The inputs have the model's own shapes and types."""
         for index, array in enumerate(inputs):
             self.write(protocol.REGION_INPUT + index, array.tobytes())
-        while True:
+        seconds_left = self._timeout
+        for pauses in count():
+            started = time.monotonic()
             reply = self._link.request(Kind.RUN, self._timeout)
+            seconds_left -= time.monotonic() - started - _PAUSE_SECONDS * (pauses < _FREE_PAUSES)
             (status,) = struct.unpack_from("<i", reply)
             if status != protocol.PAUSED or on_pause is None:
                 break
+            if seconds_left < 0:
+                raise DeviceError(
+                    f"The model did not finish within {self._timeout:g} seconds.",
+                    "If it is that slow, allow more time with --timeout.",
+                )
             on_pause(reply[4:])
         _check_status("run", status)
         outputs = []

@@ -53,5 +53,6 @@ def run_traced(
             record(trace, functions, key, offset, right or session.read(_BYTES, count))
 
     if wanted:
-        session.write(_IS_TRACED, b"\1")
+        bits = sum({1 << index for index, _ in wanted})
+        session.write(_IS_TRACED, bits.to_bytes(len(functions) // 8 + 1, "little"))
     return session.run(inputs, on_pause=collect), trace

@@ -151,9 +151,7 @@ def _tolerance(verdict: Verdict, dtypes: list[str]) -> str:
     floats = Tolerance().describe(["float32"])
     text = f"each layer on the board's own inputs: one step for each rounding; {floats}"
     if count < len(verdict.results):
-        text += (
-            f". After the first {count} samples (--per-layer: all), {tolerance.describe(dtypes)}"
-        )
+        text += f". Beyond {count} samples (--per-layer: all), {tolerance.describe(dtypes)}"
     return text
 
 
@@ -178,7 +176,7 @@ def _unvaried_lines(still: Sequence[Unvaried]) -> list[str]:
     ]
     inner = sorted((x for x in still if x.kind == "function"), key=lambda x: -len(x.indices))
     parts = [f"{len(item.indices):,} of {item.total:,} channels of {item.name}" for item in inner]
-    return [*lines, *[_some(parts)] * bool(parts)]
+    return [*lines, *[f"{_some(parts)}, in the samples whose layers were compared"] * bool(parts)]
 
 
 def _some(names: Sequence[str]) -> str:

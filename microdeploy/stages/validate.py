@@ -64,11 +64,14 @@ def validate_model(
                 referee, job, metadata, count, seed, settings.out / "samples"
             )
             most = _SAMPLES_WITH_STATE if has_state else _INSPECTED_SAMPLES
-            job = replace(job, samples=samples, inspected=len(samples) if per_layer else most)
+            job = replace(
+                job, samples=samples, inspected=range(len(samples) if per_layer else most)
+            )
             expected = _ask_reference(referee, job, advice)
         job = replace(job, samples=samples).without(expected.skipped)
         board = _Board(firmware, settings, job.samples)
-        verdict = Judge(referee, job, metadata.functions, board.run, per_layer).verdict(expected)
+        judge = Judge(referee, job, metadata.functions, board.run, per_layer, has_state)
+        verdict = judge.verdict(expected)
         if save_to:
             save_golden(save_to, job, referee.for_keeping(job, verdict.expected))
     numbers = [number for number in range(len(samples)) if number not in expected.skipped]

@@ -39,8 +39,9 @@ class Tolerance:
         if any(self.margins):
             limits = ", ".join(f"{margin:.3g}" for margin in self.margins)
             return f"quantised outputs within {limits}: one step, plus what rounding inside can add"
-        is_exact = self.margins or not self.steps
-        integers = "integers bit-equal" if is_exact else f"integers within {self.steps} steps"
+        if self.margins:
+            return Tolerance().describe(dtypes)
+        integers = f"integers within {self.steps} steps" if self.steps else "integers bit-equal"
         floats = (
             f"floats within {self.relative:.2g} of the largest magnitude, plus {self.absolute:g}"
         )

@@ -33,7 +33,7 @@ def unvaried(metadata: Metadata, verdict: Verdict) -> tuple[Unvaried, ...]:
     for port, column in zip(metadata.outputs, zip(*expected.outputs, strict=True), strict=True):
         rows = np.stack([array.ravel() for array in column])
         found.append(Unvaried("output", port.name, _still(rows), rows.shape[1]))
-    samples = [index for index, kept in enumerate(expected.intermediates) if kept]
+    samples = expected.inspected
     for pairing in {pairing.key: pairing for pairing in verdict.pairings}.values():
         function = metadata.functions[pairing.key[0]]
         rows = np.concatenate([by_channel(pairing.view(expected, sample)) for sample in samples])
@@ -47,6 +47,8 @@ def unvaried(metadata: Metadata, verdict: Verdict) -> tuple[Unvaried, ...]:
 
 def weakness(metadata: Metadata, samples: Sequence[Sample], still: Sequence[Unvaried]) -> str:
     """Why these samples prove little, as a phrase, if they do."""
+    if not metadata.inputs:
+        return ""
     frozen = [x for x in still if x.kind == "output" and len(x.indices) == x.total]
     if len(samples) > 1 and len({b"".join(x.tobytes() for x in row) for row in samples}) == 1:
         return f"all {len(samples)} samples are the same"

@@ -69,12 +69,6 @@ def open_data(path: Path, choices: Choices = _DEFAULTS) -> DataFile:
         return DataFile(path, kind, _content(path, kind, choices), choices)
 
 
-def read_samples(
-    paths: list[Path], ports: Sequence[Port], choices: Choices = _DEFAULTS
-) -> list[Sample]:
-    return samples_in([open_data(path, choices) for path in paths], ports)
-
-
 def samples_in(files: list[DataFile], ports: Sequence[Port]) -> list[Sample]:
     """A model with several inputs takes `.npz` files, or one file for each input."""
     if len(ports) > 1 and len(files) == len(ports) and all(f.kind != ".npz" for f in files):

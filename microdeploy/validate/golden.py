@@ -8,6 +8,7 @@ import json
 import zipfile
 import zlib
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,12 @@ def save_golden(path: Path, job: Job, expected: Expected) -> None:
     for role, rows in (("input", samples), ("output", expected.outputs)):
         for index, column in enumerate(zip(*rows, strict=True)):
             arrays[f"{role}{index}"] = np.stack(column)
-    # Where a right device may differ by a step, they could be judged only by a live reference.
+    # Where a right device may differ in the least, only a live reference could judge them.
     if not (expected.amplifies_ties or expected.tolerance.steps):
-        inspected = list(filter(None, expected.intermediates))
+        inspected = list(takewhile(bool, expected.intermediates))
         for operator, results in expected.intermediates[0].items():
-            if sum(result.nbytes for result in results) <= _LARGEST_INNER_BYTES:
+            are_integers = all(result.dtype.kind != "f" for result in results)
+            if are_integers and sum(result.nbytes for result in results) <= _LARGEST_INNER_BYTES:
                 for index, column in enumerate(zip(*(x[operator] for x in inspected), strict=True)):
                     arrays[f"inner{operator}.{index}"] = np.stack(column)
     save_arrays(path, arrays, zipfile.ZIP_DEFLATED)

@@ -16,6 +16,12 @@ from microdeploy.validate.comparison import Difference, compare, nearest
 from microdeploy.validate.pairings import Pairing, best_pairings, operators_of
 from microdeploy.validate.references import Expected
 
+# A few times the last bit of a float.
+_SHARE_OF_THE_TERMS = 1e-6
+# Such a value only hides an element from a softmax, and is in no sum.
+_LEAST_MASK = 1e4
+_LEAST_DISORDER = 0.2
+
 
 @dataclass(frozen=True)
 class LayerResult:
@@ -45,7 +51,8 @@ def compare_pairings(
     functions: Sequence[Function], traces: list[Trace], expected: Expected
 ) -> list[Compared]:
     return [
-        _compared(item, traces, expected) for item in best_pairings(functions, traces, expected)
+        _compared(item, traces, expected, _float_allowance(functions, item, expected))
+        for item in best_pairings(functions, traces, expected)
     ]
 
 
@@ -64,24 +71,41 @@ def first_difference(layers: tuple[LayerResult, ...], has_state: bool) -> LayerR
     return min(differing, key=lambda layer: (layer.sample or 0) * has_state, default=None)
 
 
-def _compared(pairing: Pairing, traces: list[Trace], expected: Expected) -> Compared:
-    tolerance, sides = expected.tolerance, {}
+def _float_allowance(functions: Sequence[Function], pairing: Pairing, expected: Expected) -> float:
+    """A tensor may cancel to nearly nothing, in one sample or in all, and its rounding does not."""
+    if pairing.dtype.kind != "f":
+        return 0
+    function = functions[pairing.key[0]]
+    read = {(item.place.buffer or "").partition(".")[0] for item in function.inputs}
+    writers = [f for f in functions if any(item.place.buffer in read for item in f.outputs)]
+    operators = {operator for item in (function, *writers) for operator in operators_of(item)}
+    kept = expected.intermediates[0]
+    terms = (np.abs(x) for op in operators for x in kept.get(op, ()) if x.dtype.kind == "f")
+    largest = max((float(x[x < _LEAST_MASK].max(initial=0)) for x in terms), default=0)
+    own = max(expected.tolerance.allowed(tensor) for tensor in pairing.tensors(expected))
+    return max(own, _SHARE_OF_THE_TERMS * largest)
+
+
+def _compared(
+    pairing: Pairing, traces: list[Trace], expected: Expected, allowance: float
+) -> Compared:
+    tolerance, sides = replace(expected.tolerance, relative=0, absolute=allowance), {}
     for sample, trace in enumerate(traces):
         if (actual := trace.get(pairing.key)) is not None:
             views = [pairing.view(run, sample) for run in (expected, *expected.others)]
             sides[sample] = np.where(np.ma.getmaskarray(actual), views[0], actual.data), views
-    if pairing.dtype.kind == "f":
-        # In one sample a small tensor may cancel to nearly nothing, and its rounding does not.
-        allowed = max(tolerance.allowed(x) for x in pairing.tensors(expected))
-        tolerance = replace(tolerance, relative=0, absolute=allowed)
 
     def difference(actual: np.ndarray, views: list[np.ndarray]) -> Difference:
         return compare(actual, nearest(actual, views), tolerance)
 
     differences = {sample: difference(*side) for sample, side in sides.items()}
+    wrong = sum(item.wrong_elements for item in differences.values())
+    # Sorting would also hide a few wrong elements among many right ones.
+    disorder = max(pairing.misfit, wrong / (pairing.positions.size * len(sides)))
     is_shuffled = (
         expected.channels_first
-        and any(item.wrong_elements for item in differences.values())
+        and bool(wrong)
+        and disorder >= _LEAST_DISORDER
         and not any(
             difference(np.sort(actual, None), [np.sort(x, None) for x in views]).wrong_elements
             for actual, views in sides.values()

@@ -3,11 +3,13 @@
 import hashlib
 import io
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.metadata import Metadata
 from microdeploy.model_files.reading import model_digest
@@ -51,5 +53,7 @@ def own_samples(
     samples += replace(search, count=count - len(samples), seed=seed + 1).unsearched()
     content = io.BytesIO()
     np.savez(content, *map(np.stack, zip(*samples, strict=True)))
-    folder.write({_FILE: content.getvalue()}, fingerprint)
+    # A file of the user's may have that name.
+    with suppress(InputError):
+        folder.write({_FILE: content.getvalue()}, fingerprint)
     return samples

@@ -37,6 +37,7 @@ class _Candidate:
     highs: np.ndarray = field(init=False)
     # For each element of the outputs, how near it is to winning, before any softmax.
     leads: np.ndarray = field(init=False)
+    is_clean: bool = field(init=False)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Search:
             wanted = max(size, self.count) if generation == 0 else size
             candidates = [self._candidate(pool, random) for _ in range(wanted)]
             samples = list(map(self._sample, candidates))
-            answer = reference(replace(job, samples=samples, inspected=wanted, is_rough=True))
+            answer = reference(
+                replace(job, samples=samples, inspected=range(wanted), is_rough=True)
+            )
             if pool.add(candidates, answer) < _LEAST_GAIN and not pool.still_elements.size:
                 break
         return list(map(self._sample, pool.chosen))
@@ -105,9 +108,12 @@ class _Pool:
             inner = [tensor for results in kept.values() for tensor in results if tensor.size]
             weights = _measure(candidate, outputs, inner, answer.channels_first)
         everyone = list(dict.fromkeys([*self.chosen, *self._hopes, *candidates]))
+        # Runtimes do not agree on what becomes of a NaN.
+        clean = [candidate for candidate in everyone if candidate.is_clean]
+        everyone = clean if len(clean) >= self._count else everyone
         lows, highs = np.stack([x.lows for x in everyone]), np.stack([x.highs for x in everyone])
         coverage = _Coverage(lows, highs, weights)
-        before = coverage.score(list(range(len(self.chosen))))
+        before = coverage.score([at for at, x in enumerate(everyone) if x in self.chosen])
         best = coverage.best(self._count)
         self.chosen = [everyone[index] for index in best]
         leads = np.stack([candidate.leads for candidate in everyone])
@@ -167,6 +173,7 @@ def _measure(
     # What is not a number widens nothing.
     lows, highs = (np.concatenate([f(x, 0) for x in tables], dtype="f") for f in (np.min, np.max))
     is_usable = (np.abs(lows) < 1e30) & (np.abs(highs) < 1e30)
+    candidate.is_clean = not np.isnan(lows).any()
     candidate.lows = np.where(is_usable, lows, np.float32(1e30))
     candidate.highs = np.where(is_usable, highs, np.float32(-1e30))
     candidate.leads = np.concatenate([np.zeros(0), *(_leads(x, inner) for x in small)])

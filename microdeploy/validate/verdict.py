@@ -1,6 +1,5 @@
 """Judges a device's outputs, and the tensors inside, by a reference."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from microdeploy.device.tracer import Key, Trace, Wanted
 from microdeploy.metadata import Function
 from microdeploy.validate.comparison import Difference, compare, nearest
+from microdeploy.validate.fetching import Fetcher
 from microdeploy.validate.layers import (
     Compared,
     LayerResult,
@@ -17,17 +17,12 @@ from microdeploy.validate.layers import (
     first_difference,
     layer_results,
 )
-from microdeploy.validate.pairings import Pairing, operators_of, pairings
+from microdeploy.validate.pairings import Pairing, operators_of
 from microdeploy.validate.references import Expected, Job, Referee
 from microdeploy.validate.references.child import RefusedError
 from microdeploy.validate.references.runtime import Place
 from microdeploy.validate.samples import Sample
 
-# Floats cannot be guessed to the bit, so they cross the line. Beyond this many bytes a sample, the
-# larger tensors take turns.
-_FLOAT_BYTES = 32_768
-_SMALL_TENSOR_BYTES = 1024
-_ORDERS_GUESSED = 2
 # Above this, the device's tensor is another, or wrong, and no layer should be judged on it.
 _MOST_MISFIT = 0.5
 _NARROW = (np.int8, np.uint8, np.int16)
@@ -51,16 +46,22 @@ class Verdict:
     layers: tuple[LayerResult, ...]
     # Those that agree.
     pairings: list[Pairing]
-    # This many samples, from the first, were judged layer by layer on the device's own inputs.
+    # How many samples were judged layer by layer on the device's own inputs.
     on_own_inputs: int = 0
 
     @property
-    def outputs_agree(self) -> bool:
-        return not any(item.wrong_elements for row in self.differences for item in row)
+    def wrong_samples(self) -> list[int]:
+        """By their outputs."""
+        rows = enumerate(self.differences)
+        return [sample for sample, row in rows if any(item.wrong_elements for item in row)]
+
+    @property
+    def layers_agree(self) -> bool:
+        return all(layer.verdict != "differs" for layer in self.layers)
 
     @property
     def passed(self) -> bool:
-        return self.outputs_agree and all(layer.verdict != "differs" for layer in self.layers)
+        return self.layers_agree and not self.wrong_samples
 
 
 @dataclass(frozen=True)
@@ -71,28 +72,51 @@ class Judge:
     device: Device
     # Whether to fetch every tensor of every inspected sample, however long that takes.
     is_thorough: bool = False
+    has_state: bool = False
 
     def verdict(self, expected: Expected) -> Verdict:
-        is_live = expected.runtime is not None
-        # No one tolerance for the whole of such a model is both sharp and fair.
-        if is_live and expected.amplifies_ties and expected.tolerance.margins:
-            return self._on_own_inputs(expected)
+        if expected.runtime is None:
+            return self._plainly(expected)
+        verdict, inspected = self._with_excuses(expected), set(self.job.inspected)
+        wrong = verdict.wrong_samples
+        if not (wrong and verdict.layers_agree and inspected.isdisjoint(wrong)):
+            return verdict
+        # Only a look inside can locate these, or excuse them. One real fault ends the search.
+        inspected.update(wrong[: len(inspected) or 1])
+        job = replace(
+            self.job, inspected=range(max(inspected) + 1) if self.has_state else inspected
+        )
+        try:
+            intermediates = self.referee.ask(expected.runtime, job).intermediates
+        except RefusedError:
+            return verdict
+        return replace(self, job=job).verdict(replace(expected, intermediates=intermediates))
+
+    def _with_excuses(self, expected: Expected) -> Verdict:
+        """A difference stands unless the reference's own fault, or a near tie, explains it."""
+        try:
+            # No one tolerance for the whole of such a model is both sharp and fair.
+            if expected.amplifies_ties and expected.tolerance.margins:
+                return self._on_own_inputs(expected)
+        except RefusedError as reason:
+            return _with_refusal(
+                self._plainly(self.referee.for_keeping(self.job, expected)), reason
+            )
         verdict = self._plainly(expected)
-        if verdict.passed or not is_live:
+        if verdict.passed:
             return verdict
         second = self.referee.second_opinion(self.job, expected)
         if second.runtime == expected.runtime:
             verdict = replace(verdict, expected=second)
         else:
             verdict = self._plainly(second)
-        may_be_rounding = second.amplifies_ties or (verdict.outputs_agree and _rounds(second))
+        may_be_rounding = second.amplifies_ties or not (verdict.wrong_samples or second.is_exact)
         try:
             if may_be_rounding and not verdict.passed:
-                verdict = self._with_every_sample(second)
+                verdict = self._on_own_inputs(second)
             return self._past_overflows(verdict)
         except RefusedError as reason:
-            note = f"The reference could not run on the board's own tensors: {reason}."
-            return replace(verdict, expected=replace(second, notes=(*second.notes, note)))
+            return _with_refusal(verdict, reason)
 
     def _past_overflows(self, verdict: Verdict) -> Verdict:
         """If the first difference is the reference's overflow, such operators are done in float."""
@@ -117,54 +141,33 @@ class Judge:
                 )
                 real = self.referee.in_float(judge.job)
                 real = replace(real, notes=(*expected.notes, note), skipped=expected.skipped)
-                return judge._past_overflows(judge._with_every_sample(real))
+                return judge._past_overflows(judge._on_own_inputs(real))
         return verdict
 
     def _plainly(self, expected: Expected) -> Verdict:
-        likely = list(pairings(self.functions, expected, _ORDERS_GUESSED))
-        turns = {} if self.is_thorough else _turns(likely, _inspected(expected))
-        has_failed = False
-
-        def wanted(sample: int, traces: list[Trace]) -> Wanted:
-            nonlocal has_failed
-            if traces and not (self.is_thorough or has_failed or _rounds(expected)):
-                # After a fault every guess is wrong, and one sample is enough to locate it.
-                last = [*[{}] * (sample - 1), traces[-1]]
-                has_failed = not _all_guessed(likely, expected, sample - 1, traces[-1]) and any(
-                    layer.verdict == "differs" for layer in self._layers(last, expected)
-                )
-            guesses = {} if has_failed else _guesses(likely, expected, sample)
-            return {key: x for key, x in guesses.items() if sample in turns.get(key, [sample])}
-
-        results, traces = self.device(wanted)
+        results, traces = self.device(Fetcher(self.functions, expected, self.is_thorough))
         compared = compare_pairings(self.functions, traces, expected)
         return self._verdict(expected, results, _differences(results, expected), compared)
-
-    def _with_every_sample(self, expected: Expected) -> Verdict:
-        job = replace(self.job, inspected=len(self.job.samples))
-        if job.inspected > self.job.inspected:
-            assert expected.runtime
-            answer = self.referee.ask(expected.runtime, job)
-            expected = replace(expected, intermediates=answer.intermediates)
-        return replace(self, job=job)._on_own_inputs(expected)
 
     def _on_own_inputs(self, expected: Expected) -> Verdict:
         """Gives the reference the device's tensors, so that each layer is judged on its own."""
         assert expected.runtime
-        likely = list(pairings(self.functions, expected, _ORDERS_GUESSED))
-        results, traces = self.device(lambda sample, _: _guesses(likely, expected, sample))
-        count = min(self.job.inspected, len(results))
-        traces, own = traces[:count], expected
+        results, traces = self.device(Fetcher(self.functions, expected, is_thorough=True))
         given = _to_give(self.functions, compare_pairings(self.functions, traces, expected))
+        chosen = sorted(set(self.job.inspected).intersection(range(len(results))))
+        samples, own = [self.job.samples[sample] for sample in chosen], expected
         shuffled: set[tuple[Key, Place]] = set()
         # Without the drift of earlier layers, later ones may be recognised.
         for _ in range(len(self.functions) + 1):
             tensors = [
-                {at: item.restored(trace[item.key], own, sample) for at, item in given.items()}
-                for sample, trace in enumerate(traces)
+                {
+                    at: item.restored(traces[sample][item.key], own, sample)
+                    for at, item in given.items()
+                }
+                for sample in chosen
             ]
-            job = replace(self.job, samples=self.job.samples[:count], given=tensors)
-            own = self.referee.ask(expected.runtime, job)
+            job = replace(self.job, samples=samples, inspected=range(len(chosen)), given=tensors)
+            own = _in_place(self.referee.ask(expected.runtime, job), chosen, expected)
             compared = compare_pairings(self.functions, traces, own)
             shuffled |= {(c.pairing.key, c.pairing.place) for c in compared if c.is_shuffled}
             known = (c for c in compared if (c.pairing.key, c.pairing.place) not in shuffled)
@@ -173,12 +176,10 @@ class Judge:
                 break
         differences = _differences(results, expected)
         if expected.amplifies_ties:
-            differences[:count] = _differences(results[:count], own)
+            sharper = _differences(results, own)
+            differences = [sharper[n] if n in chosen else row for n, row in enumerate(differences)]
         verdict = self._verdict(expected, results, differences, compared)
-        return replace(verdict, on_own_inputs=count * expected.amplifies_ties)
-
-    def _layers(self, traces: list[Trace], expected: Expected) -> tuple[LayerResult, ...]:
-        return layer_results(self.functions, compare_pairings(self.functions, traces, expected))
+        return replace(verdict, on_own_inputs=len(chosen) * expected.amplifies_ties)
 
     def _verdict(
         self,
@@ -192,38 +193,20 @@ class Judge:
         return Verdict(expected, results, differences, layers, agreeing)
 
 
-def _inspected(expected: Expected) -> int:
-    return sum(map(bool, expected.intermediates))
+def _with_refusal(verdict: Verdict, reason: RefusedError) -> Verdict:
+    note = f"The reference could not run on the board's own tensors: {reason}."
+    return replace(
+        verdict, expected=replace(verdict.expected, notes=(*verdict.expected.notes, note))
+    )
 
 
-def _rounds(expected: Expected) -> bool:
-    """Whether a right device may differ from it inside."""
-    tensors = (tensor for results in expected.intermediates[0].values() for tensor in results)
-    return bool(expected.tolerance.steps) or any(tensor.dtype.kind == "f" for tensor in tensors)
-
-
-def _guesses(likely: list[Pairing], expected: Expected, sample: int) -> Wanted:
-    guesses: dict[Key, list[bytes]] = {}
-    for pairing in likely if expected.intermediates[sample] else ():
-        guesses.setdefault(pairing.key, []).append(pairing.view(expected, sample).tobytes())
-    return guesses
-
-
-def _all_guessed(likely: list[Pairing], expected: Expected, sample: int, trace: Trace) -> bool:
-    return trace.keys() == {
-        item.key
-        for item in likely
-        if item.key in trace and np.ma.allequal(trace[item.key], item.view(expected, sample))
-    }
-
-
-def _turns(likely: list[Pairing], samples: int) -> dict[Key, range]:
-    """The samples in which each large float tensor is fetched. Each has at least one."""
-    sizes = {x.key: x.positions.size * x.dtype.itemsize for x in likely if x.dtype.kind == "f"}
-    # The last two hold what comes before a softmax or another saturating end.
-    large = [key for key in list(sizes)[:-2] if sizes[key] > _SMALL_TENSOR_BYTES]
-    period = min(math.ceil(sum(sizes[key] for key in large) / _FLOAT_BYTES), samples)
-    return {key: range(number % period, samples, period) for number, key in enumerate(large)}
+def _in_place(part: Expected, samples: list[int], whole: Expected) -> Expected:
+    """The answer for some `samples`, among the others of `whole`."""
+    outputs, intermediates = list(whole.outputs), list(whole.intermediates)
+    for at, sample in enumerate(samples):
+        outputs[sample], intermediates[sample] = part.outputs[at], part.intermediates[at]
+    others = tuple(_in_place(other, samples, whole) for other in part.others)
+    return replace(part, outputs=outputs, intermediates=intermediates, others=others)
 
 
 def _differences(results: list[Sample], expected: Expected) -> list[list[Difference]]:

@@ -11,13 +11,14 @@ from PIL import Image
 
 from kit.checks import microdeploy, require_board
 from kit.small_models import dense_model
+from microdeploy.config.options import Choices
 from microdeploy.config.tuning_log import Measurement, append_to_log, read_log
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import read_text
 from microdeploy.program import Port
 from microdeploy.project.boards import find_board
 from microdeploy.stages.settings import resolve_settings
-from microdeploy.validate.data_files import read_samples
+from microdeploy.validate.data_files import open_data, samples_in
 
 SAVINGS = [
     ("utf-8-sig", "\r\n"),
@@ -38,7 +39,8 @@ def save(name, text, encoding="utf-8", newline="\n"):
 
 
 def read(path, port=FLOATS):
-    return [sample[0].ravel().tolist() for sample in read_samples([Path(path)], [port])]
+    samples = samples_in([open_data(Path(path), Choices())], [port])
+    return [sample[0].ravel().tolist() for sample in samples]
 
 
 def refusal(path, port=FLOATS):

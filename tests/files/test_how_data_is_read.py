@@ -14,7 +14,7 @@ from microdeploy import Deployment, InputError
 from microdeploy.config.file import check_settings
 from microdeploy.config.options import Choices
 from microdeploy.program import Port
-from microdeploy.validate.data_files import read_samples
+from microdeploy.validate.data_files import open_data, samples_in
 
 FLOATS = Port("x", (1, 3), "float32")
 BYTES = Port("x", (1, 2), "int8", scale=0.5, zero_point=1)
@@ -36,7 +36,7 @@ def read(caplog, monkeypatch):
         else:
             content.save(path := Path("x.bmp"))
         caplog.clear()
-        samples = read_samples([path], [port], Choices(**check_settings(**options)))
+        samples = samples_in([open_data(path, Choices(**check_settings(**options)))], [port])
         records = dict.fromkeys(caplog.records)
         (line,) = (r.getMessage() for r in records if r.levelno == logging.INFO)
         warnings = "".join(r.getMessage() for r in records if r.levelno == logging.WARNING)

@@ -149,3 +149,20 @@ def test_a_seeded_share_of_corruptions_is_caught_or_changes_nothing(classifier):
             caught.append(True)
         change.path.write_text(original)
     assert all(caught[:3]) and sum(caught[3:]) > 4
+
+
+def test_a_run_that_never_ends_times_out_while_it_is_watched(classifier):
+    microdeploy("generate", classifier, "-o", "out")
+    entry = Path("out/model/src/classifier.c")
+    entry.write_text(
+        entry.read_text().replace("CLASSIFIER_TRACE(0,", "for (;;) CLASSIFIER_TRACE(0,")
+    )
+    result = microdeploy("validate", classifier, "-o", "out", "--timeout", 0.5, status=3)
+    assert "--timeout" in result.stderr
+
+
+def test_a_users_own_samples_stay(classifier):
+    Path("out/samples").mkdir(parents=True)
+    Path("out/samples/samples.npz").write_text("mine")
+    microdeploy("validate", classifier, "-o", "out")
+    assert Path("out/samples/samples.npz").read_text() == "mine"

@@ -10,6 +10,7 @@ from kit.checks import microdeploy
 from kit.faults import plant
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph, quantize
+from kit.tflite_writer import options
 
 
 def steep_network(path, form):
@@ -36,8 +37,8 @@ def test_each_layer_of_quantised_onnx_is_held_to_one_step(form, tmp_path):
 def test_of_much_data_the_first_samples_are_judged_by_layer(tmp_path):
     np.save("data.npy", np.float32(np.random.default_rng(0).uniform(-1, 1, (18, 1, 3, 10, 10))))
     flags = (steep_network(tmp_path / "net.onnx", "QDQ"), "--data", "data.npy", "--json")
-    assert "After the first 16 samples" in microdeploy("validate", *flags).json["tolerance"]
-    assert "After" not in microdeploy("validate", *flags, "--per-layer").json["tolerance"]
+    assert "Beyond 16 samples" in microdeploy("validate", *flags).json["tolerance"]
+    assert "Beyond" not in microdeploy("validate", *flags, "--per-layer").json["tolerance"]
 
 
 @pytest.mark.parametrize("is_quantized", [False, True])
@@ -69,3 +70,77 @@ def test_a_sine_that_differs_in_its_last_bits_may_round_the_other_way(tmp_path):
     assert "board's own inputs" in microdeploy("validate", *flags).json["tolerance"]
     layers.write_text(source.replace("sinf(", "1.0002f * sinf("))
     assert "sin" in microdeploy("validate", *flags, status=1).json["first_difference"]["function"]
+
+
+@pytest.mark.parametrize("fault", ["one element", "the input's scale"])
+def test_small_faults_in_large_quantised_tensors_fail(fault, tmp_path):
+    g = OnnxGraph()
+    x = g.conv(g.conv(g.input(1, 3, 32, 32), 16, 3, 3, 3, pads=[1] * 4), 16, 16, 1, 1)
+    model = g.save(tmp_path / "net.onnx", g.dense(g.Flatten(g.GlobalAveragePool(x)), 4, 16))
+    flags = (quantize(model), "-o", "out", "--name", "net", "--json")
+    names = [layer["function"] for layer in microdeploy("validate", *flags).json["layers"]]
+    if fault == "one element":
+        plant(f"net_{names[2]}", "if (first_row == 0) output[5] += output[5] < 0 ? 3 : -3;")
+    else:
+        layers = Path("out/model/src/net_layers.c")
+        layers.write_text(layers.read_text().replace("_f32(input[", "_f32(0.9f * input[", 1))
+    assert microdeploy("validate", *flags, status=1).json["first_difference"]
+
+
+def second_half(g):
+    return g.conv(
+        g.Split(g.conv(g.input(1, 3, 6, 6), 8, 3, 1, 1), axis=1, outputs=2)[1], 2, 4, 3, 3
+    )
+
+
+def mean_of_a_normalised_map(g):
+    x = g.InstanceNormalization(g.conv(g.input(1, 3, 16, 16), 4, 3, 3, 3), np.ones(4), np.zeros(4))
+    return g.Mul(x, g.Sigmoid(g.conv(g.GlobalAveragePool(x), 4, 4, 1, 1)))
+
+
+def rounding_error(g):
+    x = g.input(1, 64)
+    shares = g.Softmax(g.dense(x, 10, 64))
+    both = g.Concat(g.Sub(g.ReduceSum(shares), 1.0), shares, axis=1)
+    return g.Add(g.dense(x, 3, 64), g.ReduceSum(g.Softmax(both)))
+
+
+def logarithm(g):
+    return g.dense(g.Relu(g.Log(g.input(1, 6))), 3, 6)
+
+
+@pytest.mark.parametrize(
+    "network", [second_half, mean_of_a_normalised_map, rounding_error, logarithm]
+)
+def test_a_right_float_model_passes_live_and_by_its_golden_file(network, tmp_path):
+    g = OnnxGraph()
+    model = g.save(tmp_path / "net.onnx", network(g))
+    layers = microdeploy("validate", model, "--save-golden", "golden", "--json").json["layers"]
+    assert layers[-1]["verdict"] == "agrees"
+    microdeploy("validate", model, "--golden", "golden")
+
+
+def test_a_late_sample_that_differs_is_looked_into(tmp_path):
+    net = Network()
+    x = net.image((1, 20), "float32")
+    sine = net.operator("SIN", [x], net.like(x))
+    y = net.dense(net.operator("QUANTIZE", [sine], net.tensor(x.shape, "int8", 1 / 127)), 8)
+    data = np.float32(net.random.uniform(-0.3, 0.3, (20, 1, 20)))
+    data[18, 0, 0] = 1.5
+    np.save("data.npy", data)
+    flags = (net.save(tmp_path / "net.tflite", y), "-o", "out", "--json")
+    microdeploy("generate", *flags)
+    plant("net_dense_2", "if (input[0] > 100) output[0] ^= 16;")
+    first = microdeploy("validate", *flags, "--data", "data.npy", status=1).json["first_difference"]
+    assert (first["function"], first["sample"]) == ("dense_2", 18)
+
+
+def test_a_late_overflow_of_the_reference_is_no_fault(tmp_path):
+    net = Network()
+    x, y = net.input((300,), "int8", 1.0, 0), net.tensor((300,), "int8", 250.0, 0)
+    net.operator("CUMSUM", [x, net.constant(np.array(0, np.int32))], y, options("CumsumOptions"))
+    data = np.int8(net.random.integers(-3, 4, (20, 300)))
+    data[18] = 127
+    np.save("data.npy", data)
+    result = microdeploy("validate", net.save(tmp_path / "net.tflite", y), "--data", "data.npy")
+    assert "The references overflow in #0 CUMSUM" in result.stdout

@@ -113,7 +113,7 @@ def test_dumped_tensors_are_the_references(tmp_path):
     model, inputs = tall_network(tmp_path / "net.tflite"), random_inputs((1, 24, 8, 2), 2)
     np.save("in.npy", inputs)
     microdeploy("run", model, "--optimize", "ram", "--input", "in.npy", "--dump-tensors", "t.npz")
-    expected = expected_outputs(Job(model, [[x] for x in inputs], 1, inspected=2))
+    expected = expected_outputs(Job(model, [[x] for x in inputs], 1, inspected=range(2)))
     with np.load("t.npz") as dumped:
         assert dumped.files == ["conv_0", "depthwise_1", "pointwise_2", "dense_3"]
         for operator, name in enumerate(dumped.files):

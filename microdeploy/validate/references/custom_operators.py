@@ -59,13 +59,15 @@ def with_stand_ins(run: Callable[[Job], Expected], job: Job) -> Expected:
     def as_in_the_file(answer: Expected) -> Expected:
         intermediates = [
             {kept[at]: arrays for at, arrays in tensors.items()} | dict(zip(cuts, own, strict=True))
-            for tensors, own in zip(answer.intermediates[: job.inspected], fed, strict=False)
+            if sample in job.inspected
+            else {}
+            for sample, (tensors, own) in enumerate(zip(answer.intermediates, fed, strict=True))
         ]
         return replace(
             answer,
             reference=f"{answer.reference}, with {', '.join(names)}",
             outputs=[outputs[: job.output_count] for outputs in answer.outputs],
-            intermediates=intermediates + answer.intermediates[job.inspected :],
+            intermediates=intermediates,
             others=tuple(map(as_in_the_file, answer.others)),
         )
 

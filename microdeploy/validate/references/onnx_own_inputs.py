@@ -37,10 +37,12 @@ def take_as_given(
         nodes.append(node)
         name = node.output[0]
         is_exact = node.op_type == "DynamicQuantizeLinear" and node.input[0] in given
-        if name in given:
-            node.output[0] = f"own/{name}"
-            add_input(name, examples[name].dtype)
-        elif index in inexact and not is_exact and examples[name].dtype.kind in "iu":
+        for at, output in enumerate(node.output):
+            if output in given:
+                node.output[at] = f"own/{output}"
+                add_input(output, examples[output].dtype)
+        is_hidden = index in inexact and name not in given and not is_exact
+        if is_hidden and examples[name].dtype.kind in "iu":
             node.output[0], nudge, dtype = f"own/{name}", f"nudge/{name}", examples[name].dtype
             nudges[nudge] = examples[name].shape
             add_input(nudge, np.dtype("float32"))

@@ -23,6 +23,7 @@ from microdeploy.validate.references.runtime import Expected, Job
 from microdeploy.validate.samples import Sample
 
 _Feed = dict[str, np.ndarray]
+_AS_STORED = "as_stored/"
 # Over all samples, and at least two for each.
 _TRIALS = 64
 # At 128 steps from zero, this moves a value by a quarter of a step at most.
@@ -77,8 +78,13 @@ def run(job: Job) -> Expected:
 
     wide = list(map(widened, feeds))
     if job.given:
-        tensors = {op: graph.output[places[0]].name for op, places in inner.items()}
-        given = [{tensors[op]: x for (op, at), x in row.items() if not at} for row in job.given]
+        tensors = {
+            (op, at): graph.output[place].name
+            for op, places in inner.items()
+            for at, place in enumerate(places)
+            if not graph.output[place].name.startswith(_AS_STORED)
+        }
+        given = [{tensors[at]: x for at, x in row.items() if at in tensors} for row in job.given]
         # An output that is given shows its own rounding. Any other's is among the hidden ones.
         is_rounded = {name for name, array in given[0].items() if array.dtype.kind != "f"}
         margins = [
@@ -90,14 +96,16 @@ def run(job: Job) -> Expected:
             runs = [[[*map(np.asarray, x, types), *x[declared:]] for x in run] for run in runs]
         first, *others = (answer(results, margins) for results in runs)
         return replace(first, others=tuple(others))
-    results, rest = _run_all(model, wide[: job.inspected]), feeds[job.inspected :]
-    if has_halves:
-        outputs = _run_all(plain, feeds[: job.inspected])
-        results = [a + b[declared:] for a, b in zip(outputs, results, strict=True)]
-    later = _run_all(plain, rest)
-    drifts = _drifts(*nudged(plain), rest, later)
+    inspected = [at for at in range(len(feeds)) if at in job.inspected]
+    rest = [at for at in range(len(feeds)) if at not in job.inspected]
+    results = dict(zip(inspected, _run_all(model, [wide[at] for at in inspected]), strict=True))
+    as_filed = rest + inspected * has_halves
+    outputs = _run_all(plain, [feeds[at] for at in as_filed])
+    for at, row in zip(as_filed, outputs, strict=True):
+        results[at] = row + results.get(at, [])[declared:]
+    drifts = _drifts(*nudged(plain), [feeds[at] for at in rest], outputs[: len(rest)])
     margins = [step + 2 * drift for step, drift in zip(steps, drifts, strict=True)]
-    return answer(results + later, margins)
+    return answer([results[at] for at in range(len(feeds))], margins)
 
 
 def _run_all(model: onnx.ModelProto, feeds: list[_Feed]) -> list[Sample]:
@@ -132,12 +140,12 @@ def _expose_results(graph: onnx.GraphProto) -> dict[int, list[int]]:
     places: dict[int, list[int]] = {}
     lists: set[str] = set()
     for index, node in varying_nodes(graph).items():
-        name = node.output[0]
         if node.op_type in _MAKE_LISTS or (node.op_type == "Identity" and node.input[0] in lists):
-            lists.add(name)
-        elif name and node.op_type not in _NEVER_HELD:
-            places[index] = [len(graph.output)]
-            graph.output.add().name = name
+            lists.add(node.output[0])
+        elif node.op_type not in _NEVER_HELD:
+            for name in filter(None, node.output):
+                places.setdefault(index, []).append(len(graph.output))
+                graph.output.add().name = name
     for index, rounding in _pools_as_stored(graph):
         if index in places:
             places[index].append(len(graph.output))
@@ -158,7 +166,7 @@ def _pools_as_stored(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]
         origin = writers.get(source.input[0])
         if origin and origin.op_type == "QuantizeLinear" and len(origin.input) == len(source.input):
             rounding = deepcopy(origin)
-            rounding.name = rounding.output[0] = f"as_stored/{index}"
+            rounding.name = rounding.output[0] = f"{_AS_STORED}{index}"
             rounding.input[:] = [node.output[0], *source.input[1:]]
             found.append((index, rounding))
     return found

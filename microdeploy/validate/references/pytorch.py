@@ -18,8 +18,11 @@ def run(job: Job) -> Expected:
     program = load_program(job.model, job.model.read_bytes())
     operators = [node for node in program.graph_module.graph.nodes if node.op == "call_function"]
     outputs, intermediates = [], []
-    for sample, is_inspected in job.runs():
-        interpreter = _Keeper(program.graph_module)
+    for number, (sample, is_inspected) in enumerate(job.runs()):
+        given = job.given[number] if job.given else {}
+        interpreter = _Keeper(
+            program.graph_module, {operators[at]: x for (at, _), x in given.items()}
+        )
         with torch.no_grad():
             result = interpreter.run(*graph_arguments(program, sample), enable_io_processing=False)
         outputs.append([item.numpy() for item in user_outputs(program, result)])
@@ -34,8 +37,9 @@ def run(job: Job) -> Expected:
 class _Keeper(torch.fx.Interpreter):
     """Copies each result at once, since a later operator may work in place."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, given: dict[Any, np.ndarray]) -> None:
         super().__init__(module)
+        self._given = given
         self.kept: dict[Any, np.ndarray] = {}
 
     def run_node(self, node: Any) -> Any:
@@ -43,4 +47,6 @@ class _Keeper(torch.fx.Interpreter):
         is_held = node.op == "call_function" and not _NEVER_HELD.search(str(node.target))
         if is_held and isinstance(result, torch.Tensor):
             self.kept[node] = result.numpy(force=True).copy()
+        if node in self._given:
+            return torch.empty_like(result).copy_(torch.from_numpy(self._given[node]))
         return result

@@ -99,8 +99,8 @@ class Referee:
         """With a tolerance that holds where the reference cannot be asked about each layer."""
         if not (expected.runtime and expected.amplifies_ties and expected.tolerance.margins):
             return expected
-        answer = self.ask(expected.runtime, replace(job, inspected=0))
-        note = "The tolerance is for the whole model. A live reference judges each layer alone."
+        answer = self.ask(expected.runtime, replace(job, inspected=()))
+        note = "The tolerance is for the whole model, and far wider than that of its layers."
         return replace(answer, notes=(*expected.notes, note))
 
     def second_opinion(self, job: Job, expected: Expected) -> Expected:
@@ -146,7 +146,7 @@ def _on_the_rest(ask: Callable[[Job], Expected], job: Job, title: str, why: Exce
     skipped: list[int] = []
     for index, sample in enumerate(job.samples if len(job.samples) > 1 else ()):
         try:
-            ask(replace(job, samples=[sample], inspected=0))
+            ask(replace(job, samples=[sample], inspected=()))
         except RefusedError:
             skipped.append(index)
             if len(skipped) == index + 1 == min(_HOPELESS_SAMPLES, len(job.samples)):

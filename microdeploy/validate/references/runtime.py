@@ -34,8 +34,8 @@ class Job:
     # Run in order, with state carried along. Their shapes are the model's input shapes.
     samples: list[Sample]
     output_count: int
-    # For this many samples, from the first, keep what every operator wrote.
-    inspected: int = 0
+    # The samples for which to keep what every operator wrote. The first is among any.
+    inspected: Collection[int] = ()
     stand_ins: tuple[StandIn, ...] = ()
     # Of a TFLite file: the one whose subgraph counts as the main graph.
     signature: str | None = None
@@ -52,7 +52,7 @@ class Job:
 
     def runs(self) -> Iterator[tuple[Sample, bool]]:
         """Each sample, and whether it is inspected."""
-        return ((sample, index < self.inspected) for index, sample in enumerate(self.samples))
+        return ((sample, index in self.inspected) for index, sample in enumerate(self.samples))
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,16 @@ class Expected:
     # The samples on which the reference failed. The lists above leave them out.
     skipped: tuple[int, ...] = ()
     runtime: "Runtime | None" = None
+
+    @property
+    def inspected(self) -> list[int]:
+        return [sample for sample, kept in enumerate(self.intermediates) if kept]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a right device has the same bits inside."""
+        tensors = (tensor for results in self.intermediates[0].values() for tensor in results)
+        return not self.tolerance.steps and all(tensor.dtype.kind != "f" for tensor in tensors)
 
 
 @dataclass(frozen=True)
