@@ -177,6 +177,10 @@ class Function(Entry):
         description="After pruning: the channels of the source operator's output that remain.",
     )
     source_channels: Count = Field(default=0, description="After pruning: how many there were.")
+    constant_channels: list[list[int]] = Field(
+        default=[],
+        description="After pruning: each dropped channel that is constant, and its value.",
+    )
     kernel: str
     workload: str = Field(default="", description="What a tuning log knows the layer by.")
     plugin: Plugin | None = None

@@ -240,6 +240,8 @@ class Call:
     parameters: tuple[tuple[str, Shape], ...] = ()
     # Which of the source operator's output channels remain. Empty if all do.
     channel_mask: tuple[bool, ...] = ()
+    # Each dropped channel that is constant, and its value.
+    constant_channels: tuple[tuple[int, int], ...] = ()
     # The key of a layer in a tuning log. Empty for what TVM lowered.
     workload: str = ""
     nesting: ClassVar[int] = 0

@@ -157,9 +157,12 @@ class Executor(Builder):
             ]
         call = Call(name, tuple(kernels), tuple(inputs), tuple(outputs), source_ops)
         if isinstance(origin, Layer):
-            mask = getattr(origin, "channel_mask", ())
             call = replace(
-                call, parameters=origin.parameters, channel_mask=mask, workload=origin.workload
+                call,
+                parameters=origin.parameters,
+                channel_mask=getattr(origin, "channel_mask", ()),
+                constant_channels=getattr(origin, "constant_channels", ()),
+                workload=origin.workload,
             )
         self.steps.append(call)
         return outputs

@@ -136,6 +136,7 @@ def _function(call: Call, runs: int, plan: Plan, symbols: Symbols) -> metadata.F
         parameters={name: list(values) for name, values in call.parameters},
         kept_channels=[index for index, is_kept in enumerate(call.channel_mask) if is_kept],
         source_channels=len(call.channel_mask),
+        constant_channels=[list(pair) for pair in call.constant_channels],
         kernel=kernel.name,
         workload=call.workload,
         plugin=metadata.Plugin(name=plugin.name, version=plugin.version) if plugin else None,

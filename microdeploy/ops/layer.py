@@ -133,6 +133,8 @@ class SlidingLayer(Layer):
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
     # Which of the source operator's output channels remain, once some have been dropped.
     channel_mask: tuple[bool, ...] = ()
+    # Each dropped channel that is constant, and its value.
+    constant_channels: tuple[tuple[int, int], ...] = ()
 
     @property
     @abstractmethod

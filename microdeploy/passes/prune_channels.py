@@ -113,7 +113,9 @@ class _Analysis:
         data = self.narrowed.get(source, value.args[1].fields[0] if layer else value.args[0])
         if layer:
             read = self.channels.get(source, _Channels(1)).mask(layer.input_shape[3])
-            self.narrowed[variable] = _narrowed(layer, read, kept).emit(graph, data)
+            self.narrowed[variable] = _narrowed(layer, read, kept, self.known[variable]).emit(
+                graph, data
+            )
         else:
             self.narrowed[variable] = graph.reshape(data, (*leading, int(kept.sum())))
         return self.narrowed[variable] if kept.all() else None
@@ -125,10 +127,14 @@ def _is_prunable(layer: Any) -> bool:
     return type(layer) is Pool and layer.dtype == "int8" and layer.input_shape[0] == 1
 
 
-def _narrowed(layer: SlidingLayer, read: np.ndarray, kept: np.ndarray) -> SlidingLayer:
+def _narrowed(
+    layer: SlidingLayer, read: np.ndarray, kept: np.ndarray, known: Known
+) -> SlidingLayer:
     changes: dict[str, Any] = {"input_shape": (*layer.input_shape[:3], int(read.sum()))}
     if not kept.all():
         changes["channel_mask"] = tuple(kept.tolist())
+        constant = np.flatnonzero(~kept & ~np.isnan(known)).tolist()
+        changes["constant_channels"] = tuple((at, int(known[at])) for at in constant)
     if isinstance(layer, Conv):
         changes["weights"] = layer.weights.selected(
             kept, read if layer.groups == 1 else slice(None)

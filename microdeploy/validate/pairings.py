@@ -26,6 +26,8 @@ class Pairing:
     dtype: np.dtype
     # In the device's shape: where each element is in the reference's tensor.
     positions: np.ndarray
+    # Pruning folded these elements of the reference's tensor into later layers, with these values.
+    folded: tuple[np.ndarray, np.ndarray]
     # The mean error, as a share of that which the device's own mean would have.
     misfit: float = math.inf
 
@@ -44,6 +46,10 @@ class Pairing:
         tensor = expected.intermediates[sample][self.place[0]][self.place[1]].copy()
         is_computed = ~np.ma.getmaskarray(actual)
         tensor.put(self.positions[is_computed], _as_type(actual.data[is_computed], tensor.dtype))
+        places, values = self.folded[0], _as_type(self.folded[1], tensor.dtype)
+        # They too may have been rounded the other way. More than that must show in the next layer.
+        is_near = np.abs(values.astype(float) - tensor.take(places)) <= expected.tolerance.steps
+        tensor.put(places[is_near], values[is_near])
         return tensor
 
 
@@ -59,6 +65,7 @@ def pairings(
     """All that have the right size and type, with the likeliest order first."""
     for index, function in enumerate(functions):
         kept, channels = function.kept_channels or [0], function.source_channels or 1
+        dropped, values = np.array(function.constant_channels, int).reshape(-1, 2).T
         results = [
             ((operator, result), tensor)
             for operator in operators_of(function)
@@ -71,8 +78,13 @@ def pairings(
                 if fits and size and tensor.size * len(kept) == size * channels:
                     orders = _orders(tensor.shape, held.shape, expected.channels_first)
                     for order in islice(orders, most_orders):
-                        positions = order.reshape(-1, channels)[:, kept].reshape(held.shape)
-                        yield Pairing((index, output), place, dtype, positions)
+                        table = order.reshape(-1, channels)
+                        folded = (
+                            table[:, dropped].ravel(),
+                            np.tile(values, len(table)).astype(dtype),
+                        )
+                        positions = table[:, kept].reshape(held.shape)
+                        yield Pairing((index, output), place, dtype, positions, folded)
 
 
 def best_pairings(

@@ -222,16 +222,18 @@ def _differences(results: list[Sample], expected: Expected) -> list[list[Differe
 
 def _to_give(functions: Sequence[Function], compared: Iterable[Compared]) -> dict[Place, Pairing]:
     """Of a function's operators, those whose result its own resembles most."""
-    # Before an operator's last function, a tensor may only be close to its result.
+    # Before an operator's last function, integers may only be close to its result.
     last = {op: index for index, function in enumerate(functions) for op in operators_of(function)}
-    # So may one that a later operator has rescaled in the same function.
+    # So may those that a later operator has rescaled in the same function.
     absorbed = absorbed_operators(functions)
-    held = (
-        item.pairing
-        for item in compared
-        if last[item.pairing.place[0]] == item.pairing.key[0]
-        and not (item.wrong_elements and item.pairing.place[0] in absorbed)
-    )
+
+    def is_held(item: Compared) -> bool:
+        (function, _), (operator, _) = item.pairing.key, item.pairing.place
+        if item.wrong_elements:
+            return last[operator] == function and operator not in absorbed
+        return last[operator] == function or item.pairing.dtype.kind == "f"
+
+    held = (item.pairing for item in compared if is_held(item))
     least: dict[Key, float] = {}
     given: dict[Place, Pairing] = {}
     for pairing in sorted(held, key=lambda item: item.misfit):

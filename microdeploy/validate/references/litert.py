@@ -51,6 +51,6 @@ def run(job: Job) -> Expected:
         _HYBRID_TOLERANCE if model.is_hybrid else _TOLERANCE,
         outputs,
         intermediates,
-        misleads_micro=is_stale or model.has_integer_division,
+        misleads_micro=is_stale or model.misleads_micro,
         amplifies_ties=bool(model.float_roundings or job.in_float),
     )

@@ -10,6 +10,11 @@ from microdeploy.validate.references.litert_operators import Writer, code_of, li
 
 _CODES, _TYPES = schema.BuiltinOperator, schema.TensorType
 _DTYPES = {number: name.lower() for name, number in vars(_TYPES).items()}
+# The positions of the data, the weights and the bias.
+_PRODUCTS = dict.fromkeys(
+    (_CODES.CONV_2D, _CODES.DEPTHWISE_CONV_2D, _CODES.FULLY_CONNECTED), (0, 1, 2)
+)
+_PRODUCTS[_CODES.TRANSPOSE_CONV] = (2, 1, 3)
 
 
 def restate_in_float(model: Any, indices: frozenset[int]) -> None:
@@ -31,7 +36,17 @@ def restate_in_float(model: Any, indices: frozenset[int]) -> None:
 
 
 def _with_real_tensors(writer: Writer, operator: Any) -> int:
-    operator.inputs = [_real(writer, index) for index in listed(operator.inputs)]
+    inputs = listed(operator.inputs)
+    if (places := _PRODUCTS.get(code_of(writer.model, operator))) and max(places) < len(inputs):
+        data, weights, bias = (inputs[at] for at in places)
+        if bias >= 0:
+            # The references never read a bias's own scale.
+            coding = copy.copy(writer.tensors[weights].quantization)
+            coding.scale, coding.zeroPoint = np.float64(coding.scale) * writer.scale(data), None
+            coding.quantizedDimension = 0
+            stored = writer.tensors[bias].buffer
+            inputs[places[-1]] = writer.like(bias, buffer=stored, quantization=coding)
+    operator.inputs = [_real(writer, index) for index in inputs]
     operator.outputs = [writer.plain(operator.outputs[0], _TYPES.FLOAT32)]
     writer.operators.append(operator)
     return operator.outputs[0]

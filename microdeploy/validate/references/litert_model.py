@@ -15,6 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from microdeploy.validate.references.litert_in_float import restate_in_float
 from microdeploy.validate.references.litert_operators import (
     code_of,
+    is_unscaled_arithmetic,
     listed,
     packed,
     restate_operators,
@@ -59,7 +60,9 @@ class LitertModel:
             if any(graph.tensors[i].type in _NARROW for i in listed(operator.outputs))
         }
         self.has_integer_lstm = _CODES.UNIDIRECTIONAL_SEQUENCE_LSTM in quantized
-        self.has_integer_division = _CODES.DIV in quantized
+        self.misleads_micro = _CODES.DIV in quantized or any(
+            is_unscaled_arithmetic(self._model, *item) for item in operators
+        )
 
     @cached_property
     def adjusted(self) -> bytes:

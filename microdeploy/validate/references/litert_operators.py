@@ -230,7 +230,27 @@ def _hybrid_product(writer: Writer, operator: Any) -> None:
     writer.add(_CODES.RESHAPE, [result, writer.constant(shapes[2])], target)
 
 
+def is_unscaled_arithmetic(model: Any, graph: Any, operator: Any) -> bool:
+    """Both references take int8 for quantised, and so divide by a scale of zero."""
+    if code_of(model, operator) not in (_CODES.ADD, _CODES.SUB, _CODES.MUL):
+        return False
+    result = graph.tensors[operator.outputs[0]]
+    return result.type == _TYPES.INT8 and not listed(getattr(result.quantization, "scale", None))
+
+
+def _in_int32(writer: Writer, operator: Any) -> None:
+    if not is_unscaled_arithmetic(writer.model, writer, operator):
+        return
+    wide, target = copy.copy(operator), operator.outputs[0]
+    inputs = listed(operator.inputs)
+    wide.inputs = [writer.add(_CODES.CAST, [x], writer.plain(x, _TYPES.INT32)) for x in inputs]
+    wide.outputs = [writer.plain(target, _TYPES.INT32)]
+    writer.operators.append(wide)
+    writer.add(_CODES.CAST, wide.outputs, target)
+
+
 _RESTATEMENTS = {
+    **dict.fromkeys((_CODES.ADD, _CODES.SUB, _CODES.MUL), _in_int32),
     _CODES.BATCH_MATMUL: _hybrid_product,
     _CODES.DIV: _division,
     _CODES.FULLY_CONNECTED: _dense,

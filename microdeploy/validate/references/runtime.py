@@ -66,7 +66,7 @@ class Expected:
     # What the user should know about the choice of this reference.
     notes: tuple[str, ...] = ()
     # Whether the file has what TFLite Micro is known to get wrong: stored shapes that its operators
-    # do not give, or quantised division.
+    # do not give, quantised division, or int8 arithmetic without scales.
     misleads_micro: bool = False
     # Whether a right device may round a near tie the other way, and later layers amplify that.
     amplifies_ties: bool = False

@@ -1,5 +1,6 @@
 """SVDF: each filter projects the input to one number, and weighs its last few in time."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from microdeploy.ops.elements import Element, cast, clip, widened
 from microdeploy.ops.formulas import elementwise
 from microdeploy.ops.graph import Value, constant
 from microdeploy.ops.history import pushed
-from microdeploy.ops.ranges import magnitude
+from microdeploy.ops.ranges import fits_int32, magnitude
 
 _FEATURE_WEIGHTS, _TIME_WEIGHTS, _BIAS, _STATE = 1, 2, 3, 4
 _BIAS_SCALE_MARGIN = 1e-5
@@ -48,8 +49,13 @@ def _features(node: Node) -> Value:
     require(state.dtype in ("int8", "int16"), "its state must be int8 or int16")
     require_one_type(state, node.tensor(_TIME_WEIGHTS))
     require_quantized(state, node.tensor(_TIME_WEIGHTS), node.output)
-    result = state.dtype, state.scales[0]
+    result, weights = (state.dtype, state.scales[0]), node.tensor(_FEATURE_WEIGHTS)
     features = integer_product(node, node.value(0), data, [_FEATURE_WEIGHTS], result)
+    # The references would overflow, and unlike a sum's, that overflow is hidden in their state.
+    shift = math.frexp(data.scale * max(weights.scales) / state.scale)[1]
+    bound = magnitude("int8", data.zero_point) * magnitude("int8") * node.shape(0)[1]
+    is_sound = shift <= 0 or fits_int32(bound, shift)
+    require(is_sound, "its state's scale is far too small for its input and weights")
     if not state.zero_point:
         return features
     # The reference clamps first, and then adds the zero point, which may wrap.
