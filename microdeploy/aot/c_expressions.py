@@ -200,7 +200,11 @@ class ExpressionPrinter:
         name = node.op.name.rpartition(".")[2]
         if node.op.name == HELPER_OP:
             self.cycles += self.trips * _CYCLES_PER_HELPER
-            return self.helper(node.args[0].value, *map(self.text, node.args[1:])), ""
+            helper, operands = node.args[0].value, node.args[1:]
+            if helper in ("min_i32", "max_i32"):
+                # Inside an index, TVM may have widened them.
+                operands = [tirx.Cast("int32", x) if dtype(x) == "int64" else x for x in operands]
+            return self.helper(helper, *map(self.text, operands)), ""
         if name == "if_then_else":
             return self._choice(*node.args)
         if name == "likely":

@@ -1,5 +1,6 @@
 """Says in the model's terms why an operator failed, where its converter did not."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from microdeploy.frontend.onnx.specification import inferred_types, schema_of
 from microdeploy.frontend.unexplained import UNEXPLAINED
 
 _PARAMETER = onnx.defs.OpSchema.FormalParameterOption
+# The inputs that hold one number, which ONNX's own check of shapes overlooks.
+_SCALARS = {"Clip": (1, 2), "CumSum": (1,), "Dropout": (1, 2), "Pad": (2,), "Trilu": (1,)}
 
 
 def cause_of(node: Node, error: Exception) -> str:
@@ -23,6 +26,8 @@ def cause_of(node: Node, error: Exception) -> str:
         return error.message.rstrip(".")
     schema = schema_of(node)
     if schema and (misfit := next(misfits(node, schema), "")):
+        return misfit
+    if misfit := next(_shape_misfits(node), ""):
         return misfit
     inputs = ", ".join(f"{item.dtype}{list(item.shape)}" for item in _tensors(node).values())
     if schema and (objection := _objection(node)):
@@ -80,6 +85,19 @@ def _input_misfits(node: Node, schema: Any) -> Iterator[str]:
             first = firsts.setdefault(formal.type_str, at) if formal.is_homogeneous else at
             if tensors[first].dtype != dtype:
                 yield f"{what}, and must be {tensors[first].dtype} like input {first}"
+
+
+def _shape_misfits(node: Node) -> Iterator[str]:
+    shapes = {at: tuple(item.shape) for at, item in _tensors(node).items()}
+    for at in shapes.keys() & _SCALARS.get(node.type, ()):
+        if (count := math.prod(shapes[at])) != 1:
+            yield f"input {at} must hold one number, and has {count}"
+    if node.type == "Gemm" and len(shapes) == 3 and len(shapes[0]) == len(shapes[1]) == 2:
+        rows = shapes[0][bool(node.attribute("transA"))]
+        result = [rows, shapes[1][not node.attribute("transB")]]
+        pairs = zip(reversed(shapes[2]), reversed(result), strict=False)
+        if len(shapes[2]) > 2 or any(extent not in (1, wanted) for extent, wanted in pairs):
+            yield f"its bias {list(shapes[2])} does not match its result {result}"
 
 
 def _objection(node: Node) -> str:

@@ -42,8 +42,8 @@ def _with_real_tensors(writer: Writer, operator: Any) -> int:
         if bias >= 0:
             # The references never read a bias's own scale.
             coding = copy.copy(writer.tensors[weights].quantization)
-            coding.scale, coding.zeroPoint = np.float64(coding.scale) * writer.scale(data), None
-            coding.quantizedDimension = 0
+            coding.scale = np.float64(coding.scale) * writer.scale(data)
+            coding.zeroPoint, coding.quantizedDimension = [0] * len(coding.scale), 0
             stored = writer.tensors[bias].buffer
             inputs[places[-1]] = writer.like(bias, buffer=stored, quantization=coding)
     operator.inputs = [_real(writer, index) for index in inputs]

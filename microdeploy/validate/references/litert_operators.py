@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 _CODES, _TYPES = schema.BuiltinOperator, schema.TensorType
 # For each type of a dense layer's input, that of its weights.
 _WEIGHT_TYPES = {_TYPES.INT8: _TYPES.INT8, _TYPES.UINT8: _TYPES.UINT8, _TYPES.INT16: _TYPES.INT8}
+_ARITHMETIC = (_CODES.ADD, _CODES.SUB, _CODES.MUL, _CODES.MEAN, _CODES.SUM)
 
 
 class Writer:
@@ -232,7 +233,7 @@ def _hybrid_product(writer: Writer, operator: Any) -> None:
 
 def is_unscaled_arithmetic(model: Any, graph: Any, operator: Any) -> bool:
     """Both references take int8 for quantised, and so divide by a scale of zero."""
-    if code_of(model, operator) not in (_CODES.ADD, _CODES.SUB, _CODES.MUL):
+    if code_of(model, operator) not in _ARITHMETIC:
         return False
     result = graph.tensors[operator.outputs[0]]
     return result.type == _TYPES.INT8 and not listed(getattr(result.quantization, "scale", None))
@@ -242,15 +243,19 @@ def _in_int32(writer: Writer, operator: Any) -> None:
     if not is_unscaled_arithmetic(writer.model, writer, operator):
         return
     wide, target = copy.copy(operator), operator.outputs[0]
-    inputs = listed(operator.inputs)
-    wide.inputs = [writer.add(_CODES.CAST, [x], writer.plain(x, _TYPES.INT32)) for x in inputs]
+    wide.inputs = [
+        writer.add(_CODES.CAST, [x], writer.plain(x, _TYPES.INT32))
+        if writer.tensors[x].type == _TYPES.INT8
+        else x
+        for x in listed(operator.inputs)
+    ]
     wide.outputs = [writer.plain(target, _TYPES.INT32)]
     writer.operators.append(wide)
     writer.add(_CODES.CAST, wide.outputs, target)
 
 
 _RESTATEMENTS = {
-    **dict.fromkeys((_CODES.ADD, _CODES.SUB, _CODES.MUL), _in_int32),
+    **dict.fromkeys(_ARITHMETIC, _in_int32),
     _CODES.BATCH_MATMUL: _hybrid_product,
     _CODES.DIV: _division,
     _CODES.FULLY_CONNECTED: _dense,

@@ -82,6 +82,10 @@ CAUSES = {
         g.QuantizeLinear(x, 1.0), 1.0, np.uint8(0), np.int8([[1]] * 3), *[1.0, np.uint8(0)] * 2
     ),
     "input 1 must hold one number": lambda g, x: g.Clip(x, [1.0, 2.0, 3.0]),
+    "input 1 must hold one number, and has 2": lambda g, x: g.Trilu(x, np.int64([0, 1])),
+    "its bias [1, 6] does not match its result [1, 4]": lambda g, x: g.Gemm(
+        flat := g.Flatten(x), g.weights(6, 4), flat
+    ),
     "mode=mirror is not supported": lambda g, x: g.Pad(x, [0] * 6, mode="mirror"),
     "its weights do not match its input": lambda g, x: g.ConvTranspose(x, g.weights(3, 2, 1)),
     "its scales [3] do not fit axis 1 of [1, 2, 3]": lambda g, x: g.QuantizeLinear(x, [1.0] * 3),

@@ -48,6 +48,47 @@ def test_a_bias_scale_is_refused_where_tflite_micro_refuses_it(name, share):
             referee.ask(MICRO, job)
 
 
+def _mean_without_a_scale(net):
+    inputs = [net.image((1, 4)), net.constant(np.int32([1]))]
+    return net.operator("MEAN", inputs, net.tensor((1,), "int8"))
+
+
+def _svdf_that_overflows_its_state(net):
+    result = svdf(net, net.image((1, 4)), 2, rank=2, memory=3)
+    net.graph.tensors[net.graph.operators[-1].inputs[1]].quantization.scale = [1e6]
+    return result
+
+
+def _int16_with_a_zero_point(net):
+    result = net.conv(net.image((1, 2, 2, 1), "int16"), 2)
+    net.graph.tensors[result.index].quantization.zeroPoint = [-1]
+    return result
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (_mean_without_a_scale, "has no scale"),
+        (_svdf_that_overflows_its_state, "its state's scale is far too small"),
+        (_int16_with_a_zero_point, "int16 must have a zero point of 0"),
+    ],
+)
+def test_what_no_reference_computes_soundly_is_refused(build, reason):
+    net = Network()
+    message = microdeploy("compile", net.save(Path("net.tflite"), build(net)), status=2).stderr
+    assert reason in " ".join(message.split())
+
+
+def test_int8_without_scales_is_plain_arithmetic():
+    net = Network()
+    x = net.input((2, 6), "int8")
+    results = [net.operator(name, [x, x], net.like(x)) for name in ("ADD", "MUL")]
+    inputs = [x, net.constant(np.int32([1]))]
+    results += [net.operator(name, inputs, net.like(x, (2,))) for name in ("MEAN", "SUM")]
+    result = microdeploy("validate", net.save(Path("net.tflite"), *results), "--json").json
+    assert result["largest_error"] == 0
+
+
 def test_a_bias_scale_of_uint8_is_refused_as_by_litert():
     net = Network()
     x = net.input((1, 1, 1, 2), "uint8", 0.1, 128)

@@ -130,6 +130,9 @@ def _weighted(
         kinds = ("uint8",) if data.dtype == "uint8" else ("int8", "int4")
         require(values.dtype == kinds[0], f"its weights must be {' or '.join(kinds)}")
         require_quantized(data, filters, output)
+        if data.dtype == "int16" and node.operator.type != "FULLY_CONNECTED":
+            # TFLite Micro would ignore them, and LiteRT refuses them.
+            require(not (data.zero_point or output.zero_point), "int16 must have a zero point of 0")
         require(np.ptp(filters.zero_points) == 0, "its weights have several zero points")
         require(filters.scales.size in (1, channels), "its scales do not match its channels")
         # For uint8, the reference multiplies the two scales in float32.

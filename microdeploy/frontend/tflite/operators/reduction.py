@@ -30,7 +30,7 @@ def reduce(node: Node) -> Operand:
     axes = tuple(sorted({checked_axis(axis, len(shape)) for axis in node.integers(1) if shape}))
     kind = _LOGICAL.get(node.operator.type) or node.operator.type.removeprefix("REDUCE_").lower()
     data, output = node.tensor(0), node.output
-    rescales = kind in ("sum", "mean", "prod") and output.is_scaled
+    rescales = kind in ("sum", "mean", "prod") and (data.is_scaled or output.is_scaled)
     if not rescales and data.is_scaled and output.is_scaled:
         is_kept = (data.scale, data.zero_point) == (output.scale, output.zero_point)
         require(is_kept, "its output must have the scale and zero point of its input")
