@@ -120,9 +120,10 @@ class Examiner:
             return "compiled to a loop that goes on", ""
         except subprocess.CalledProcessError as error:
             return "bad C", f"status {error.returncode}\n{error.stderr.decode()}"
-        if not (flags or validate):
+        if not flags:
             job, results = Job(model, samples, len(metadata.outputs)), self.results[key]
-            if outcome := self._acquittal(job, results):
+            outcome = self._acquittal(job, results)
+            if outcome == _STALE or (outcome and not validate):
                 return outcome, ""
         out = self.folder / "validated"
         shutil.rmtree(out, ignore_errors=True)

@@ -1,5 +1,6 @@
 """The outcome of a validation, and how it prints."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -62,11 +63,8 @@ class Validation:
         lines = [f"Reference: {self.reference}", f"Tolerance: {self.tolerance}"]
         lines += [f"Note: {note}" for note in self.notes]
         for mismatch in self.mismatches[:_MISMATCHES_SHOWN]:
-            worst = mismatch.difference
-            lines.append(
-                f"  sample {mismatch.sample}, {mismatch.output}: {worst.wrong_elements} elements "
-                f"differ; at {list(worst.index)} the board has {worst.actual}, not {worst.expected}"
-            )
+            what = _differing(mismatch.difference)
+            lines.append(f"  sample {mismatch.sample}, {mismatch.output}: {what}")
         if self.per_layer:
             lines.append(f"\n{as_text([_layer_table(self.layers)])}\n")
         lines.append(self._inside())
@@ -140,6 +138,15 @@ def summarize(
 
 def damage(symbols: Sequence[str]) -> str:
     return f"The board's constants are not those that were compiled: {_some(symbols)}."
+
+
+def _differing(worst: Difference) -> str:
+    if math.isnan(worst.actual) and math.isnan(worst.expected):
+        return "the reference gives it another size"
+    return (
+        f"{worst.wrong_elements} elements differ; at {list(worst.index)} the board has "
+        f"{worst.actual}, not {worst.expected}"
+    )
 
 
 def _tolerance(verdict: Verdict, dtypes: list[str]) -> str:

@@ -121,7 +121,7 @@ class Judge:
     def _past_overflows(self, verdict: Verdict) -> Verdict:
         """If the first difference is the reference's overflow, such operators are done in float."""
         expected, first = verdict.expected, first_difference(verdict.layers, has_state=True)
-        if first is None or first.sample is None:
+        if first is None:
             return verdict
         sources = [op for item in self.functions for op in item.source_ops if not op.subgraph]
         sums = {
@@ -132,7 +132,7 @@ class Judge:
             and any(x.dtype in _NARROW for x in expected.intermediates[0].get(op.index, ()))
         }
         for index in sorted(sums.keys() & {op["index"] for op in first.source_ops}):
-            if self.referee.overflows(self.job, expected, index, first.sample):
+            if self.referee.overflows(self.job, expected, index):
                 alike = {other for other, type in sums.items() if type == sums[index]}
                 judge = replace(self, job=replace(self.job, in_float=self.job.in_float | alike))
                 note = (

@@ -32,8 +32,8 @@ _SECONDS_PER_SAMPLE = 30
 # A reference that fails on this many samples, and has run none, fails on the model itself.
 _HOPELESS_SAMPLES = 8
 _NUMBERS_SHOWN = 8
-# Of the largest value of its type. No rounding comes near it.
-_OVERFLOW_SHARE = 1 / 8
+# Of the largest value of its type. No rounding reaches it.
+_OVERFLOW_SHARE = 1 / 32
 
 
 class Referee:
@@ -126,16 +126,19 @@ class Referee:
         )
         return replace(second, notes=(*expected.notes, note), skipped=expected.skipped)
 
-    def overflows(self, job: Job, expected: Expected, operator: int, sample: int) -> bool:
-        """Whether a quantised TFLite operator's result is far from the same in float."""
-        samples, in_float = job.samples[: sample + 1], job.in_float | {operator}
+    def overflows(self, job: Job, expected: Expected, operator: int) -> bool:
+        """Whether a quantised TFLite operator's result is ever far from the same in float."""
+        samples, in_float = job.samples[: expected.inspected[-1] + 1], job.in_float | {operator}
         try:
             real = self.in_float(replace(job, samples=samples, in_float=in_float))
         except RefusedError:
             return False
-        stored, right = (x.intermediates[sample][operator][0] for x in (expected, real))
-        steps = int(np.iinfo(stored.dtype).max * _OVERFLOW_SHARE)
-        return stored.size == right.size and bool(_gap([[stored]], [[right]], Tolerance(steps)))
+        stored, right = (
+            [run.intermediates[sample][operator] for sample in expected.inspected]
+            for run in (expected, real)
+        )
+        steps = int(np.iinfo(stored[0][0].dtype).max * _OVERFLOW_SHARE)
+        return 0 < _gap(stored, right, Tolerance(steps)) < float("inf")
 
     def in_float(self, job: Job) -> Expected:
         return self.ask(_runtimes(job)[-1], job)
