@@ -27,17 +27,17 @@ from kit.mutations import mutate
 from kit.seed_models import SEEDS, flags_for
 from microdeploy.validate.references import RUNTIMES
 
-CPU_SECONDS = 20
+
+def _end_after(cpu_seconds: float) -> None:
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
 
 
 def serve(connection: Connection, folder: Path, seen: set[str]) -> None:
     os.setpgid(0, 0)
-    examiner = Examiner(folder, seen)
+    examiner = Examiner(folder, seen, _end_after)
     with suppress(EOFError):
         while True:
-            case = connection.recv()
-            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-            connection.send(examiner.examine(*case))
+            connection.send(examiner.examine(*connection.recv()))
 
 
 class Worker:

@@ -26,6 +26,8 @@ _AGREES, _UNJUDGED = "compiled, and agrees", "compiled, and no reference runs it
 _STALE = "compiled, and only TFLite Micro runs it, with a false shape for an output"
 _MEMORY_BYTES = 8 * 2**30
 _RUN_SECONDS = 5
+# Of CPU time. Damage can make an input of many megabytes, which is slow to judge.
+_COMPILE_SECONDS, _JUDGE_SECONDS = 20, 300
 _TUNED_CPUS = ("cortex-m4", "cortex-m55", "cortex-m0", "rv32imac")
 # How Python, NumPy, TVM and ONNX's C++ put things.
 _RAW = re.compile(
@@ -66,10 +68,10 @@ def _digest(*parts):
 
 
 class Examiner:
-    def __init__(self, folder, seen):
+    def __init__(self, folder, seen, end_after=lambda cpu_seconds: None):
         self.folder, self.library = folder, folder / "library"
         # The digests of the code, constants aside, that has been checked for its bounds.
-        self.seen = seen
+        self.seen, self.end_after = seen, end_after
         self.results, self.referee = {}, Referee()
 
     def examine(self, model, flags=(), validate=False):
@@ -101,10 +103,12 @@ class Examiner:
         shutil.rmtree(self.library, ignore_errors=True)
         # AddressSanitizer maps terabytes, so only the compiler is held to a limit.
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, resource.RLIM_INFINITY))
+        self.end_after(_COMPILE_SECONDS)
         result = _command(
             "compile", model, "--cpu", cpu, "--name=model", "-o", self.library, *flags
         )
         resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+        self.end_after(_JUDGE_SECONDS)
         return result
 
     def _judge(self, model, files, flags, validate):

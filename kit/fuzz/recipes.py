@@ -176,7 +176,7 @@ _USUAL = {
     "optimize": _of("speed", "speed", "ram", "ram", "flash"),
     "separate_io": _of(False, False, False, True),
     # Both as shares of the largest tensor. A budget that nothing meets gives the smallest plan.
-    "max_ram": _of(None, None, None, 0.01, 0.01, 0.8, 1.2, 1.6),
+    "max_ram": _of(None, None, None, 0, 0, 0.8, 1.2, 1.6),
     "fast_pool": _of(*[None] * 6, 0.3, 1.1),
     # Which of the kernels that can compute a layer does, as tuning may pick any.
     "variant": _of(0, 0, 0, 0, 0, 1, 2, 3),
