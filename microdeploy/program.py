@@ -57,6 +57,8 @@ class Port:
     zero_point: int | None = None
     # In a TFLite file, what the tensor itself is called. `name` may be the signature's.
     tensor_name: str = ""
+    # Of an output that holds a class's number, or a score for each class.
+    class_names: tuple[str, ...] = ()
 
     @property
     def bytes(self) -> int:
