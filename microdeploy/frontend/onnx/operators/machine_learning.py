@@ -15,8 +15,6 @@ from microdeploy.ops.dense import emit_float_dense
 from microdeploy.ops.elements import equal
 from microdeploy.ops.graph import Value, constant, dtype_of
 
-_STRINGS = "its labels are strings: train it on integer labels"
-
 
 @converts("ai.onnx.ml.Scaler")
 def scaler(node: Node) -> Value:
@@ -51,7 +49,6 @@ def normalizer(node: Node) -> Value:
 
 @converts("ai.onnx.ml.ArrayFeatureExtractor")
 def array_feature_extractor(node: Node) -> Tensor:
-    require(node.dtype(0) != "object", _STRINGS)
     return taken(node, len(node.shape(0)) - 1).reshaped((*(node.shape(0)[:-1] or (1,)), -1))
 
 
@@ -69,7 +66,7 @@ def linear_regressor(node: Node) -> Value:
 @converts("ai.onnx.ml.LinearClassifier")
 def linear_classifier(node: Node) -> list[Value]:
     labels = node.attribute("classlabels_ints")
-    require(labels, _STRINGS)
+    require(labels, "it has no labels")
     count = len(node.attribute("coefficients")) // node.shape(0)[-1]
     require(count == len(labels), "it needs a row of coefficients for each class")
     scores = _scores(node, count)

@@ -1,0 +1,56 @@
+"""Labels that are strings, judged by ONNX Runtime on the file as it is."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from kit.checks import assert_matches_reference, microdeploy
+from kit.native import run_natively
+from kit.onnx_networks import OnnxGraph
+from microdeploy.compiler import compile_model
+from microdeploy.cpus import find_cpu
+from microdeploy.frontend import load_model
+from microdeploy.options import CompileOptions
+
+ML = {"domain": "ai.onnx.ml"}
+# Not in the order in which a map sorts them.
+NAMES = ("walk", "idle", 'fäll "*/')
+OPTIONS = CompileOptions("model", find_cpu("generic"))
+
+
+def by_classifier(g, x):
+    weights = {"coefficients": g.weights(3, 4).ravel().tolist(), "intercepts": [0.0] * 3}
+    label, scores = g.LinearClassifier(x, classlabels_strings=NAMES, outputs=2, **weights, **ML)
+    return g.Identity(label), g.ZipMap(g.Softmax(scores), classlabels_strings=NAMES, **ML)
+
+
+def by_table(g, x):
+    scores = g.dense(x, 3, 4)
+    label = g.ArrayFeatureExtractor(np.array(NAMES, object), g.ArgMax(scores, axis=1), **ML)
+    return g.Cast(g.Reshape(label, [-1]), to=onnx.TensorProto.STRING), g.Softmax(scores)
+
+
+@pytest.mark.parametrize("build", [by_classifier, by_table])
+def test_a_label_is_the_number_of_its_class(build, tmp_path):
+    g = OnnxGraph()
+    path = g.save(tmp_path / "model.onnx", *build(g, g.input(1, 4)))
+    assert [port.class_names for port in load_model(path, OPTIONS).outputs] == [NAMES, NAMES]
+    rows = np.float32(g.random.normal(size=(20, 1, 1, 4)))
+    results = run_natively(compile_model(path, OPTIONS), tmp_path, rows)
+    session = onnxruntime.InferenceSession(path)
+    for (row,), (label, scores) in zip(rows, results, strict=True):
+        (name,), (shares,) = session.run(None, {"x0": row})
+        assert NAMES[label.item()] == name
+        wanted = [shares[name] for name in NAMES] if isinstance(shares, dict) else shares
+        np.testing.assert_allclose(scores[0], wanted, 1e-5)
+    assert {label.item() for label, _ in results} == {0, 1, 2}
+    assert_matches_reference(path)
+
+
+def test_other_work_on_strings_is_refused(tmp_path):
+    g = OnnxGraph(19)
+    label, _ = by_classifier(g, g.input(1, 4))
+    path = g.save(tmp_path / "model.onnx", g.Equal(label, np.array(["idle"], object)))
+    message = microdeploy("compile", path, "--cpu", "generic", status=2).stderr
+    assert "#4 Equal 'Equal4_0' computes with strings" in message
