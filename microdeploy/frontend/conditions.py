@@ -62,7 +62,6 @@ ONNX_LIMITS = {
     "Scan": "From opset 9, with all its sequences in one direction.",
     "Scatter": "Up to opset 10.",
     "Upsample": "Up to opset 9.",
-    "ai.onnx.ml.LinearClassifier": "With integer labels.",
     "com.microsoft.SkipLayerNormalization": "With a beta and a bias, and for its first output.",
     **dict.fromkeys(("ScatterElements", "ScatterND"), "Not with `reduction=mean`."),
     **dict.fromkeys(

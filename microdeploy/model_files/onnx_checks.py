@@ -61,7 +61,7 @@ def check_contents(model: onnx.ModelProto) -> None:
         _check_data(tensor)
     for graph in (item for item in messages if isinstance(item, onnx.GraphProto)):
         _check_scales(graph)
-        _order(graph)
+        node_order(graph)
 
 
 def sort_nodes(graph: onnx.GraphProto) -> None:
@@ -69,7 +69,7 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for inner in subgraphs(node):
             sort_nodes(inner)
-    if (order := _order(graph)) != sorted(order):
+    if (order := node_order(graph)) != sorted(order):
         nodes = [graph.node[position] for position in order]
         del graph.node[:]
         graph.node.extend(nodes)
@@ -174,7 +174,7 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*filter(None, node.input), *outer]
 
 
-def _order(graph: onnx.GraphProto) -> list[int]:
+def node_order(graph: onnx.GraphProto) -> list[int]:
     wiring = [
         Wiring(f"#{index} {node.op_type}", _reads(node), list(filter(None, node.output)))
         for index, node in enumerate(graph.node)

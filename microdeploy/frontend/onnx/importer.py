@@ -22,6 +22,7 @@ from microdeploy.frontend.onnx.walk import Walk
 from microdeploy.frontend.unexplained import log_failure
 from microdeploy.model_files.onnx_checks import sort_nodes
 from microdeploy.model_files.onnx_file import runtime_inputs
+from microdeploy.model_files.onnx_labels import number_labels
 from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
 from microdeploy.program import STORED_TYPES, Port, Shape, SourceOp
@@ -56,6 +57,7 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
     writers = {name: index for index, node in enumerate(model.graph.node) for name in node.output}
     sort_nodes(model.graph)
     model = _modernised(model)
+    classes = number_labels(model.graph)
     constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
     operations = _operations(model.graph, writers)
     graph = Graph(
@@ -74,7 +76,8 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
             raise DamagedModelError(
                 f"the output '{port.name}' is {port.dtype}, unlike its declaration"
             )
-    return result
+    named = (replace(x, class_names=classes.of(x.name, x.shape, x.dtype)) for x in result.outputs)
+    return replace(result, outputs=tuple(named))
 
 
 def input_ports(graph: onnx.GraphProto, input_shapes: dict[str, Shape]) -> list[Port]:

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
+from microdeploy.model_files.onnx_labels import number_labels
 from microdeploy.validate.comparison import FLOAT16_STEP, Tolerance
 from microdeploy.validate.references.onnx_halves import widen, widened
 from microdeploy.validate.references.onnx_own_inputs import directions, take_as_given
@@ -53,6 +54,7 @@ _MAKE_LISTS = (
 def run(job: Job) -> Expected:
     model = load_onnx(job.model, job.model.read_bytes())
     graph = model.graph
+    number_labels(graph)
     names = [value.name for value in runtime_inputs(graph)]
     feeds = [dict(zip(names, sample, strict=True)) for sample in job.samples]
     declared, steps = len(graph.output), output_steps(graph)
