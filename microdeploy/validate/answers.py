@@ -1,23 +1,25 @@
-"""How an output of a model names a class: by its largest score, a threshold, or a number."""
+"""Reads the class that a model found from its outputs."""
 
+import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Self
 
 import numpy as np
 
+from microdeploy.emit.class_names import class_axis, output_named
+from microdeploy.emit.output_forms import Form, form_of
 from microdeploy.errors import InputError
-from microdeploy.metadata import Function, Metadata, Port
-from microdeploy.model_files.reading import read_model_file
+from microdeploy.metadata import Metadata, Port
+from microdeploy.validate.samples import Sample
 
-# Source operators of every format, in small letters and without underscores.
-_CONVERSIONS = {
-    *("cast", "dequantize", "dequantizelinear", "quantize", "quantizelinear"),
-    *("expanddims", "flatten", "identity", "reshape", "squeeze", "unsqueeze"),
-}
-_WEIGHTED_SUMS = {"fullyconnected", "gemm", "matmul", "matmulinteger", "linear", "conv", "conv2d"}
-_POSITIONS = {"argmax", "argmin", "topk", "topkv2"}
+_log = logging.getLogger(__name__)
+
+# How far beyond 0 to 1 rounding may take a probability.
+_ROUNDING = 0.01
+# One name, or a list where an output has several answers. None is a number without a name.
+Named = str | list[str | None] | None
 
 
 @dataclass(frozen=True)
@@ -25,77 +27,106 @@ class Answer:
     # The output's position.
     index: int
     port: Port
-    # A "score" is a lone one, whose values will show whether it is a probability.
-    form: Literal["scores", "class", "logit", "score"]
+    form: Form
     # In the order of the scores. None if the model does not tell.
     classes: tuple[int, ...] | None
+    # In that order too, if they have any.
+    names: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         what = {"scores": "the largest score", "class": "the class number"}
         return f"{what.get(self.form, 'the lone score')} in '{self.port.name}'"
 
-    def real_values(self, results: list[list[np.ndarray]]) -> np.ndarray:
+    def real_values(self, results: list[Sample]) -> np.ndarray:
         """A row for each sample."""
         stored = np.array([result[self.index].ravel() for result in results], np.float64)
         return (stored - (self.port.zero_point or 0)) * (self.port.scale or 1)
 
+    def settled_by(self, results: list[Sample]) -> Self:
+        """A lone score that leaves 0 to 1 is a logit."""
+        if self.form not in ("logit", "score"):
+            return self
+        is_beyond = np.any(np.abs(self.real_values(results) - 0.5) > 0.5 + _ROUNDING)
+        is_logit = self.form == "logit" or is_beyond
+        what = "logit: class 1 above 0" if is_logit else "probability: class 1 above 0.5"
+        _log.info("'%s' is taken as a %s.", self.port.name, what)
+        return replace(self, form="logit") if is_logit else self
+
+    def found(self, results: list[Sample]) -> np.ndarray:
+        """The class of each sample."""
+        values = self.real_values(results)
+        if self.form == "scores":
+            return np.asarray(values.argmax(axis=1))
+        if self.form == "class":
+            return np.nan_to_num(np.rint(values[:, 0]), nan=-1).astype(np.int64)
+        return (values[:, 0] > (0 if self.form == "logit" else 0.5)).astype(np.int64)
+
+    def name_of(self, number: int) -> str | None:
+        classes = self.classes if self.form == "class" and self.classes else range(len(self.names))
+        return self.names[classes.index(number)] if self.names and number in classes else None
+
+
+def judged_output(metadata: Metadata, name: str | None) -> int:
+    """The one of --labels-output, or else the first with class names, or else the first."""
+    if name is not None:
+        return output_named(metadata, name)
+    first = metadata.outputs[0]
+    if math.prod(first.shape) == 1 and np.dtype(first.dtype).kind in "iu" and first.scale is None:
+        return 0
+    return next((at for at, port in enumerate(metadata.outputs) if port.class_names), 0)
+
 
 def answer_of(metadata: Metadata, index: int, model: Path) -> Answer:
-    port = metadata.outputs[index]
-    size, (operators, function) = math.prod(port.shape), _last_step(metadata, port.buffer)
-    is_position = bool(operators) and operators[-1] in _POSITIONS
-    is_plain_integer = np.dtype(port.dtype).kind in "biu" and port.scale is None
-    if size > 1 and is_position and is_plain_integer:
+    """For a sample that has one label."""
+    answer = _answer(metadata, index, model)
+    size, name = math.prod(answer.port.shape), answer.port.name
+    if size > 1 and answer.form == "class":
         raise InputError(
-            f"The output '{port.name}' holds {size} class numbers, and a sample has one label.",
+            f"The output '{name}' holds {size} class numbers, and a sample has one label.",
             "Name an output of scores with --labels-output, or leave out the labels.",
         )
-    if size > 1:
-        return Answer(index, port, "scores", tuple(range(size)))
-    if function and operators in (["argmax"], ["argmin"]):
-        return Answer(index, port, "class", tuple(range(math.prod(function.inputs[0].shape))))
-    if _WEIGHTED_SUMS & set(operators) and set(operators) <= {*_WEIGHTED_SUMS, "add"}:
-        return Answer(index, port, "logit", (0, 1))
-    if is_position or is_plain_integer:
-        return Answer(index, port, "class", _listed_classes(model, port.name))
-    return Answer(index, port, "score", (0, 1))
+    if answer.form == "scores" and len(answer.names) not in (0, size):
+        raise InputError(
+            f"The output '{name}' holds {size // len(answer.names)} sets of scores, and a sample "
+            "has one label."
+        )
+    return answer
 
 
-def _last_step(metadata: Metadata, buffer: str | None) -> tuple[list[str], Function | None]:
-    """The operators that compute a buffer, less those that only change its type or shape."""
-    for function in reversed(metadata.functions):
-        if buffer in (output.place.buffer for output in function.outputs):
-            in_order = sorted(function.source_ops, key=lambda operator: operator.index)
-            names = (operator.type.lower().replace("_", "") for operator in in_order)
-            if operators := [name for name in names if name not in _CONVERSIONS]:
-                return operators, function if function.inputs else None
-            buffer = function.inputs[0].place.buffer if function.inputs else None
-    return [], None
+def plain_answer(metadata: Metadata, index: int) -> Answer:
+    """For an output that holds quantities, and names no class."""
+    return Answer(index, metadata.outputs[index], "scores", None)
 
 
-def _listed_classes(model: Path, output: str) -> tuple[int, ...] | None:
-    """A classifier from scikit-learn lists its classes, in an attribute or in a table."""
-    data, model_format = read_model_file(model)
-    if model_format != "onnx":
-        return None
-    import onnx
+def _answer(metadata: Metadata, index: int, model: Path) -> Answer:
+    port, (form, classes) = metadata.outputs[index], form_of(metadata, index, model)
+    names = port.class_names
+    if form == "class" and classes and not names:
+        # Classes such as 10, 20 and 30 have their names on the output of their scores.
+        lists = (other.class_names for other in metadata.outputs)
+        names = next((item for item in lists if len(item) == len(classes)), [])
+    if form == "class" and names and not classes:
+        classes = tuple(range(len(names)))
+    return Answer(index, port, form, classes, tuple(names))
 
-    from microdeploy.model_files.onnx_file import load_onnx
 
-    graph = load_onnx(model, data).graph
-    for node in reversed(graph.node):
-        if output not in node.output:
-            continue
-        if node.op_type.lower() in _CONVERSIONS:
-            output = node.input[0]
-        elif node.op_type in ("ArrayFeatureExtractor", "Gather"):
-            tables = (item for item in graph.initializer if item.name == node.input[0])
-            return next(
-                (tuple(onnx.numpy_helper.to_array(t).ravel().tolist()) for t in tables), None
-            )
-        else:
-            lists = (
-                item.ints for item in node.attribute if item.name.startswith("classlabels_int")
-            )
-            return next(map(tuple, lists), None)
-    return None
+def named_classes(metadata: Metadata, model: Path, results: list[Sample]) -> list[list[Named]]:
+    """For each sample, for each output, the name of the class that it found."""
+    if not any(port.class_names for port in metadata.outputs):
+        return [[None] * len(metadata.outputs) for _ in results]
+    answers = (_answer(metadata, index, model) for index in range(len(metadata.outputs)))
+    return list(map(list, zip(*(_names(answer, results) for answer in answers), strict=True)))
+
+
+def _names(answer: Answer, results: list[Sample]) -> list[Named]:
+    if not answer.names:
+        return [None] * len(results)
+    if answer.form == "scores":
+        axis = class_axis(answer.port.shape, len(answer.names))
+        rows = [result[answer.index].argmax(axis).ravel() for result in results]
+    elif answer.form == "class":
+        rows = list(np.nan_to_num(np.rint(answer.real_values(results)), nan=-1))
+    else:
+        rows = list(answer.settled_by(results).found(results)[:, None])
+    named = [[answer.name_of(int(number)) for number in row.tolist()] for row in rows]
+    return [row[0] if len(row) == 1 else row for row in named]

@@ -1,82 +1,161 @@
 """Reads a table of numbers as spreadsheets, pandas, NumPy and people write it."""
 
-import csv
-import io
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from microdeploy.errors import InputError
-from microdeploy.files.text_files import read_text
+from microdeploy.names import loosely
+from microdeploy.validate.text_rows import (
+    LABEL_HEADINGS,
+    NUMBER,
+    Row,
+    is_word,
+    named_column,
+    read_rows,
+)
 
-_NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d{1,20}")
-_MISSING = re.compile(r"n/?a|null|none|\?|#[A-Z/0]+[!?]?", re.I)
 # A number with a unit, a currency or a bracket.
 _DRESSED_NUMBER = re.compile(r"\W{0,3}\d.*")
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.I)
-# The minus sign, and the full-width forms that East Asian keyboards type.
-_AS_ASCII = {0x2212: "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+# "y" may as well be an axis, or stand for yes.
+_SURE_HEADINGS = set(LABEL_HEADINGS) - {"y"}
 _SAVE_PLAIN = "Save the numbers with a decimal point, and without separators of thousands."
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: list[str]
+@dataclass(frozen=True, eq=False)
+class Column:
+    # In the file, from 1.
+    number: int
+    # Empty without a header.
+    name: str
+    # Integers if all are written as such, or floats, or text.
+    cells: np.ndarray
 
     @property
-    def numbers(self) -> int:
-        return sum(1 for cell in self.cells if _NUMBER.fullmatch(cell))
+    def is_text(self) -> bool:
+        return self.cells.dtype.kind == "U"
 
-    @property
-    def words(self) -> int:
-        others = (cell for cell in self.cells if cell and not _NUMBER.fullmatch(cell))
-        return sum(1 for cell in others if not _MISSING.fullmatch(cell))
+    def __str__(self) -> str:
+        return f"column '{self.name[:40]}'" if self.name else f"column {self.number}"
 
 
 @dataclass(frozen=True)
 class NumberTable:
-    # Rows by columns: integers if all are written as such, and else floats.
-    values: np.ndarray
-    first_line: int
+    columns: list[Column]
+    # The one that --label-column names.
+    label: Column | None
+    # In the file, of each row.
+    lines: list[int]
     # What was left out, as a phrase, if anything was.
     skipped: str
     # A warning, if the header had to be guessed and the guess may be wrong.
     doubt: str
 
 
-def read_table(path: Path, has_header: bool | None = None) -> NumberTable:
-    text = read_text(path).translate(_AS_ASCII)
-    # No-break spaces only ever separate thousands.
-    text = re.sub(r"(?<=\d)[\xa0\u202f](?=\d{3}(?!\d))", "", text)
-    delimiter = _delimiter(text)
-    rows = _rows(path, text, delimiter)
-    first = _first_sample(path, rows, has_header)
+def stacked(columns: Sequence[Column]) -> np.ndarray:
+    """Rows by columns: integers if all are written as such, and else floats."""
+    return np.stack([column.cells for column in columns], axis=1)
+
+
+def read_table(
+    path: Path, has_header: bool | None = None, label_column: str | None = None
+) -> NumberTable:
+    whole, delimiter = read_rows(path)
+    header_at, label = named_column(path, whole, label_column) if label_column else (None, None)
+    if header_at is None and has_header is not False:
+        header_at = _header_with_labels(whole)
+    texts = _text_positions(whole, header_at, label)
+    rows = [_without(row, texts) for row in whole]
+    first = _first_sample(path, rows, has_header, header_at)
     above, body = rows[:first], rows[first:]
     is_headed = has_header or any(len(row.cells) >= len(body[0].cells) for row in above)
     has_index = _has_index(above, body)
-    margin = min(next(at for at, cell in enumerate(row.cells) if cell) for row in body)
-    body = [_Row(row.line, row.cells[1 if has_index else margin :]) for row in body]
-    values = _values(path, body, delimiter, None if is_headed else body[0])
-    skipped = [_lines_above(above, body[0])] if above else []
+    starts = (at for row in body for at, cell in enumerate(row.cells) if cell)
+    margin = 1 if has_index else min(starts)
+    body = [Row(row.line, row.cells[margin:]) for row in body]
+    width = max(len(row.cells) for row in whole[first:])
+    positions = [at for at in range(width) if at not in texts][margin:]
+    _check_cells(path, body, positions, delimiter, None if is_headed else body[0])
+    numbers = _numbers(path, body, delimiter)
+    cells = dict(zip(positions, numbers, strict=False))
+    cells |= {at: np.array([row.cell(at) for row in whole[first:]]) for at in texts}
+    # A row of units may lie below the names.
+    headers = [row for row in whole[header_at or 0 : first] if len(row.cells) == width]
+    columns = [Column(at + 1, headers[0].cell(at) if headers else "", cells[at]) for at in cells]
+    skipped = [_lines_above(whole[:first], whole[first])] if above else []
     skipped += ["column 1 as an index"] * has_index
-    doubt = _doubt(above, body, values) if has_header is None else ""
-    return NumberTable(values, body[0].line, " and ".join(skipped), doubt and f"{path}, {doubt}")
+    is_open = has_header is None and header_at is None
+    doubt = _doubt(above, body, np.stack(numbers, axis=1)) if is_open else ""
+    chosen = next((column for column in columns if column.number - 1 == label), None)
+    if label_column and chosen is None:
+        raise InputError(f"--label-column {label_column}: that column of {path} holds no labels.")
+    return NumberTable(
+        sorted(columns, key=lambda column: column.number),
+        chosen,
+        [row.line for row in body],
+        " and ".join(skipped),
+        doubt and f"{path}, {doubt}",
+    )
 
 
-def _values(
-    path: Path, rows: list[_Row], delimiter: str, possible_header: _Row | None
-) -> np.ndarray:
+def _usual_width(rows: list[Row]) -> int:
+    widths = Counter(len(row.cells) for row in reversed(rows) if row.numbers)
+    return widths.most_common(1)[0][0] if widths else 0
+
+
+def _header_with_labels(rows: list[Row]) -> int | None:
+    """A row that names a column of labels is the header, even if its other names are numbers."""
+    width = _usual_width(rows)
+    at = next((at for at, row in enumerate(rows[:-1]) if len(row.cells) == width > 1), None)
+    if at is None:
+        return None
+    headings = {cell for cell in rows[at].cells if loosely(cell) in _SURE_HEADINGS}
+    # A class may be called "target" too, and then it comes again.
+    is_header = headings and all(headings.isdisjoint(row.cells) for row in rows[at + 1 :])
+    return at if is_header else None
+
+
+def _text_positions(rows: list[Row], header_at: int | None, label: int | None) -> list[int]:
+    """The columns without a number, and that of the labels if any of them is a word."""
+    width = _usual_width(rows)
+    below = rows if header_at is None else rows[header_at + 1 :]
+    samples = [row for row in below if len(row.cells) == width and row.numbers]
+    if header_at is not None:
+        names = map(loosely, rows[header_at].cells)
+        labels = {at for at, name in enumerate(names) if name in _SURE_HEADINGS} | {label}
+    else:
+        labels = {label}
+
+    def is_text(at: int) -> bool:
+        cells = [row.cells[at] for row in samples]
+        if at in labels:
+            # A header that was not recognised may be the first.
+            return not all(map(NUMBER.fullmatch, cells[header_at is None and len(cells) > 1 :]))
+        return not any(map(NUMBER.fullmatch, cells)) and any(map(is_word, cells))
+
+    texts = [at for at in range(width) if is_text(at)]
+    return texts if len(texts) < width else []
+
+
+def _without(row: Row, positions: list[int]) -> Row:
+    return Row(row.line, [cell for at, cell in enumerate(row.cells) if at not in positions] or [""])
+
+
+def _check_cells(
+    path: Path, rows: list[Row], positions: list[int], delimiter: str, possible_header: Row | None
+) -> None:
     for row in rows:
         if row.numbers < len(row.cells):
-            column = next(at for at, cell in enumerate(row.cells) if not _NUMBER.fullmatch(cell))
+            column = next(at for at, cell in enumerate(row.cells) if not NUMBER.fullmatch(cell))
             what = f"'{row.cells[column][:40]}' is not a number"
             what = what if row.cells[column] else "the cell is empty"
             hint = "If that line is a header, give --data-header. If not, leave only its numbers."
-            place = f"{path}, line {row.line}, column {column + 1}"
+            place = f"{path}, line {row.line}, column {positions[column] + 1}"
             raise InputError(f"{place}: {what}.", hint * (row is possible_header))
         if len(row.cells) != len(rows[0].cells):
             raise InputError(
@@ -84,52 +163,35 @@ def _values(
                 f"{len(rows[0].cells)}.",
                 "With decimal commas, separate the values by semicolons." * (delimiter == ","),
             )
-    if all(_INTEGER.fullmatch(cell) for row in rows for cell in row.cells):
-        integers = np.array([list(map(int, row.cells)) for row in rows])
-        return integers if integers.dtype.kind in "iu" else integers.astype(float)
-    mark = _decimal_mark(path, rows, delimiter)
-    return np.array([[_float(path, row, cell, mark) for cell in row.cells] for row in rows])
 
 
-def _delimiter(text: str) -> str:
-    """From the lines that hold only numbers, since a title may hold anything."""
-    if declared := _SEPARATOR_LINE.match(text):
-        return declared[1]
-    lines = [line for line in text.split("\n") if re.search(r"\d", line)]
-    plain = [line for line in lines if not re.search(r"[^\W\deE]|#", line)] or lines[-1:]
-    sample = re.sub(r'"[^"\n]*"', "0", "\n".join(line.strip() for line in plain[:100]))
-    for mark in ";\t|":
-        # A tab after a comma only lines up the columns.
-        if re.search(rf"(?<!,){re.escape(mark)}", sample):
-            return mark
-    return " " if re.search(r"\d +[+-]?\.?\d", sample) else ","
+def _numbers(path: Path, rows: list[Row], delimiter: str) -> list[np.ndarray]:
+    """Of each column."""
+    mark, columns = _decimal_mark(path, rows, delimiter), []
+    for cells in zip(*(row.cells for row in rows), strict=True):
+        if all(map(_INTEGER.fullmatch, cells)):
+            integers = np.array(list(map(int, cells)))
+            columns.append(integers if integers.dtype.kind in "iu" else integers.astype(float))
+        else:
+            pairs = zip(rows, cells, strict=True)
+            columns.append(np.array([_float(path, row, cell, mark) for row, cell in pairs]))
+    return columns
 
 
-def _rows(path: Path, text: str, delimiter: str) -> list[_Row]:
-    """Those that hold anything, without empty cells at their ends."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            is_comment = cells and cells[0].startswith("#") and not _MISSING.fullmatch(cells[0])
-            if cells and not is_comment:
-                rows.append(_Row(reader.line_num, cells))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
-    return rows
-
-
-def _first_sample(path: Path, rows: list[_Row], has_header: bool | None) -> int:
+def _first_sample(
+    path: Path, rows: list[Row], has_header: bool | None, header_at: int | None
+) -> int:
     """Its position, below any titles and the header."""
+    if header_at is not None:
+        below = (at for at in range(header_at + 1, len(rows)) if rows[at].numbers)
+        if (first := next(below, None)) is None:
+            raise InputError(f"{path} has no row of numbers below its header.")
+        return first
     first = next((at for at, row in enumerate(rows) if row.numbers and not row.words), None)
     if first is None:
         first = next((at for at, row in enumerate(rows) if row.numbers > row.words), len(rows))
     if first == len(rows):
-        hint = "Remove any column of text, such as file names." * (len(rows) > 1)
-        raise InputError(f"{path} has no row of numbers.", hint)
+        raise InputError(f"{path} has no row of numbers.")
     width = len(rows[first].cells)
     if has_header is False:
         # Titles may still stand above, but a row as wide as the samples is one of them.
@@ -145,7 +207,7 @@ def _first_sample(path: Path, rows: list[_Row], has_header: bool | None) -> int:
     return first + 1
 
 
-def _is_sample(row: _Row, width: int) -> bool:
+def _is_sample(row: Row, width: int) -> bool:
     return len(row.cells) == width and row.numbers >= row.words
 
 
@@ -154,7 +216,7 @@ def _counts_columns(names: list[str]) -> bool:
     return names == list(map(str, range(len(names))))
 
 
-def _starts_as_from_pandas(rows: list[_Row]) -> bool:
+def _starts_as_from_pandas(rows: list[Row]) -> bool:
     names = rows[0].cells
     if len(rows) < 2:
         return False
@@ -163,25 +225,25 @@ def _starts_as_from_pandas(rows: list[_Row]) -> bool:
     return len(names) > 2 and _counts_columns(names) and not _share_of_integers(rows[1:])
 
 
-def _share_of_integers(rows: list[_Row]) -> float:
+def _share_of_integers(rows: list[Row]) -> float:
     return float(np.mean([bool(_INTEGER.fullmatch(cell)) for row in rows for cell in row.cells]))
 
 
-def _has_index(above: list[_Row], body: list[_Row]) -> bool:
+def _has_index(above: list[Row], body: list[Row]) -> bool:
     """The column without a name that pandas adds."""
     header = above[-1].cells if above else []
     is_unnamed = len(header) == len(body[0].cells) and not header[0]
     return is_unnamed and all(_INTEGER.fullmatch(row.cells[0]) for row in body)
 
 
-def _lines_above(above: list[_Row], first: _Row) -> str:
+def _lines_above(above: list[Row], first: Row) -> str:
     if len(above) > 1:
         return f"lines {above[0].line} to {above[-1].line} as titles or a header"
     is_title = len(above[0].cells) < len(first.cells)
     return f"line {above[0].line} as a {'title' if is_title else 'header'}"
 
 
-def _doubt(above: list[_Row], body: list[_Row], values: np.ndarray) -> str:
+def _doubt(above: list[Row], body: list[Row], values: np.ndarray) -> str:
     """About a skipped row that may be a sample, or a first sample that may be a header."""
     width = values.shape[1]
     full = [row for row in above if sum(map(bool, row.cells)) >= width]
@@ -201,7 +263,7 @@ def _doubt(above: list[_Row], body: list[_Row], values: np.ndarray) -> str:
     return ""
 
 
-def _first_stands_out(rows: list[_Row], values: np.ndarray) -> bool:
+def _first_stands_out(rows: list[Row], values: np.ndarray) -> bool:
     """As wavelengths, years or channel numbers do. One sign may be chance, so it takes two."""
     names, rest = values[0], values[1:]
     if len(set(names.tolist())) < len(names):
@@ -225,7 +287,7 @@ def _is_grouped(cell: str, separator: str) -> bool:
     return bool(re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(\{separator}\d{{3}})+", cell))
 
 
-def _decimal_mark(path: Path, rows: list[_Row], delimiter: str) -> str:
+def _decimal_mark(path: Path, rows: list[Row], delimiter: str) -> str:
     cells = [(row.line, cell) for row in rows for cell in row.cells]
     marked = [
         (line, cell, marks[-1]) for line, cell in cells if (marks := re.findall("[.,]", cell))
@@ -245,7 +307,7 @@ def _decimal_mark(path: Path, rows: list[_Row], delimiter: str) -> str:
     )
 
 
-def _float(path: Path, row: _Row, cell: str, mark: str) -> float:
+def _float(path: Path, row: Row, cell: str, mark: str) -> float:
     whole, _, fraction = cell.partition(mark)
     other = "." if mark == "," else ","
     if other in whole and _is_grouped(whole, other) and fraction:

@@ -1,0 +1,184 @@
+"""The accuracy of models on a user's data, on the host or on a board."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from microdeploy.config.options import Task
+from microdeploy.errors import InputError
+from microdeploy.files.saving import check_writable, save_text
+from microdeploy.metadata import Metadata
+from microdeploy.names import unique
+from microdeploy.progress import working_on
+from microdeploy.report.evaluation import Evaluation, evaluation_page
+from microdeploy.report.model_scores import Outcome, model_score
+from microdeploy.stages.build import build_firmware
+from microdeploy.stages.inputs import metadata_ahead
+from microdeploy.stages.run import open_session
+from microdeploy.stages.settings import Settings
+from microdeploy.validate.answers import Answer, answer_of, judged_output, plain_answer
+from microdeploy.validate.datasets import Dataset
+from microdeploy.validate.label_files import open_labelled
+from microdeploy.validate.labels import are_quantities, fit_labels, fit_quantities
+from microdeploy.validate.samples import Sample
+
+_log = logging.getLogger(__name__)
+
+# With fewer, the interval is more than 20 points wide around 90%.
+_FEW_SAMPLES = 30
+# Of the spread of the inputs. Quantising and clipping stay well below it.
+_OTHER_DATA = 0.25
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    settings: Settings
+    metadata: Metadata
+    dataset: Dataset
+
+    @property
+    def output(self) -> int:
+        return judged_output(self.metadata, self.settings.choices.labels_output)
+
+
+def evaluate_models(
+    models: Sequence[Settings],
+    min_accuracy: float | None,
+    task: Task | None,
+    keep_state: bool,
+    html: Path | None,
+) -> Evaluation:
+    """All take the data, the labels and the number of samples of the first."""
+    check_writable(html)
+    choices, entrants = models[0].choices, _entrants(models)
+    first, count = entrants[0], len(entrants[0].dataset.samples)
+    task = task or _task(first)
+    if not first.dataset.labels and len(entrants) == 1:
+        raise InputError(
+            f"{choices.data} has no labels, and there is no other model to compare with.",
+            "Give --labels FILE, a CSV file with a column of labels, or a folder with a subfolder "
+            "for each class.",
+        )
+    if min_accuracy is not None and task == "regression":
+        hint = "Read its errors from --json. If they are classes, give --task classification."
+        raise InputError("--min-accuracy is for classes, and this is a regression.", hint)
+    _check_comparable(entrants)
+    judges = [_judge(entrant, task) for entrant in entrants]
+    # From all over the data, which are often sorted by class.
+    chosen = np.linspace(0, count - 1, min(choices.samples or count, count)).round().astype(int)
+    chosen = np.arange(len(chosen)) if keep_state else chosen
+    outcomes = []
+    for entrant, (answer, right) in zip(entrants, judges, strict=True):
+        results = _run(entrant.settings, [entrant.dataset.samples[at] for at in chosen], keep_state)
+        answer = answer.settled_by(results) if task == "classification" else answer
+        about = entrant.settings.model, entrant.settings.target.name, entrant.metadata
+        outcomes.append(Outcome(*about, answer, results, None if right is None else right[chosen]))
+    is_folder = bool(choices.data and choices.data.is_dir())
+    places = {at: str(first.dataset.files[at]) if is_folder else None for at in chosen.tolist()}
+    evaluation = Evaluation(
+        data=str(choices.data),
+        samples=len(chosen),
+        task=task,
+        is_labelled=bool(first.dataset.labels),
+        min_accuracy=min_accuracy,
+        models=tuple(model_score(outcome, outcomes[0], task, places) for outcome in outcomes),
+    )
+    _warn_if_weak(evaluation)
+    if html:
+        pairs = [outcome.pair(outcomes[0]) for outcome in outcomes if task == "regression"]
+        save_text(html, evaluation_page(evaluation, pairs))
+    return evaluation
+
+
+def _entrants(models: Sequence[Settings]) -> list[_Entrant]:
+    """Every cause of refusal comes before the first firmware is built."""
+    first, folders, entrants = models[0].choices, set[str](), []
+    for settings in models:
+        choices = replace(settings.choices, data=first.data, labels=first.labels)
+        if (read := open_labelled(choices)) is None:
+            raise InputError("`evaluate` needs samples.", "Give --data with a file or a folder.")
+        # Two files of one name, or one -o for all, must not rebuild each other's folder.
+        settings = replace(settings, out=Path(unique(str(settings.out), folders)))
+        metadata = metadata_ahead(settings)
+        entrants.append(_Entrant(settings, metadata, read(metadata.inputs)))
+    return entrants
+
+
+def _task(entrant: _Entrant) -> Task:
+    """Without labels, only the shape of the output tells."""
+    given, port = entrant.dataset.labels, entrant.metadata.outputs[entrant.output]
+    if given:
+        is_regression = are_quantities(given, port, len(entrant.dataset.samples))
+    else:
+        is_regression = sum(extent > 1 for extent in port.shape) > 1
+    return "regression" if is_regression else "classification"
+
+
+def _judge(entrant: _Entrant, task: Task) -> tuple[Answer, np.ndarray | None]:
+    """How to read the model's output, and what is right for each sample."""
+    metadata, model, given = entrant.metadata, entrant.settings.model, entrant.dataset.labels
+    count = len(entrant.dataset.samples)
+    if task == "regression":
+        answer = plain_answer(metadata, entrant.output)
+        return answer, fit_quantities(given, answer.port, count) if given else None
+    if given is None:
+        return answer_of(metadata, entrant.output, model), None
+    labels = fit_labels(given, count, metadata, model, entrant.settings.choices.labels_output)
+    return labels.answer, labels.classes
+
+
+def _check_comparable(entrants: list[_Entrant]) -> None:
+    def inputs(entrant: _Entrant) -> np.ndarray:
+        port, samples = entrant.metadata.inputs[0], entrant.dataset.samples[:100]
+        stored = np.concatenate([sample[0].astype(float).ravel() for sample in samples])
+        return (stored - (port.zero_point or 0)) * (port.scale or 1)
+
+    first = entrants[0]
+    for other in entrants[1:]:
+        both = f"{first.settings.model} and {other.settings.model}"
+        counts = [len(entrant.dataset.samples) for entrant in (first, other)]
+        if counts[0] != counts[1]:
+            raise InputError(
+                f"{both} take the data as {counts[0]:,} and as {counts[1]:,} samples.",
+                "Raw bytes fit one element type only. Give the data as .npy or .csv.",
+            )
+        ours, theirs = (x.metadata.outputs[x.output] for x in (first, other))
+        if not first.dataset.labels and np.prod(ours.shape) != np.prod(theirs.shape):
+            raise InputError(
+                f"{both} cannot be compared: '{ours.name}' is {ours.shape}, and '{theirs.name}' is "
+                f"{theirs.shape}."
+            )
+        # Sorted, since one may have its channels first.
+        a, b = (np.sort(inputs(entrant)) for entrant in (first, other))
+        if a.size == b.size and np.mean(np.abs(a - b)) > _OTHER_DATA * max(a.std(), b.std(), 1e-9):
+            _log.warning(
+                f"{both} get different real numbers from the data: {a[0]:.4g} to {a[-1]:.4g}, and "
+                f"{b[0]:.4g} to {b[-1]:.4g}. To give both the same, use floats, --data-values real "
+                "or --data-pixels."
+            )
+
+
+def _run(settings: Settings, samples: list[Sample], keep_state: bool) -> list[Sample]:
+    firmware, results = build_firmware(settings), []
+    resets = bool(firmware.project.metadata.memory.state_bytes) and not keep_state
+    if resets:
+        _log.info("The model's state is cleared for each sample, unless --keep-state is given.")
+    running = f"Running {settings.model} on {settings.target.name}"
+    with open_session(firmware, settings) as session, working_on(running) as update:
+        for number, sample in enumerate(samples):
+            update(f"{running}: sample {number + 1} of {len(samples)}")
+            if resets:
+                session.reset()
+            results.append(session.run(sample))
+    return results
+
+
+def _warn_if_weak(evaluation: Evaluation) -> None:
+    if evaluation.samples < _FEW_SAMPLES:
+        count = f"{evaluation.samples} sample{'s are' if evaluation.samples > 1 else ' is'}"
+        _log.warning("%s too few to say much about a model.", count)
+    if 0 < (least := evaluation.min_accuracy or 0) <= 1:
+        _log.warning("--min-accuracy is in percent. For %g%%, give %g.", 100 * least, 100 * least)
