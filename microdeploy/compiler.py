@@ -6,6 +6,7 @@ from pathlib import Path
 
 from microdeploy.aot.dump import graph_dump, loops_dump
 from microdeploy.aot.executor import Executor
+from microdeploy.emit.class_names import with_class_names
 from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
 from microdeploy.emit.wrapping import wrapped
@@ -29,7 +30,7 @@ def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     sizes += [call.kernel.constant_bytes for call in plan.program.calls]
     check_memory_bytes(f"{path}: its constants", sum(sizes))
     check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)
-    return emit_library(plan, options)
+    return emit_library(with_class_names(plan, options, path), options)
 
 
 def _lowered(path: Path, options: CompileOptions, dumps: dict[str, str] | None = None) -> Executor:

@@ -40,6 +40,9 @@ class Port(Entry):
     buffer: str = Field(description="The entry of memory.buffers that holds it.")
     scale: float | None = None
     zero_point: int | None = None
+    class_names: list[str] = Field(
+        default=[], description="Of an output: by the class number, or the score's position."
+    )
 
 
 class MicroTvm(Entry):

@@ -51,6 +51,12 @@ def library_name(text: str) -> str:
     return f"{name}_model" if is_taken else name
 
 
+def loosely(text: str) -> str:
+    """The same for spellings of a name that differ in case, spaces, dashes or Unicode form."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"[\s_-]+", " ", plain).strip() or plain
+
+
 def is_keyword(word: str) -> bool:
     """In C or C++."""
     return word in _KEYWORDS.split()
@@ -69,6 +75,17 @@ def unique(name: str, taken: set[str]) -> str:
 def toml_string(text: str) -> str:
     """A JSON string, but for one control character that only TOML forbids."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def c_strings(text: str) -> list[str]:
+    """Adjacent literals of `text` in UTF-8, each short enough for a line. Any text stays text."""
+    # Besides quotes and escapes: `?` may start a trigraph, and tools mistake `/*` for a comment.
+    plain = set(range(32, 127)) - set(b'"\\?*')
+    pieces = [""]
+    for byte in text.encode(errors="replace"):
+        pieces += [""] * (len(pieces[-1]) > 84)
+        pieces[-1] += chr(byte) if byte in plain else f"\\{byte:03o}"
+    return [f'"{piece}"' for piece in pieces]
 
 
 def comment_text(text: str, limit: int = 72) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from microdeploy.names import comment_text, identifier, toml_string
+from microdeploy.names import c_strings, comment_text, identifier, toml_string
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -37,6 +37,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["c_strings"] = c_strings
     environment.filters["comment"] = comment_text
     environment.filters["identifier"] = identifier
     environment.filters["toml_string"] = toml_string

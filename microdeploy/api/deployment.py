@@ -1,8 +1,9 @@
 """A model with its options, and a method for each command."""
 
+import copy
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,17 +11,19 @@ from microdeploy.api import results
 from microdeploy.api.files import Data, PathLike, data_file, kept_model, lending_folder, model_file
 from microdeploy.api.session import Session
 from microdeploy.config.file import check_arguments, check_settings
-from microdeploy.config.options import SETTINGS, Choices
+from microdeploy.config.options import SETTINGS, Choices, Task
 from microdeploy.errors import InputError
 from microdeploy.files.saving import check_writable, save_text
 from microdeploy.options import Optimize
 from microdeploy.project.platform import Project
+from microdeploy.report.evaluation import Evaluation
 from microdeploy.report.junit import JUnitFile
 from microdeploy.report.profile_tables import profile_blocks, profile_csv
 from microdeploy.report.tables import as_text
 from microdeploy.report.validation import Validation
 from microdeploy.stages.build import build_firmware
 from microdeploy.stages.compile import files_behind
+from microdeploy.stages.evaluate import evaluate_models
 from microdeploy.stages.flash import Flashed, flash_file, flash_model
 from microdeploy.stages.generate import export_library, generate_project
 from microdeploy.stages.profile import profile_model, unfused
@@ -29,6 +32,7 @@ from microdeploy.stages.run import open_session, run_files
 from microdeploy.stages.settings import Settings, resolve_settings
 from microdeploy.stages.tune import Tuning, tune_model
 from microdeploy.stages.validate import validate_model
+from microdeploy.validate.answers import named_classes
 
 if TYPE_CHECKING:
     from tvm import IRModule
@@ -144,11 +148,14 @@ class Deployment:
             raise InputError("`run` was given no input.", "Give it arrays or data files.")
         with self._device_settings(options) as settings, lending_folder() as folder:
             files = [data_file(data, folder / f"input{at}") for at, data in enumerate(inputs)]
-            metadata, samples = run_files(settings, files, _path(output), _path(dump_tensors))
+            metadata, samples, read = run_files(settings, files, _path(output), _path(dump_tensors))
+            classes = named_classes(metadata, settings.model, samples)
         return results.Inferences(
             board=settings.target.name,
             outputs=results.tensor_infos(metadata.outputs),
             samples=samples,
+            classes=classes,
+            files=[None if file and file.is_relative_to(folder) else file for file in read],
             metadata=metadata.as_dict(),
         )
 
@@ -173,6 +180,33 @@ class Deployment:
             validation = validate_model(settings, seed, _path(save_golden), per_layer)
             record.finish(validation)
         return validation
+
+    def evaluate(
+        self,
+        *others: "Deployment | PathLike",
+        data: Data | None = None,
+        labels: Data | None = None,
+        min_accuracy: float | None = None,
+        task: Task | None = None,
+        keep_state: bool = False,
+        html: PathLike | None = None,
+        **options: Any,
+    ) -> Evaluation:
+        """Measure accuracy, beside that of `others`. A path among them takes this one's options."""
+        checked = check_arguments(min_accuracy=min_accuracy, task=task)
+        options |= {"data": data, "labels": labels}
+        with ExitStack() as stack:
+            models = [self, *map(self._beside, others)]
+            settings = [stack.enter_context(model._device_settings(options)) for model in models]
+            least, task = checked.get("min_accuracy"), checked.get("task")
+            return evaluate_models(settings, least, task, keep_state, _path(html))
+
+    def _beside(self, other: "Deployment | PathLike") -> "Deployment":
+        if isinstance(other, Deployment):
+            return other
+        twin = copy.copy(self)
+        twin._model = kept_model(other)
+        return twin
 
     def profile(
         self,

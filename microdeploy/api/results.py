@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from microdeploy.metadata import Port
 from microdeploy.report.profile import FunctionProfile, Unit
+from microdeploy.validate.answers import Named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class TensorInfo:
     dtype: str
     scale: float | None = None
     zero_point: int | None = None
+    class_names: tuple[str, ...] = ()
 
     def to_float(self, values: ArrayLike) -> np.ndarray:
         """The real numbers that this tensor's values stand for."""
@@ -29,7 +31,10 @@ class TensorInfo:
 
 def tensor_infos(ports: list[Port]) -> tuple[TensorInfo, ...]:
     keys = ("name", "dtype", "scale", "zero_point")
-    return tuple(TensorInfo(**port.as_dict(*keys), shape=tuple(port.shape)) for port in ports)
+    return tuple(
+        TensorInfo(**x.as_dict(*keys), shape=tuple(x.shape), class_names=tuple(x.class_names))
+        for x in ports
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +84,10 @@ class Inferences:
     outputs: tuple[TensorInfo, ...]
     # For each sample, an array for each output.
     samples: list[list[np.ndarray]]
+    # Likewise, the name of the class that it found. None for an output without class names.
+    classes: list[list[Named]]
+    # For each sample, the file that it came from, if that is one file.
+    files: list[Path | None]
     metadata: dict[str, Any] = field(repr=False)
 
 

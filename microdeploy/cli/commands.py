@@ -18,6 +18,7 @@ import microdeploy
 from microdeploy.cli.console import show, show_error, table, wants_json
 from microdeploy.cli.flags import as_command
 from microdeploy.errors import CheckError, ToolError
+from microdeploy.report.tables import printable
 from microdeploy.sizes import format_size
 
 _VALUES_SHOWN = 16
@@ -90,12 +91,22 @@ def run(model: str | None, inputs: tuple[Path, ...], **flags: Any) -> None:
     """Run inference on a board, over serial."""
     done = microdeploy.Deployment(model).run(*inputs, **flags)
     samples = [[array.tolist() for array in result] for result in done.samples]
+    are_several = len(set(done.files)) > 1
+    places = [f" ({file})" * are_several for file in done.files]
     lines = (
-        f"sample {index}, {port.name}: {_summary(array.ravel(), port)}"
+        printable(f"sample {index}{places[index]}, {port.name}: {_summary(array.ravel(), port)}")
+        + _class_summary(named)
         for index, result in enumerate(done.samples)
-        for port, array in zip(done.outputs, result, strict=True)
+        for port, array, named in zip(done.outputs, result, done.classes[index], strict=True)
     )
-    show({"board": done.board, "outputs": done.metadata["outputs"], "samples": samples}, *lines)
+    document = {"board": done.board, "outputs": done.metadata["outputs"], "samples": samples}
+    show({**document, "classes": done.classes, "files": done.files}, *lines)
+
+
+def _class_summary(named: Any) -> str:
+    names = named if isinstance(named, list) else [named] * (named is not None)
+    text = ", ".join(name or "?" for name in names[:_VALUES_SHOWN])
+    return printable(f"  -> {text}{' ...' * (len(names) > _VALUES_SHOWN)}") if names else ""
 
 
 def _summary(values: Any, port: "microdeploy.TensorInfo") -> str:
@@ -114,6 +125,13 @@ def validate(model: str | None, **flags: Any) -> int:
     verdict, _, rest = last_line.partition(":")
     coloured = click.style(verdict, fg="green" if result else "red")
     show({"passed": result.passed, **asdict(result)}, details, f"{coloured}:{rest}")
+    return 0 if result else CheckError.exit_status
+
+
+def evaluate(models: tuple[str, ...], **flags: Any) -> int:
+    """Measure the accuracy of models on labelled data, or their agreement with the first."""
+    result = microdeploy.Deployment(*models[:1]).evaluate(*models[1:], **flags)
+    show(result.document, str(result))
     return 0 if result else CheckError.exit_status
 
 
@@ -222,5 +240,5 @@ def doctor(**flags: Any) -> int:
     return 0 if is_ready else ToolError.exit_status
 
 
-_STAGES = (init, compile_, generate, build, flash, run, validate, profile, report, tune, monitor)
-COMMANDS = [as_command(function) for function in (*_STAGES, boards, ops, doctor)]
+_STAGES = (init, compile_, generate, build, flash, run, validate, evaluate, profile, report, tune)
+COMMANDS = [as_command(function) for function in (*_STAGES, monitor, boards, ops, doctor)]

@@ -19,7 +19,9 @@ def as_command(function: Callable[..., int | None]) -> click.Command:
     options = [o for o in (*SETTINGS.values(), *ARGUMENTS.values()) if name in o.commands]
     as_json = click.Option(["--json"], is_flag=True, help="Print one JSON document.")
     parameters: list[click.Parameter] = [*map(_flag, options), as_json, console.VERBOSE]
-    if name in ("init", *COMPILING.split()):
+    if name == "evaluate":
+        parameters.insert(0, click.Argument(["models"], nargs=-1, metavar="[MODEL]..."))
+    elif name in ("init", *COMPILING.split()):
         parameters.insert(0, click.Argument(["model"], required=False))
 
     def call(json: bool, **flags: Any) -> int | None:

@@ -15,16 +15,27 @@ from microdeploy.options import Optimize
 if TYPE_CHECKING:
     from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-    from microdeploy.config.values import Frequency, Pixels, Plugins, Pools, Section, Shapes, Size
+    from microdeploy.config.values import (
+        Frequency,
+        Heading,
+        Percent,
+        Pixels,
+        Plugins,
+        Pools,
+        Section,
+        Shapes,
+        Size,
+    )
 
 PlatformName = Literal["baremetal", "zephyr", "arduino"]
 AppName = Literal["host-driven", "standalone", "mlperf-tiny"]
 BenchmarkName = Literal["kws01", "ic01", "vww01", "ad01"]
 ValueKind = Literal["stored", "real"]
+Task = Literal["classification", "regression"]
 RunnerName = Literal["pyocd", "openocd", "west", "arduino-cli", "gdb", "copy"]
 
 # The commands that go at least as far as each stage.
-RUNNING = "run validate profile tune"
+RUNNING = "run validate evaluate profile tune"
 FLASHING = f"flash {RUNNING}"
 BUILDING = f"generate build report monitor {FLASHING}"
 COMPILING = f"compile {BUILDING}"
@@ -74,7 +85,7 @@ def _row(commands: str, *texts: Any, default: Any = None, **details: Any) -> Any
 
 
 _compile, _build = partial(_row, COMPILING), partial(_row, BUILDING)
-_validate = partial(_row, "validate")
+_validate, _judge = partial(_row, "validate"), partial(_row, "validate evaluate")
 
 
 @dataclass(frozen=True)
@@ -100,8 +111,12 @@ class Choices:
     quantize: Path | None = _compile(
         "Turn a float ONNX model to int8, with scales from these data.", "FILE", takes_arrays=True
     )
+    class_names: Path | None = _compile("One name a line.", "FILE", takes_arrays=True)
     # None is a third state: the file's content decides.
     data_header: bool = _compile("Whether a CSV file has a header. Default: told from its content.")
+    label_column: "Heading | None" = _compile(
+        "The column of a CSV file that holds labels: its name, or its number from 1.", "COLUMN"
+    )
     data_values: ValueKind | None = _compile(
         "For a quantised input: whether data are its stored integers, or real numbers to quantise. "
         "Default: integers are stored."
@@ -149,11 +164,11 @@ class Choices:
     emulate: bool = _row(f"monitor {RUNNING}", "Run a real board's image in QEMU.", default=False)
     flash: bool = _row(RUNNING, "Flash a board that is out of date, as by default.", default=True)
     timeout: "PositiveFloat" = _row(RUNNING, "For one inference.", "SECONDS", default=120)
-    samples: "PositiveInt | None" = _validate("How many to compare.", "N")
-    data: Path | None = _validate("Inputs of your own.", "FILE", takes_arrays=True)
-    labels: Path | None = _validate("The classes of --data.", "FILE", takes_arrays=True)
-    labels_output: str | None = _validate(
-        "The output that --labels judge. Default: the first.", "NAME"
+    samples: "PositiveInt | None" = _judge("How many to compare.", "N")
+    data: Path | None = _judge("Inputs of your own: a file or a folder.", "FILE", takes_arrays=True)
+    labels: Path | None = _judge("The classes of --data.", "FILE", takes_arrays=True)
+    labels_output: str | None = _compile(
+        "The output that labels and class names belong to. Default: the first that fits.", "NAME"
     )
     golden: Path | None = _validate("Judge by results that were kept.", "FILE")
     clock: "Frequency | None" = _row(
@@ -173,7 +188,12 @@ class Arguments:
     dry_run: bool = _row("flash", "Print the command, and touch no board.")
     timeout: "PositiveFloat" = _row("flash", "For flashing. Default: the board's.", "SECONDS")
     inputs: "tuple[Path, ...]" = _row(
-        "run", "Samples, in any data file.", "FILE", flag="--input", repeats=True, required=True
+        "run",
+        "Samples: a data file or a folder.",
+        "FILE",
+        flag="--input",
+        repeats=True,
+        required=True,
     )
     output: Path | None = _row("run", "Save the outputs.", "FILE.npz")
     dump_tensors: Path | None = _row("run", "Save each function's results.", "FILE.npz")
@@ -184,7 +204,12 @@ class Arguments:
     data: Path | None = _row("profile", "Use its first sample.", "FILE", flag="--input --data")
     fuse: bool = _row("profile", "One function for each operator.", flag="--no-fuse", default=True)
     csv: Path | None = _row("profile", "Write one row for each layer.", "FILE")
-    html: Path | None = _row("report", "Also write a page that works offline.", "FILE")
+    min_accuracy: "Percent | None" = _row("evaluate", "Fail below this.", "PERCENT")
+    task: Task | None = _row("evaluate", "What the labels are for. Default: told from them.")
+    keep_state: bool = _row(
+        "evaluate", "Carry a model's state from each sample to the next.", default=False
+    )
+    html: Path | None = _row("report evaluate", "Also write a page that works offline.", "FILE")
     compare: Path | None = _row("report", "An earlier `report --json` or metadata.json.", "FILE")
     markdown: bool = _row("report ops", "Print Markdown.")
     top: "PositiveInt | None" = _row(

@@ -61,7 +61,14 @@ def _pixels(value: Any) -> Any:
     raise ValueError(f"'{value}' is not a range such as 0..1 or -1..1, or imagenet, full or stored")
 
 
+def _without_percent_sign(value: Any) -> Any:
+    return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
+
+
 Pixels = Annotated[tuple[float, float] | str, BeforeValidator(_pixels)]
+# A column's number is a name too.
+Heading = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Percent = Annotated[float, BeforeValidator(_without_percent_sign), Field(ge=0, le=100)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Frequency = Annotated[float, BeforeValidator(parse_frequency)]
 Shapes = Annotated[dict[str, tuple[PositiveInt, ...]], BeforeValidator(_shapes)]

@@ -57,6 +57,7 @@ def _port(port: Port, operand: Operand) -> metadata.Port:
         buffer=operand.storage,
         scale=port.scale,
         zero_point=None if port.scale is None else port.zero_point,
+        class_names=list(port.class_names),
     )
 
 

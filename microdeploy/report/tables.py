@@ -25,7 +25,7 @@ Block = Table | str
 def as_text(blocks: Sequence[Block]) -> str:
     """Never wrapped, so that a pipe into grep keeps whole rows."""
     return "\n\n".join(
-        _columns(block) if isinstance(block, Table) else _printable(block) for block in blocks
+        _columns(block) if isinstance(block, Table) else printable(block) for block in blocks
     )
 
 
@@ -35,19 +35,19 @@ def as_markdown(blocks: Sequence[Block]) -> str:
     )
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from the model file, and must not move a terminal's cursor."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
 def _escaped(text: str) -> str:
     # An underscore inside a word marks nothing. `#1` and `@name` would become links on a forge.
-    marked = re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _printable(text))
+    marked = re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
     return re.sub(r"([#@])(?=\w)", r"\1<!-- -->", marked)
 
 
 def _columns(table: Table) -> str:
-    rows = [[_printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     justify = [str.rjust if numeric else str.ljust for numeric in table.numeric_columns]
     return "\n".join(

@@ -19,7 +19,7 @@ from microdeploy.errors import InputError
 from microdeploy.frontend.onnx.importer import input_ports
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.program import Shape
-from microdeploy.validate.data_files import DataFile, samples_in
+from microdeploy.validate.datasets import Source, dataset_in
 from microdeploy.validate.references.onnx_runtime import open_session, run_session
 
 # The first with a scale for each channel.
@@ -32,14 +32,14 @@ Feed = dict[str, np.ndarray]
 
 
 def quantize(
-    source: Path, data: DataFile, input_shapes: dict[str, Shape]
+    source: Path, data: Source, input_shapes: dict[str, Shape]
 ) -> tuple[bytes, dict[str, Any]]:
     """The int8 model's file, and its error on the calibration data."""
     model = load_onnx(source, source.read_bytes())
     if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
         raise InputError(f"{source} is quantised already.", "Leave out --quantize.")
     ports = input_ports(model.graph, input_shapes)
-    samples = samples_in([data], list(ports))
+    samples = dataset_in([data], list(ports)).samples
     if not all(np.isfinite(array).all() for sample in samples for array in sample):
         raise InputError(f"{data.path} holds NaN or infinity, which no scale can cover.")
     feeds = [{port.name: a for port, a in zip(ports, sample, strict=True)} for sample in samples]

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from microdeploy.config.options import Choices
-from microdeploy.errors import InputError, reading
+from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.files.saving import save_bytes, save_text
 from microdeploy.model_files.reading import model_digest, read_model_file
 from microdeploy.options import CompileOptions
 from microdeploy.progress import working_on
 from microdeploy.resources import installation_digest
-from microdeploy.validate.data_files import open_data
+from microdeploy.validate.datasets import open_source, source_digest
 
 
 def quantized_model(
@@ -38,7 +38,7 @@ def quantized_model(
         record = _read_record(record_path)
         if record.get("fingerprint") != fingerprint():
             _refuse_to_overwrite(model, record_path, record.get("written", []))
-            file = open_data(data, choices)
+            file = open_source(data, choices)
             with working_on(f"Quantising {source} on {data}"):
                 # ONNX Runtime takes a while to import, which a current model should not cost.
                 from microdeploy.shrink.onnx_quantizer import quantize
@@ -62,10 +62,9 @@ def _fingerprint(
     source: Path, data: Path, choices: Choices, options: CompileOptions, result: Path
 ) -> str:
     """The result is part of it, so that one that was lost or changed is made again."""
-    with reading(data):
-        files = data.read_bytes() + (result.read_bytes() if result.is_file() else b"")
+    files = result.read_bytes() if result.is_file() else b""
     rest = f"{model_digest(source)} {options.input_shapes} {installation_digest()}"
-    rest += f" {choices.data_header} {choices.data_pixels}"
+    rest += f" {source_digest(data, choices)}"
     return hashlib.sha256(files + rest.encode()).hexdigest()
 
 

@@ -7,26 +7,25 @@ from microdeploy.metadata import Metadata
 from microdeploy.stages.compile import as_compiled, quantized, with_correction
 from microdeploy.stages.generate import generate_project
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.data_files import open_data, samples_in
-from microdeploy.validate.labels import Labels, fit_labels, open_labels
+from microdeploy.validate.datasets import Dataset, dataset_in, open_source
+from microdeploy.validate.label_files import open_labelled
+from microdeploy.validate.labels import Labels, labels_to_validate
 from microdeploy.validate.samples import Sample
 
 
-def read_inputs(settings: Settings, paths: list[Path]) -> list[Sample]:
-    files = [open_data(path, settings.choices) for path in paths]
-    return samples_in(files, metadata_ahead(settings).inputs)
+def read_inputs(settings: Settings, paths: list[Path]) -> Dataset:
+    sources = [open_source(path, settings.choices) for path in paths]
+    return dataset_in(sources, metadata_ahead(settings).inputs)
 
 
 def read_validation_data(settings: Settings) -> tuple[list[Sample], Labels | None]:
     """Those of --data and --labels, if any."""
     choices = settings.choices
-    data = open_data(choices.data, choices) if choices.data else None
-    labels = open_labels(data, choices)
-    if data is None:
+    if (read := open_labelled(choices)) is None:
         return [], None
     metadata = metadata_ahead(settings)
-    samples = samples_in([data], metadata.inputs)
-    return samples, fit_labels(labels, metadata, len(samples), settings.model) if labels else None
+    dataset = read(metadata.inputs)
+    return dataset.samples, labels_to_validate(dataset, metadata, settings.model, choices)
 
 
 def metadata_ahead(settings: Settings) -> Metadata:

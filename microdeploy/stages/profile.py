@@ -38,7 +38,7 @@ _STACK_BOTTOMS = {
 def profile_model(settings: Settings) -> Profile:
     """One inference, on the first sample of the configured data or else on a random one."""
     board, emulator, data = settings.target, settings.emulator, settings.choices.data
-    given = read_inputs(settings, [data]) if data else []
+    given = read_inputs(settings, [data]).samples if data else []
     firmware = build_firmware(settings, _instruments(settings, board))
     metadata = firmware.project.metadata
     names = [function.name for function in metadata.functions]

@@ -107,9 +107,11 @@ def run_samples(
 
 def run_files(
     settings: Settings, files: list[Path], output: Path | None, dump_tensors: Path | None
-) -> tuple[Metadata, list[Sample]]:
+) -> tuple[Metadata, list[Sample], list[Path | None]]:
+    """With the results, the file that each sample came from."""
     check_writable(output, dump_tensors)
-    samples = read_inputs(settings, files)
+    dataset = read_inputs(settings, files)
+    samples = dataset.samples
     firmware = build_firmware(settings)
     metadata = firmware.project.metadata
     tensors = every_tensor(metadata.functions) if dump_tensors else {}
@@ -119,7 +121,7 @@ def run_files(
         _save_tensors(dump_tensors, traces, metadata.functions)
     if output:
         write_outputs(output, results, [port.name for port in metadata.outputs])
-    return metadata, results
+    return metadata, results, dataset.files
 
 
 def _save_tensors(path: Path, traces: list[Trace], functions: Sequence[Function]) -> None:

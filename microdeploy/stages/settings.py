@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from microdeploy.config.class_names import read_class_names
 from microdeploy.config.file import FILE_NAME, Config, Given, check_settings, read_config
 from microdeploy.config.options import SETTINGS, Choices
 from microdeploy.cpus import Cpu, find_cpu
@@ -112,6 +113,8 @@ def _compile_options(
         name=library_name(name or model.stem),
         cpu=_cpu(choices.cpu, board),
         input_shapes=tuple(sorted((choices.input_shape or {}).items())),
+        class_names=read_class_names(choices.class_names) if choices.class_names else (),
+        labels_output=choices.class_names and choices.labels_output,
         # MLPerf Tiny's runner loads an input once, for many runs.
         separate_io=choices.separate_io or choices.app == "mlperf-tiny",
         pools=resolve_pools(pools, board.memory if board else {}),

@@ -16,7 +16,7 @@ from microdeploy.config.options import Choices, ValueKind
 from microdeploy.errors import InputError, reading, suggestion
 from microdeploy.files.saving import save_arrays
 from microdeploy.names import unique
-from microdeploy.validate.number_tables import NumberTable, read_table
+from microdeploy.validate.number_tables import read_table
 from microdeploy.validate.samples import (
     Port,
     Sample,
@@ -25,6 +25,7 @@ from microdeploy.validate.samples import (
     split_samples,
     value_kind,
 )
+from microdeploy.validate.table_columns import assign_columns
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +79,8 @@ def samples_in(files: list[DataFile], ports: Sequence[Port]) -> list[Sample]:
 
 def announce(path: Path, count: int, noun: str, *phrases: str) -> None:
     """The one line that says how a file was read."""
-    _log.info("%s: %s.", path, "; ".join([f"{count:,} {noun}{'s' * (count != 1)}", *phrases]))
+    text = "; ".join([f"{count:,} {noun}{'s' * (count != 1)}", *phrases])
+    _log.info("%s: %s.", path, text, extra={"phrases": phrases})
 
 
 def write_outputs(path: Path, results: list[Sample], names: list[str]) -> None:
@@ -89,6 +91,10 @@ def write_outputs(path: Path, results: list[Sample], names: list[str]) -> None:
         name = unique(given.replace("\0", "_")[:1000] or f"output{index}", taken)
         arrays[name] = column if len(results) > 1 else column[0]
     save_arrays(path, arrays)
+
+
+def kind_by_suffix(path: Path) -> str | None:
+    return _KINDS.get(path.suffix.lower())
 
 
 def kind_of(path: Path) -> str | None:
@@ -104,7 +110,7 @@ def kind_of(path: Path) -> str | None:
             raise InputError(f"{path} is a workbook or a zip archive, not NumPy arrays.", hint)
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer.", "Fetch it with: git lfs pull")
-    kind = _KINDS.get(path.suffix.lower())
+    kind = kind_by_suffix(path)
     if kind in (".npy", ".npz"):
         raise InputError(f"{path} is truncated, or is not a file that NumPy saved.")
     return kind
@@ -126,7 +132,7 @@ def _content(path: Path, kind: str, choices: Choices) -> Any:
                 raise ValueError(f"its array {damaged} is damaged")
             return [name.removesuffix(".npy") for name in archive.namelist()]
     if kind == ".csv":
-        return read_table(path, choices.data_header)
+        return read_table(path, choices.data_header, choices.label_column)
     if kind == "image":
         from microdeploy.validate.images import open_image
 
@@ -149,6 +155,11 @@ def _read(file: DataFile, ports: Sequence[Port]) -> list[list[np.ndarray]]:
     path, kind, phrases = file.path, file.choices.data_values, []
     if file.kind == ".npz":
         arrays = list(map(file.array, _array_names(file, ports)))
+    elif file.kind == ".csv":
+        if file.content.doubt:
+            _log.warning("%s", file.content.doubt)
+        assignment = assign_columns(path, file.content, ports)
+        arrays, phrases = assignment.arrays, assignment.phrases
     elif len(ports) != 1:
         raise InputError(
             f"The model has {len(ports)} inputs, and {path} holds one array.",
@@ -163,11 +174,6 @@ def _read(file: DataFile, ports: Sequence[Port]) -> list[list[np.ndarray]]:
         return [column]
     elif file.kind == ".bin":
         arrays, kind = [_read_raw(path, file.content, ports[0])], "stored"
-    elif file.kind == ".csv":
-        if file.content.doubt:
-            _log.warning("%s", file.content.doubt)
-        arrays = [_read_csv(path, file.content, ports[0])]
-        phrases += [f"skipped {file.content.skipped}"] * bool(file.content.skipped)
     else:
         arrays = [file.content]
     columns = []
@@ -227,26 +233,3 @@ def _read_raw(path: Path, data: bytes, port: Port) -> np.ndarray:
         raise InputError(f"{path} has {len(data):,} bytes, and one sample has {size:,}.")
     stored = "uint8" if port.dtype == "bool" else port.dtype
     return np.frombuffer(data, stored).reshape(-1, *port.shape)
-
-
-def _read_csv(path: Path, text: NumberTable, port: Port) -> np.ndarray:
-    table, size = text.values, math.prod(port.shape)
-    rows, columns = table.shape
-    if columns == 1 and rows % size == 0:
-        return table.reshape(-1, *port.shape)
-    extents = [extent for extent in port.shape if extent != 1]
-    if columns == size or (rows * columns == size and extents == [rows, columns]):
-        return table
-    hint = "A row holds one sample, and nothing else."
-    if columns == size + 1:
-        hint = "Remove any column of labels, times or row numbers. Labels go in --labels FILE."
-    if columns == 2 * size or (columns == 2 and rows % size == 0):
-        hint = "If its commas are decimal commas, separate the values by semicolons."
-    if rows > 1 and ((columns == 1 and rows % size == 1) or extents == [rows - 1, columns]):
-        hint = f"If line {text.first_line} is a header, give --data-header."
-    skipped = f" Skipped: {text.skipped}." * bool(text.skipped)
-    raise InputError(
-        f"{path} has the shape {table.shape}, with {columns} values a row, and the input "
-        f"'{port.name}' {tuple(port.shape)} takes {size}.{skipped}",
-        hint,
-    )
