@@ -12,6 +12,7 @@ from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
 from kit.onnx_node_cases import arrays_of, eligible_cases
 from kit.seed_models import SEEDS
+from kit.signal_networks import every_operator
 from kit.tflite_writer import options, packed
 
 _X, _BYTES = np.ones((1, 2, 2, 4), np.float32), np.ones((1, 2, 2, 4), np.uint8)
@@ -75,6 +76,7 @@ def _rarer_operators():
     net.returns(
         net.operator("COMPLEX_ABS", [spectrum], net.like(x, (1, 1, 3))),
         net.operator("CIRCULAR_BUFFER", [slot], net.like(slot, (1, 5, 1, 2))),
+        *every_operator(net),
     )
     return net.model
 

@@ -20,6 +20,7 @@ CONSTANT_INPUTS = {
             (1, 3): "SVDF",
             (0, 1, 2): "RANGE",
             (1, 2, 3): "STRIDED_SLICE",
+            (1, 2, 3, 4, 5): "CUSTOM:SignalFilterBank",
             (*range(1, 9), *range(12, 16)): "UNIDIRECTIONAL_SEQUENCE_LSTM",
         }
     ),

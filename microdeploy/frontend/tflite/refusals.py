@@ -20,8 +20,8 @@ _ADVICE = {
     ),
     "CUSTOM:Flex": "Flex operators need all of TensorFlow. Convert with TFLITE_BUILTINS alone.",
     "CUSTOM:Signal": (
-        "Signal operators are TFLite Micro's audio front end. Compute the features in your "
-        "firmware, and compile the network that takes them."
+        "Export it again with TFLite Micro's signal library. `microdeploy ops` lists the types "
+        "and lengths that each signal operator takes."
     ),
     "CUSTOM:": (
         "A custom operator's code is not in the model file. Supply it with --plugin FILE.py. "

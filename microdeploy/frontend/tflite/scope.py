@@ -10,6 +10,7 @@ import numpy as np
 from tvm import relax
 
 from microdeploy.errors import InputError
+from microdeploy.frontend.tflite.hidden_states import hidden_states
 from microdeploy.frontend.tflite.plugin_operators import offers_of, supplied_results
 from microdeploy.frontend.tflite.reader import Operator, Subgraph, Tensor
 from microdeploy.frontend.tflite.refusals import DEPENDS_ON_DATA, Refusals, missing_converter
@@ -110,6 +111,7 @@ class Scope:
         for operator in operators:
             present = [tensor for tensor in operator.inputs if tensor]
             keys += [self.variable(t) for t in (*present, *operator.outputs) if t.is_variable]
+            keys += hidden_states(self.states, self.number, operator)
             if operator.type == "CUSTOM:CIRCULAR_BUFFER":
                 keys += [self.variable(operator.outputs[0]), self.run_count(operator)]
             if operator.type == "VAR_HANDLE" and operator.outputs:

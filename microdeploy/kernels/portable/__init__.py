@@ -2,13 +2,26 @@
 
 from microdeploy.kernels.drivers import reduction
 from microdeploy.kernels.microkernel import Offer
-from microdeploy.kernels.portable import add, dense, gates, paired, push, sliding, tiled, windows
+from microdeploy.kernels.portable import (
+    add,
+    dense,
+    fourier,
+    gates,
+    paired,
+    push,
+    signal,
+    sliding,
+    tiled,
+    windows,
+)
 from microdeploy.kernels.portable.epilogue import has_known_arithmetic
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.fourier import Fourier
 from microdeploy.ops.history import Push
 from microdeploy.ops.pool import Pool
 from microdeploy.ops.reduction import Sum
+from microdeploy.ops.signal import FilterBank, Headroom, OverlapAdd
 
 OFFERS = (
     Offer(Conv, sliding.applies, sliding.variants),
@@ -21,4 +34,8 @@ OFFERS = (
     Offer(Add, add.applies, add.variants),
     Offer(Sum, reduction.reduces_an_image, reduction.whole),
     Offer(Push, lambda _: True, push.variants),
+    Offer(Fourier, lambda _: True, fourier.variants),
+    Offer(Headroom, lambda _: True, signal.headroom),
+    Offer(FilterBank, lambda _: True, signal.filter_bank),
+    Offer(OverlapAdd, lambda _: True, signal.overlap_add),
 )

@@ -33,6 +33,7 @@ _WEIGHTS_AT = {
     _CODES.TRANSPOSE_CONV: 1,
     _CODES.UNIDIRECTIONAL_SEQUENCE_LSTM: 2,
 }
+_WRITING_IN_PART = (b"SignalEnergy", b"SignalFramer", b"SignalStacker")
 
 
 class LitertModel:
@@ -78,16 +79,22 @@ class LitertModel:
 
     @property
     def outputs_left_unwritten(self) -> dict[int, int]:
-        """The zero point of each output that is computed after a circular buffer."""
+        """The zero point of each output that is computed after a circular buffer, and of each
+        tensor that a signal operator writes only in part."""
         main, codes = self._model.subgraphs[0], self._model.operatorCodes
         later = dropwhile(
             lambda operator: codes[operator.opcodeIndex].customCode != b"CIRCULAR_BUFFER",
             main.operators or [],
         )
         written = {index for operator in later for index in listed(operator.outputs)}
+        partial = {
+            operator.outputs[0]
+            for operator in main.operators or []
+            if codes[operator.opcodeIndex].customCode in _WRITING_IN_PART
+        }
         return {
             index: [*listed(getattr(main.tensors[index].quantization, "zeroPoint", None)), 0][0]
-            for index in written & set(listed(main.outputs))
+            for index in written & set(listed(main.outputs)) | partial
         }
 
     def _is_hybrid(self, graph: Any, operator: Any) -> bool:

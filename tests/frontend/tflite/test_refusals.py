@@ -58,8 +58,5 @@ def test_known_custom_operators_get_their_own_advice(name, advice, tmp_path):
     assert advice in _refusal(net.save(tmp_path / "custom.tflite", y), tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "phrase"), [("person_detect_vela", "Vela"), ("audio_preprocessor_int8", "SignalRfft")]
-)
-def test_public_models_with_custom_operators(name, phrase, tmp_path):
-    assert phrase in _refusal(public_model(f"unsupported/{name}.tflite"), tmp_path)
+def test_a_public_model_with_a_custom_operator(tmp_path):
+    assert "Vela" in _refusal(public_model("unsupported/person_detect_vela.tflite"), tmp_path)
