@@ -48,12 +48,13 @@ class Search:
     # Of one inference. They set the effort, so that a seed gives the same samples at any speed.
     macs: int
     elements: int
+    most_generations: int = _GENERATIONS
 
     def run(self, reference: Callable[[Job], Expected], job: Job) -> list[Sample]:
         random = np.random.default_rng(self.seed)
         affordable = _BUDGET / max(self.macs + _COST_OF_AN_ELEMENT * self.elements, 1)
         size = int(np.clip(affordable / _GENERATIONS, _SMALLEST_GENERATION, _LARGEST_GENERATION))
-        generations = int(np.clip(affordable / size, 2, _GENERATIONS))
+        generations = int(np.clip(affordable / size, 2, self.most_generations))
         pool = _Pool(self.count)
         for generation in range(generations):
             wanted = max(size, self.count) if generation == 0 else size

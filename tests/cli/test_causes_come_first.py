@@ -8,9 +8,7 @@ import pytest
 from kit.checks import microdeploy, require_board
 from kit.onnx_networks import OnnxGraph
 from kit.small_models import dense_model
-from microdeploy import InputError
-from microdeploy.stages.inputs import read_validation_data
-from microdeploy.stages.settings import resolve_settings
+from microdeploy import Deployment, InputError
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +43,7 @@ def test_a_file_for_validation_that_cannot_be_read(option):
     for name in ("absent.npy", "cut.npy", "words.csv"):
         files = {"data": "good.npy" if option == "labels" else None, option: name}
         with pytest.raises(InputError, match=name):
-            read_validation_data(resolve_settings("net.tflite", needs_board=True, **files))
+            Deployment("net.tflite").validate(**files)
     assert not Path("build").exists()
 
 

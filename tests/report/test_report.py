@@ -8,7 +8,7 @@ import pytest
 
 from kit.checks import microdeploy, require_board
 from kit.networks import Network
-from kit.report_networks import partly_float_network, pruned_network, tall_network
+from kit.report_networks import partly_float_network, pruned_network, random_inputs, tall_network
 
 # Runs the model on a stack of exactly STACK bytes, with guard words around it and the instance.
 GUARDED_RUN = """
@@ -63,14 +63,18 @@ def test_terminal_report_has_a_row_for_each_function(classifier):
 def test_reported_ram_is_enough_between_guard_words(tmp_path, board):
     require_board(board)
     options = (tall_network(tmp_path / "net.tflite"), "--board", board, "--optimize", "ram")
-    memory = microdeploy("report", *options, "-o", "out", "--json").json["memory"]
+    report = microdeploy("report", *options, "-o", "out", "--json").json
+    memory = report["memory"]
     ram = memory["tensor_bytes"] + memory["scratch_bytes"] + memory["state_bytes"]
+    # The report is of the library without the tracer's hooks.
+    Path("out/app/microdeploy_hooks.h").write_text("")
+    np.save("images.npy", random_inputs(report["inputs"][0]["shape"], 2))
     main = Path("out/app/main.c")
     original = main.read_text().replace("net_run(&model)", "run_guarded()")
     for stack, status in ((memory["stack_bytes"], 0), (memory["stack_bytes"] // 16 * 8, 3)):
         guarded = GUARDED_RUN.replace("STACK", str(stack)).replace("RAM", str(ram))
         main.write_text(original.replace("static net_t model;", guarded))
-        microdeploy("validate", *options, "-o", "out", "--samples", 2, status=status)
+        microdeploy("run", *options, "-o", "out", "--input", "images.npy", status=status)
 
 
 @pytest.mark.parametrize("board", ["qemu_cortex_m3", "qemu_riscv32", "qemu_riscv64", "qemu_x86"])
@@ -86,7 +90,7 @@ def test_reported_stack_covers_library_routines(tmp_path, board):
 def test_sizes_after_a_build_are_those_of_binutils(classifier):
     require_board("mps2_an386")
     document = microdeploy("report", classifier, "--board", "mps2_an386", "-o", "o", "--json").json
-    command = ["arm-none-eabi-nm", "-S", "-td", "o/build/firmware.elf"]
+    command = ["arm-none-eabi-nm", "-S", "-td", "o/untraced/build/firmware.elf"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     sizes = {row[3]: int(row[1]) for row in map(str.split, lines) if len(row) == 4}
     for function in document["functions"]:
