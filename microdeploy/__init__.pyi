@@ -21,5 +21,6 @@ from .stages.doctor import ToolInfo as ToolInfo
 from .stages.doctor import list_tools as list_tools
 from .stages.flash import Flashed as Flashed
 from .stages.report import Report as Report
+from .stages.tensors import ModelTensor as ModelTensor
 from .stages.tune import Tuning as Tuning
 from .version import __version__ as __version__

@@ -35,6 +35,14 @@ class DamagedModelError(InputError):
         super().__init__(f"{finding}.", hint or "The file is damaged. Copy or export it again.")
 
 
+class RefusedOperatorsError(InputError):
+    """`operators` has the subgraph and the index of each one that cannot be compiled."""
+
+    def __init__(self, message: str, hint: str, operators: Iterable[tuple[int, int]]) -> None:
+        super().__init__(message, hint)
+        self.operators = frozenset(operators)
+
+
 class ToolError(MicrodeployError):
     """A compiler, emulator or reference failed or is missing."""
 

@@ -28,6 +28,9 @@ class CompileOptions:
     input_shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     # Which of a TFLite file's signatures is the model.
     signature: str | None = None
+    # The tensors at which the model is cut, as they were typed.
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
     class_names: tuple[str, ...] = ()
     # The output that they belong to, where several might take them.
     labels_output: str | None = None

@@ -1,6 +1,7 @@
 """Deployments for the pytest plug-in, whose tests and workers share builds and boards."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -70,6 +71,7 @@ class CachedDeployment(Deployment):
 
 def _identity(value: object) -> object:
     """A file counts by its name and content, since a test may make it anew in another folder."""
-    if isinstance(value, str | Path) and Path(value).is_file():
+    # Unlike `Path.is_file`, this answers for a tensor's name that is too long for a file.
+    if isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113
         return Path(value).name, hashlib.sha256(Path(value).read_bytes()).hexdigest()
     return value

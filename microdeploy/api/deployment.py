@@ -30,6 +30,7 @@ from microdeploy.stages.profile import profile_model, unfused
 from microdeploy.stages.report import Report, report_model
 from microdeploy.stages.run import open_session, run_files
 from microdeploy.stages.settings import Settings, resolve_settings
+from microdeploy.stages.tensors import ModelTensor, list_tensors
 from microdeploy.stages.tune import Tuning, tune_model
 from microdeploy.stages.validate import validate_model
 from microdeploy.validate.answers import named_classes
@@ -257,6 +258,11 @@ class Deployment:
         check_arguments(top=top)
         with self._device_settings(options) as settings:
             return tune_model(settings, top, budget)
+
+    def tensors(self, **options: Any) -> list[ModelTensor]:
+        """List the tensors of the whole model, at which `inputs` and `outputs` can cut it."""
+        with self._settings(options, needs_board=False) as settings:
+            return list_tensors(settings)
 
     @contextmanager
     def _settings(self, options: dict[str, Any], needs_board: bool = True) -> Iterator[Settings]:

@@ -87,9 +87,9 @@ def flash(model: str | None, dry_run: bool = False, **flags: Any) -> None:
     show({**asdict(done), "flashed": bool(done.runner) and not dry_run}, text)
 
 
-def run(model: str | None, inputs: tuple[Path, ...], **flags: Any) -> None:
+def run(model: str | None, input_files: tuple[Path, ...], **flags: Any) -> None:
     """Run inference on a board, over serial."""
-    done = microdeploy.Deployment(model).run(*inputs, **flags)
+    done = microdeploy.Deployment(model).run(*input_files, **flags)
     samples = [[array.tolist() for array in result] for result in done.samples]
     are_several = len(set(done.files)) > 1
     places = [f" ({file})" * are_several for file in done.files]
@@ -196,6 +196,18 @@ def _read_input(send: Callable[[bytes], None]) -> None:
             send(data)
 
 
+def tensors(model: str | None, **flags: Any) -> None:
+    """List the tensors of a model, at which --inputs and --outputs can cut it."""
+    found, rows = microdeploy.Deployment(model).tensors(**flags), []
+    for item in found:
+        extents = ["?"] if item.shape is None else [str(n or "?") for n in item.shape]
+        remarks = ["an output"] * item.is_output + [f"also called {item.alias}"] * bool(item.alias)
+        name = item.name + f"  ({', '.join(remarks)})" * bool(remarks)
+        rows.append([item.place, item.operator or "", item.dtype or "?", "x".join(extents), name])
+    header = ["Place", "Operator", "Type", "Shape", "Name"]
+    show([asdict(item) for item in found], table(header, rows))
+
+
 def boards() -> None:
     """List the boards, and how far each was checked."""
     found, rows = microdeploy.list_boards(), []
@@ -241,4 +253,4 @@ def doctor(**flags: Any) -> int:
 
 
 _STAGES = (init, compile_, generate, build, flash, run, validate, evaluate, profile, report, tune)
-COMMANDS = [as_command(function) for function in (*_STAGES, monitor, boards, ops, doctor)]
+COMMANDS = [as_command(function) for function in (*_STAGES, monitor, tensors, boards, ops, doctor)]

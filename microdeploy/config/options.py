@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         Section,
         Shapes,
         Size,
+        Tensors,
     )
 
 PlatformName = Literal["baremetal", "zephyr", "arduino"]
@@ -85,6 +86,7 @@ def _row(commands: str, *texts: Any, default: Any = None, **details: Any) -> Any
 
 
 _compile, _build = partial(_row, COMPILING), partial(_row, BUILDING)
+_read = partial(_row, f"tensors {COMPILING}")
 _validate, _judge = partial(_row, "validate"), partial(_row, "validate evaluate")
 
 
@@ -104,10 +106,16 @@ class Choices:
     out: Path | None = _compile("The folder to write to.", "DIR", flag="-o --out")
     name: str | None = _row(f"init {COMPILING}", "The prefix of files and symbols.", "NAME")
     optimize: Optimize = _compile("What to favour.", default="speed")
-    input_shape: "Shapes | None" = _compile(
+    input_shape: "Shapes | None" = _read(
         "Fix an input's open dimensions.", "NAME=1,3,32,32", repeats=True
     )
-    signature: str | None = _compile("Which signature of a TFLite file to compile.", "NAME")
+    signature: str | None = _read("Which signature of a TFLite file to compile.", "NAME")
+    inputs: "Tensors | None" = _compile(
+        "Cut the model: start at these tensors, which `tensors` lists.", "T,...", repeats=True
+    )
+    outputs: "Tensors | None" = _compile(
+        "Cut the model: end at these tensors.", "T,...", repeats=True
+    )
     quantize: Path | None = _compile(
         "Turn a float ONNX model to int8, with scales from these data.", "FILE", takes_arrays=True
     )
@@ -187,7 +195,8 @@ class Arguments:
     image: Path | None = _row("flash", "Flash this, and build nothing.", "FILE.elf")
     dry_run: bool = _row("flash", "Print the command, and touch no board.")
     timeout: "PositiveFloat" = _row("flash", "For flashing. Default: the board's.", "SECONDS")
-    inputs: "tuple[Path, ...]" = _row(
+    # Python takes them by position, and `inputs` is a setting.
+    input_files: "tuple[Path, ...]" = _row(
         "run",
         "Samples: a data file or a folder.",
         "FILE",

@@ -61,6 +61,10 @@ def _pixels(value: Any) -> Any:
     raise ValueError(f"'{value}' is not a range such as 0..1 or -1..1, or imagenet, full or stored")
 
 
+def _one_or_several(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
+
+
 def _without_percent_sign(value: Any) -> Any:
     return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
 
@@ -68,6 +72,8 @@ def _without_percent_sign(value: Any) -> Any:
 Pixels = Annotated[tuple[float, float] | str, BeforeValidator(_pixels)]
 # A column's number is a name too.
 Heading = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+# Each may hold several names, since only the model tells which commas separate them.
+Tensors = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
 Percent = Annotated[float, BeforeValidator(_without_percent_sign), Field(ge=0, le=100)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Frequency = Annotated[float, BeforeValidator(parse_frequency)]

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from microdeploy.errors import InputError, concerning
+from microdeploy.model_files.cuts import Cut
+from microdeploy.model_files.cutting import advising_a_cut, cut_of
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.model_files.torch_file import load_program
 from microdeploy.ops.graph import Model
@@ -13,12 +15,15 @@ from microdeploy.program import Shape
 
 
 def load_model(path: Path, options: CompileOptions) -> Model:
-    convert = _importer(path, options)
-    with concerning(path):
+    cut = cut_of(path, options)
+    convert = _importer(path, options, cut)
+    with concerning(path), advising_a_cut(path, options, cut):
         return convert(dict(options.input_shapes))
 
 
-def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]], Model]:
+def _importer(
+    path: Path, options: CompileOptions, cut: Cut | None
+) -> Callable[[dict[str, Shape]], Model]:
     data, model_format = read_model_file(path)
     if options.signature is not None and model_format != "tflite":
         message = f"{path} has no signature '{options.signature}'."
@@ -27,7 +32,7 @@ def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]
         from microdeploy.frontend.onnx.importer import import_onnx
         from microdeploy.model_files.onnx_file import load_onnx
 
-        return partial(import_onnx, load_onnx(path, data))
+        return partial(import_onnx, load_onnx(path, data), cut=cut)
     if model_format == "relax":
         from microdeploy.frontend.relax_module import import_module
 
@@ -39,4 +44,4 @@ def _importer(path: Path, options: CompileOptions) -> Callable[[dict[str, Shape]
         return partial(import_program, program)
     from microdeploy.frontend.tflite.importer import import_tflite
 
-    return partial(import_tflite, data, options=options, signature=options.signature)
+    return partial(import_tflite, data, options=options, signature=options.signature, cut=cut)

@@ -17,8 +17,10 @@ from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
 from microdeploy.errors import InputError
 from microdeploy.frontend.onnx.importer import input_ports
+from microdeploy.model_files.cutting import cut_of
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
-from microdeploy.program import Shape
+from microdeploy.model_files.onnx_outline import cut_onnx, shapes_within
+from microdeploy.options import CompileOptions
 from microdeploy.validate.datasets import Source, dataset_in
 from microdeploy.validate.references.onnx_runtime import open_session, run_session
 
@@ -31,11 +33,11 @@ _FURTHER_TYPES = """
 Feed = dict[str, np.ndarray]
 
 
-def quantize(
-    source: Path, data: Source, input_shapes: dict[str, Shape]
-) -> tuple[bytes, dict[str, Any]]:
+def quantize(source: Path, data: Source, options: CompileOptions) -> tuple[bytes, dict[str, Any]]:
     """The int8 model's file, and its error on the calibration data."""
-    model = load_onnx(source, source.read_bytes())
+    model, input_shapes = load_onnx(source, source.read_bytes()), dict(options.input_shapes)
+    if cut := cut_of(source, options):
+        model, input_shapes = cut_onnx(model, cut), shapes_within(model, cut, input_shapes)
     if any("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in model.graph.node):
         raise InputError(f"{source} is quantised already.", "Leave out --quantize.")
     ports = input_ports(model.graph, input_shapes)

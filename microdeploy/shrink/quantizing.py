@@ -43,7 +43,7 @@ def quantized_model(
                 # ONNX Runtime takes a while to import, which a current model should not cost.
                 from microdeploy.shrink.onnx_quantizer import quantize
 
-                content, errors = quantize(source, file, dict(options.input_shapes))
+                content, errors = quantize(source, file, options)
             # Until the new model is in place, either is ours and neither is current.
             written = [hashlib.sha256(content).hexdigest(), *record.get("written", ())[:1]]
             save_text(record_path, json.dumps({"written": written}))
@@ -64,7 +64,7 @@ def _fingerprint(
     """The result is part of it, so that one that was lost or changed is made again."""
     files = result.read_bytes() if result.is_file() else b""
     rest = f"{model_digest(source)} {options.input_shapes} {installation_digest()}"
-    rest += f" {source_digest(data, choices)}"
+    rest += f" {source_digest(data, choices)} {options.inputs} {options.outputs}"
     return hashlib.sha256(files + rest.encode()).hexdigest()
 
 

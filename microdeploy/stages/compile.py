@@ -34,7 +34,11 @@ def quantized(settings: Settings) -> Settings:
     )
     if not settings.is_quiet:
         _log.info(summary)
-    return replace(settings, model=model, choices=replace(settings.choices, quantize=None))
+    options, choices = settings.options, replace(settings.choices, quantize=None)
+    if options.inputs or options.outputs:
+        # That model is cut already, and its inputs have their shapes.
+        options = replace(options, inputs=None, outputs=None, input_shapes=())
+    return replace(settings, model=model, options=options, choices=choices)
 
 
 def as_compiled(settings: Settings) -> Settings:

@@ -9,6 +9,7 @@ from microdeploy.device.tracer import Trace, Wanted
 from microdeploy.errors import CheckError, DeviceError, InputError, ToolError
 from microdeploy.files.saving import check_writable
 from microdeploy.metadata import Metadata
+from microdeploy.model_files.cutting import cut_of
 from microdeploy.progress import working_on
 from microdeploy.report.validation import Validation, damage, summarize
 from microdeploy.stages.build import Firmware, build_firmware
@@ -48,7 +49,8 @@ def validate_model(
     read = filter(None, (source, settings.model, choices.data))
     if save_to and save_to.resolve() in map(Path.resolve, read):
         raise InputError(f"--save-golden would replace {save_to}.", "Name a new file.")
-    job = Job(settings.model, [], 0, signature=settings.options.signature)
+    cut = cut_of(settings.model, settings.options)
+    job = Job(settings.model, [], 0, signature=settings.options.signature, cut=cut)
     if choices.golden:
         samples, expected = load_golden(choices.golden, job, choices.samples)
         check_golden(choices.golden, samples[0], expected, metadata_ahead(settings))

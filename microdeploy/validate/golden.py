@@ -34,6 +34,7 @@ def save_golden(path: Path, job: Job, expected: Expected) -> None:
         "format_version": FORMAT_VERSION,
         "model_sha256": model_digest(job.model),
         "signature": job.signature,
+        "cut": job.cut.flags if job.cut else "",
         "reference": expected.reference,
         "tolerance": asdict(expected.tolerance),
         "notes": expected.notes,
@@ -99,6 +100,9 @@ def _check(path: Path, about: dict[str, Any], job: Job) -> None:
     if (signature := about.get("signature")) != job.signature:
         flag = f"--signature {signature}" if signature else "no --signature"
         raise InputError(f"{path} was saved with {flag}.", f"Give the same here. Or: {_REMEDY}")
+    if (cut := about.get("cut", "")) != (job.cut.flags if job.cut else ""):
+        flags = cut or "no --inputs or --outputs"
+        raise InputError(f"{path} was saved with {flags}.", f"Give the same here. Or: {_REMEDY}")
 
 
 def _inner(archive: Any, count: int) -> list[dict[int, list[np.ndarray]]]:

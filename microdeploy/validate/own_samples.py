@@ -31,7 +31,7 @@ def own_samples(
     if not metadata.inputs:
         return [[] for _ in range(count)]
     ports = [port.as_dict("shape", "dtype") for port in metadata.inputs]
-    about = f"{model_digest(job.model)} {job.signature} {ports} {count} {seed}"
+    about = f"{model_digest(job.model)} {job.signature} {job.cut} {ports} {count} {seed}"
     fingerprint = hashlib.sha256(f"{about} {installation_digest()}".encode()).hexdigest()
     folder = OutputFolder(path)
     with folder.locked():

@@ -19,7 +19,9 @@ def test_every_row_names_commands_that_exist():
 
 def test_each_argument_is_a_parameter_of_its_method():
     for name, option in ARGUMENTS.items():
-        if method := name != "markdown" and getattr(Deployment, option.commands[0], None):
+        if method := name not in ("markdown", "input_files") and getattr(
+            Deployment, option.commands[0], None
+        ):
             parameter = inspect.signature(method).parameters[name]
             assert option.default is None or parameter.default == option.default
 

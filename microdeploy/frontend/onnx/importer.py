@@ -11,7 +11,7 @@ import onnx.version_converter
 from onnx import numpy_helper
 from tvm import relax
 
-from microdeploy.errors import DamagedModelError, InputError
+from microdeploy.errors import DamagedModelError, InputError, RefusedOperatorsError
 from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
 from microdeploy.frontend.onnx.halves import narrowed, widened
 from microdeploy.frontend.onnx.node import Node, Scope
@@ -20,9 +20,11 @@ from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.walk import Walk
 from microdeploy.frontend.unexplained import log_failure
+from microdeploy.model_files.cuts import OUTSIDE, Cut
 from microdeploy.model_files.onnx_checks import sort_nodes
 from microdeploy.model_files.onnx_file import runtime_inputs
 from microdeploy.model_files.onnx_labels import number_labels
+from microdeploy.model_files.onnx_outline import cut_onnx, shapes_within
 from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.graph import GraphBuilder, Model, Value, constant, tensor_type
 from microdeploy.program import STORED_TYPES, Port, Shape, SourceOp
@@ -49,12 +51,16 @@ class Graph:
     half_outputs: frozenset[str] = frozenset()
 
 
-def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model:
+def import_onnx(
+    model: onnx.ModelProto, input_shapes: dict[str, Shape], cut: Cut | None = None
+) -> Model:
     source_ops = [
         SourceOp(index, node.op_type, node.name or next(iter(node.output), ""))
         for index, node in enumerate(model.graph.node)
     ]
     writers = {name: index for index, node in enumerate(model.graph.node) for name in node.output}
+    if cut:
+        model, input_shapes = cut_onnx(model, cut), shapes_within(model, cut, input_shapes)
     sort_nodes(model.graph)
     model = _modernised(model)
     classes = number_labels(model.graph)
@@ -70,6 +76,9 @@ def import_onnx(model: onnx.ModelProto, input_shapes: dict[str, Shape]) -> Model
         half_outputs=_half_outputs(model),
     )
     result = import_graph(graph)
+    if cut:
+        outside = dict.fromkeys(set(range(len(source_ops))) - set(cut.operators), OUTSIDE)
+        result = replace(result, elimination_reasons={**result.elimination_reasons, **outside})
     for value, port in zip(model.graph.output, result.outputs, strict=True):
         declared = value.type.tensor_type.elem_type
         if declared and declared != onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)):
@@ -130,7 +139,8 @@ def import_graph(graph: Graph) -> Model:
     if refused := [(graph.source_ops[at], why) for at, why in sorted(walk.refusals.items())]:
         lines = [f"  #{op.index} {op.type} '{op.name}': {why}" for op, why in refused]
         hint = "Replace them in the model, or cut them off and do their work in your firmware."
-        raise InputError("\n".join(["these operators cannot be compiled:", *lines]), hint)
+        message = "\n".join(["these operators cannot be compiled:", *lines])
+        raise RefusedOperatorsError(message, hint, ((0, op.index) for op, _ in refused))
     return Model(
         module=relax.transform.DeadCodeElimination()(module),
         inputs=tuple(_with_scale(port, scope.readers[port.name], scope) for port in graph.inputs),

@@ -8,10 +8,12 @@ from microdeploy.errors import InputError
 from microdeploy.frontend.input_shapes import require_c_type, resolve_inputs
 from microdeploy.frontend.tflite import operators  # noqa: F401  (registers the converters)
 from microdeploy.frontend.tflite.checks import check_subgraphs
+from microdeploy.frontend.tflite.cut_graph import cut_subgraphs
 from microdeploy.frontend.tflite.reader import Tensor, read_file
 from microdeploy.frontend.tflite.registry import ADAPTERS, CONVERTERS
 from microdeploy.frontend.tflite.scope import Conversion, Scope
 from microdeploy.frontend.tflite.signatures import with_main
+from microdeploy.model_files.cuts import Cut
 from microdeploy.ops.control_flow import module_of, trace
 from microdeploy.ops.formulas import as_value
 from microdeploy.ops.graph import GraphBuilder, Model, Value, shape_of, tensor_type
@@ -24,10 +26,12 @@ def import_tflite(
     input_shapes: dict[str, Shape],
     options: CompileOptions | None = None,
     signature: str | None = None,
+    cut: Cut | None = None,
 ) -> Model:
-    subgraphs = with_main(*read_file(data), signature)
+    whole = with_main(*read_file(data), signature)
+    subgraphs = cut_subgraphs(whole, cut) if cut else whole
     check_subgraphs(subgraphs)
-    conversion = Conversion(subgraphs, options)
+    conversion = Conversion(subgraphs, options, whole)
     main, blocks, states = conversion.subgraphs[0], conversion.blocks, conversion.states
     if not main.outputs:
         raise InputError("the model has no outputs.")

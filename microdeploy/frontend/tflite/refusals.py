@@ -1,6 +1,6 @@
 """Collects the operators that cannot be compiled, for one message that lists them all."""
 
-from microdeploy.errors import InputError
+from microdeploy.errors import RefusedOperatorsError
 from microdeploy.frontend.tflite.reader import Operator
 
 DEPENDS_ON_DATA = "a shape depends on the data"
@@ -55,7 +55,8 @@ class Refusals:
         lines = [_line(place[0], *self.found[place]) for place in sorted(self.found)]
         count = "1 operator" if len(lines) == 1 else f"{len(lines)} operators"
         advice = dict.fromkeys(_advice(*item) for item in self.found.values())
-        raise InputError(f"{count} cannot be compiled:\n" + "\n".join(lines), "\n".join(advice))
+        message = "\n".join([f"{count} cannot be compiled:", *lines])
+        raise RefusedOperatorsError(message, "\n".join(advice), self.found)
 
 
 def _line(subgraph: int, operator: Operator, reason: str) -> str:

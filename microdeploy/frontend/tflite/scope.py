@@ -27,6 +27,7 @@ from microdeploy.frontend.tflite.spectra import with_real_spectra
 from microdeploy.frontend.tflite.states import Resource, States, cleared
 from microdeploy.frontend.tflite.tensor_lists import with_row_stores
 from microdeploy.frontend.unexplained import UNEXPLAINED, log_failure
+from microdeploy.model_files.cuts import OUTSIDE
 from microdeploy.model_files.limits import TensorLimitError, check_operator_count
 from microdeploy.ops.control_flow import ShapeChangeError, branch
 from microdeploy.ops.formulas import Operand, as_value, operand_dtype
@@ -50,19 +51,27 @@ class Pause:
 class Conversion:
     """What all the subgraphs of a file share."""
 
-    def __init__(self, subgraphs: Sequence[Subgraph], options: CompileOptions | None) -> None:
+    def __init__(
+        self,
+        subgraphs: Sequence[Subgraph],
+        options: CompileOptions | None,
+        whole: Sequence[Subgraph],
+    ) -> None:
+        """`whole` has the operators that a cut left out of `subgraphs` too."""
         self.options = options
         self.subgraphs = [with_real_spectra(with_row_stores(graph)) for graph in subgraphs]
         self.source_ops = tuple(
             SourceOp(operator.index, operator.type, operator.name, number)
-            for number, graph in enumerate(subgraphs)
+            for number, graph in enumerate(whole)
             for operator in graph.operators
         )
-        self.first_positions = [0, *accumulate(len(graph.operators) for graph in subgraphs)]
+        self.first_positions = [0, *accumulate(len(graph.operators) for graph in whole)]
         self.blocks = relax.BlockBuilder()
         self.states = States()
         self.refusals = Refusals()
-        self.reasons: dict[int, str] = {}
+        kept = {operator for graph in subgraphs for operator in graph.operators}
+        listed = enumerate(operator for graph in whole for operator in graph.operators)
+        self.reasons = {position: OUTSIDE for position, op in listed if op not in kept}
         # Loops whose turns are written out make more operators than the file has.
         self.steps = 0
 

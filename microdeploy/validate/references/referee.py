@@ -13,6 +13,7 @@ from microdeploy.errors import ToolError
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.validate.comparison import Tolerance, differences
 from microdeploy.validate.references.child import Child, RefusedError, TooSlowError
+from microdeploy.validate.references.cut_models import as_in_the_whole, cut_out
 from microdeploy.validate.references.runtime import Expected, Job, Runtime, signature_first
 from microdeploy.validate.samples import Sample
 
@@ -49,6 +50,9 @@ class Referee:
         self._child.close()
 
     def ask(self, runtime: Runtime, job: Job) -> Expected:
+        if job.cut:
+            with cut_out(job) as part:
+                return as_in_the_whole(self.ask(runtime, part), job.cut)
         if job.stand_ins:
             from microdeploy.validate.references.custom_operators import with_stand_ins
 
@@ -66,8 +70,8 @@ class Referee:
         """Samples that exercise the model, unless no reference will run it over and over."""
         # The last is the quickest.
         for runtime in filter(_is_installed, reversed(_runtimes(job))):
-            with suppress(RefusedError):
-                function = partial(search, runtime.run, _anchored(job))
+            with suppress(RefusedError), cut_out(job) as part:
+                function = partial(search, runtime.run, _anchored(part))
                 return self._child.call(function, _SECONDS_TO_START)
         return []
 

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from microdeploy.model_files.cuts import Cut
 from microdeploy.plugin.loaded import LoadedPlugin
 from microdeploy.program import Shape
 from microdeploy.validate.comparison import Tolerance
@@ -39,6 +40,8 @@ class Job:
     stand_ins: tuple[StandIn, ...] = ()
     # Of a TFLite file: the one whose subgraph counts as the main graph.
     signature: str | None = None
+    # The part of the main graph that counts as the model. Operators keep the file's numbers.
+    cut: Cut | None = None
     # For each sample, the device's tensors, which later operators read in place of their own.
     given: Sequence[dict[Place, np.ndarray]] = ()
     # Quantised TFLite operators, by index, that LiteRT is to compute in float.
