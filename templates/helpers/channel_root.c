@@ -1,4 +1,4 @@
-/* The nearest integer to a square root, shifted right. The root of a 32-bit value keeps to 16 bits. */
+/* A rounded square root, shifted right. That of a 32-bit value keeps to 16 bits. */
 static uint32_t md_channel_root(uint64_t value, int32_t bits)
 {
     const uint32_t high = (uint32_t)(value >> 32);

@@ -1,4 +1,4 @@
-/* By how many bits samples can be raised, given the union of the bits of their magnitudes. */
+/* By how many bits samples can be raised, given a number as long as their largest magnitude. */
 static int32_t md_headroom(const int16_t *samples, int32_t count, int32_t peak)
 {
     if (peak > INT16_MAX) {

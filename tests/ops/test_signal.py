@@ -65,7 +65,7 @@ def transforms(net, dtype, lengths):
         yield ops.rfft(net, net.sound(length, dtype=dtype), length)
         yield ops.irfft(net, net.sound(length + 2, dtype=dtype))
     yield ops.rfft(net, net.sound(2, 27, dtype=dtype), 64)
-    yield ops.irfft(net, net.sound(2, 1, 34, dtype=dtype))
+    yield ops.irfft(net, net.sound(1, 3, 2, 34, dtype=dtype))
 
 
 def frames(net):

@@ -17,10 +17,20 @@ from microdeploy.kernels.drivers.butterflies import (
     butterfly,
     mirrored_bins,
 )
+from microdeploy.literals import times
 from microdeploy.ops.fourier import Fourier, radices
-from microdeploy.program import C_TYPES, Candidate, Constant, Routine, Scope
+from microdeploy.program import (
+    C_TYPES,
+    Candidate,
+    Constant,
+    Routine,
+    RowWindow,
+    Scope,
+    size_in_bytes,
+)
 
 _LARGEST_BUTTERFLY = 5
+_CALL_CYCLES = 40
 _LOOP_CYCLES, _LOOP_BYTES, _BYTES_PER_INSTRUCTION = 4, 30, 3.4
 
 
@@ -45,7 +55,10 @@ class Transform:
 
     def candidate(self, name: str) -> Candidate:
         layer, places = self.layer, self._add_steps()
-        rows = math.prod(layer.input_shape[:-1])
+        *outer, _ = layer.input_shape
+        # With frames along its second axis, it can take turns with its neighbours.
+        is_row_kernel = len(outer) > 1 and outer[0] == 1 and outer[1] > 1
+        rows = times("row_count", math.prod(outer[2:])) if is_row_kernel else str(math.prod(outer))
         constants = [Constant("places", places.astype(np.min_scalar_type(places.max())))]
         if self.twiddles:
             constants.append(Constant("twiddles", np.array(self.twiddles, layer.dtype)))
@@ -63,11 +76,14 @@ class Transform:
         return Candidate(
             name,
             render,
-            cycles=round(rows * self.cycles),
+            cycles=round(math.prod(outer) * self.cycles),
+            call_cycles=_CALL_CYCLES,
             scratch_bytes=self.scratch_bytes,
             constant_bytes=sum(constant.data.nbytes for constant in constants),
             constants=tuple(constants),
             code_bytes={None: round(self.code_bytes)},
+            windows=(RowWindow(),) * is_row_kernel,
+            leads=(_lead(layer),),
             uses_float=layer.dtype == "float32",
         )
 
@@ -86,7 +102,7 @@ class Transform:
             span *= radix
         if layer.signal == "real" and not layer.inverse:
             self._ends()
-            self.separate(1)
+            self.separate()
         if layer.inverse and layer.dtype == "float32":
             self.steps.append(("dividing", {"points": self.points, "length": layer.length}))
         return places
@@ -112,13 +128,11 @@ class Transform:
         first = self.stored(self.stage_twiddles(radix, span))
         self._loop("stage", numbers, self.points // radix, **sizes, first=first)
 
-    def separate(self, start: int) -> None:
-        """The pairs of bins from `start` on."""
-        if twiddles := self.mirror_twiddles()[start - 1 :]:
+    def separate(self) -> None:
+        if twiddles := self.mirror_twiddles():
             mirrored_bins(numbers := self.packed(), is_inverse=False)
-            first = self.stored(twiddles) - 2 * start
-            values = {"points": self.points, "first": first, "start": start}
-            self._loop("separating", numbers, len(twiddles), **values)
+            first = self.stored(twiddles) - 2
+            self._loop("separating", numbers, len(twiddles), points=self.points, first=first)
 
     def _join(self) -> None:
         self._ends()
@@ -174,6 +188,16 @@ class Transform:
             return re, im
         one = int(np.iinfo(self.layer.dtype).max)
         return math.floor(one * re + 0.5), math.floor(one * im + 0.5)
+
+
+def _lead(layer: Fourier) -> int:
+    """A transform may overwrite the frames before its own."""
+    frames, read, written = (
+        math.prod(layer.input_shape[:-1]),
+        layer.input_shape[-1],
+        layer.output_shape[-1],
+    )
+    return size_in_bytes((written + (frames - 1) * max(written - read, 0),), layer.dtype)
 
 
 def _places(factors: list[int]) -> np.ndarray:

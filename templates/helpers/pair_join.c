@@ -1,0 +1,6 @@
+/* The low half of one word and the high half of another. */
+static inline uint32_t md_pair_join(uint32_t low, uint32_t high)
+{
+    __asm__("pkhbt %0, %1, %2" : "=r"(low) : "r"(low), "r"(high));
+    return low;
+}

@@ -1,0 +1,9 @@
+/* Both halves times a factor in Q16, rounded. */
+static inline uint32_t md_pair_shrink(uint32_t pair, int32_t factor)
+{
+    uint32_t low, high;
+    __asm__("smlabb %0, %1, %2, %3" : "=r"(low) : "r"(pair), "r"(factor), "r"(0x8000));
+    __asm__("smlatb %0, %1, %2, %3" : "=r"(high) : "r"(pair), "r"(factor), "r"(0x8000));
+    __asm__("pkhtb %0, %1, %2, asr #16" : "=r"(pair) : "r"(high), "r"(low));
+    return pair;
+}
