@@ -22,8 +22,8 @@ from microdeploy.validate.comparison import Tolerance, compare
 _TYPES = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool"}
 # Inputs that give a shape, an axis or a mode, by their names in the operators' schemas.
 _SHAPE_LIKE = """
-    K axes axis block_shape depth dft_length ends image_shape output_shape pads ratio repeats roi
-    scales shape size sizes split starts steps training_mode
+    K axes axis block_shape depth dft_length ends frame_length frame_step image_shape output_shape
+    pads ratio repeats roi scales shape size sizes split starts steps training_mode
 """
 # Every input of these is a shape.
 _SHAPE_MAKERS = ("ConstantOfShape", "Range")

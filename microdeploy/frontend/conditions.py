@@ -33,7 +33,8 @@ CONSTANT_INPUTS = {
                 Upsample
             """,
             (2,): "Dropout SequenceInsert",
-            (1, 3): "Pad",
+            (1, 2): "DFT",
+            (1, 3): "Pad STFT",
             (1, 2, 3): "Resize",
             (1, 2, 3, 4): "Slice",
         }

@@ -5,13 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from microdeploy.cpus import Cpu
-from microdeploy.kernels.arm_dsp import add, conv, depthwise, depthwise_3x3, pool
+from microdeploy.kernels.arm_dsp import add, conv, depthwise, depthwise_3x3, pool, signal
 from microdeploy.kernels.drivers.elementwise import is_worth_a_routine
 from microdeploy.kernels.microkernel import Offer
 from microdeploy.kernels.portable import gates
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.fourier import Fourier
 from microdeploy.ops.pool import Pool
+from microdeploy.ops.signal import Amplify, Headroom, Taper
 from microdeploy.program import Candidate
 
 # Multiply steps in a loop's body. The default keeps a loop within a flash cache of 1 kB, which the
@@ -43,4 +45,6 @@ OFFERS = (
     Offer(Conv, gates.widens_int8, partial(gates.variants, dsp=True)),
     Offer(Pool, pool.fills_a_word, pool.variants),
     Offer(Add, is_worth_a_routine, add.variants),
+    Offer(Fourier, signal.has_pairs, signal.transforms),
+    *(Offer(kind, signal.has_pairs, signal.samples) for kind in (Taper, Headroom, Amplify)),
 )

@@ -1,15 +1,22 @@
 """Microkernels for Helium (MVE), as assembly that needs only its integer instructions."""
 
+from microdeploy.kernels.arm_dsp.signal import has_pairs
 from microdeploy.kernels.drivers.elementwise import is_worth_a_routine
-from microdeploy.kernels.helium import add, conv, pool
+from microdeploy.kernels.helium import add, conv, pool, signal
 from microdeploy.kernels.microkernel import Offer
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.fourier import Fourier
 from microdeploy.ops.pool import Pool
+from microdeploy.ops.signal import Amplify, Headroom, Taper
 
 OFFERS = (
     Offer(Conv, conv.suits_depthwise, conv.depthwise),
     Offer(Conv, conv.is_int8, conv.convolution),
     Offer(Add, is_worth_a_routine, add.variants),
     Offer(Pool, pool.applies, pool.variants),
+    Offer(Fourier, has_pairs, signal.transforms),
+    Offer(Taper, has_pairs, signal.taper),
+    Offer(Headroom, has_pairs, signal.headroom),
+    Offer(Amplify, has_pairs, signal.amplify),
 )

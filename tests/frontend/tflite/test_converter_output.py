@@ -60,6 +60,8 @@ def _spectrum(net, samples, length):
 def test_magnitude_spectra(tmp_path):
     net = Network()
     spectra = [_spectrum(net, *sizes) for sizes in ((256, 256), (25, 32), (20, 16))]
+    inputs = [net.image((2, 5, 8), "float32"), net.constant(np.int32([8, 4]))]
+    spectra.append(net.operator("RFFT2D", inputs, net.tensor((2, 8, 3), "complex64")))
     outputs = [net.operator("COMPLEX_ABS", [x], net.tensor(x.shape, "float32")) for x in spectra]
     validated(net.save(tmp_path / "spectra.tflite", *outputs))
 
