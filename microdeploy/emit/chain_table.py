@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from microdeploy.memory.plan import Chain, Move, Rows
+from microdeploy.memory.plan import Chain, Move, Pause, Rows
+from microdeploy.memory.streaming import is_receiver
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,10 @@ class ChainTable:
     def __init__(self, chain: Chain) -> None:
         turns: dict[tuple[type, str], list[int]] = {}
         for at, action in enumerate(chain.actions):
-            name = action.call.name if isinstance(action, Rows) else action.target
+            name = action.call.name if isinstance(action, Rows) else getattr(action, "target", "")
             turns.setdefault((type(action), name), []).append(at)
         # Each with its first action, and the values of its `_numbers`.
-        self.cases: list[tuple[Rows | Move, list[Value]]] = []
+        self.cases: list[tuple[Rows | Move | Pause, list[Value]]] = []
         self.rows: list[list[int]] = [[] for _ in chain.actions]
         for case, positions in enumerate(turns.values()):
             columns: list[tuple[int, ...]] = []
@@ -58,9 +59,13 @@ class ChainTable:
         self.c_type = "uint8_t" if largest < 2**8 else "int16_t" if largest < 2**15 else "int32_t"
 
 
-def _numbers(action: Rows | Move) -> tuple[int, ...]:
+def _numbers(action: Rows | Move | Pause) -> tuple[int, ...]:
+    if isinstance(action, Pause):
+        return ()
     if isinstance(action, Move):
-        return action.source_offset, action.bytes
+        return action.source_offset, action.target_offset, action.bytes
+    if is_receiver(action.call):
+        return action.row_count, action.offsets[-1]
     return action.first_row, action.row_count, *action.offsets
 
 

@@ -1,12 +1,14 @@
 """The statements of `NAME_run`, and the names by which they know the buffers."""
 
 import math
+from collections.abc import Iterator
 from textwrap import indent
 
 from microdeploy.emit.chain_table import ChainTable, Value
 from microdeploy.emit.helpers import Helpers
 from microdeploy.emit.symbols import Symbols
-from microdeploy.memory.plan import Chain, Move, Plan, Rows
+from microdeploy.memory.plan import Chain, Move, Pause, Plan, Rows
+from microdeploy.memory.streaming import is_receiver
 from microdeploy.names import identifier, unique
 from microdeploy.options import CompileOptions
 from microdeploy.program import C_TYPES, Call, Control, Operand
@@ -23,19 +25,22 @@ class Entry:
         # For each buffer, the macro that gives its address.
         self.macros = {n: unique(f"MD_{identifier(n).upper()}", taken) for n in plan.placements}
         self.helpers = Helpers(options.cpu)
-        self.statements: list[str] = []
+        # A run that can stop on its way has `Stages` instead.
+        self.statements = [] if options.is_resumable else list(self._statements())
+
+    def _statements(self) -> Iterator[str]:
         depth = 0
-        for action in plan.schedule:
+        for action in self._plan.schedule:
+            assert not isinstance(action, Pause)
             if isinstance(action, Control):
                 text = self._control(action)
                 depth -= action.kind in ("else", "end")
             elif isinstance(action, Chain):
-                text = render(
-                    "library/chain.c.j2", chain=action, table=ChainTable(action), entry=self
-                )
+                values = {"chain": action, "table": ChainTable(action), "entry": self}
+                text = render("library/chain.c.j2", **values, resumes=False)
             else:
                 text = self.statement(action, [])
-            self.statements.append(indent(text.rstrip(), "    " * depth))
+            yield indent(text.rstrip(), "    " * depth)
             depth += isinstance(action, Control) and action.kind in ("loop", "if", "else")
 
     def pointer(self, operand: Operand, offset: Value = _ZERO) -> str:
@@ -49,15 +54,36 @@ class Entry:
         macro = self.macros[buffer]
         return f"(void *){macro}" if offset == _ZERO else f"(void *)&{macro}[{offset}]"
 
+    def condition(self, operand: Operand) -> str:
+        return f"*(const {C_TYPES[operand.dtype]} *){self.pointer(operand)}"
+
+    def turn(self, action: Rows | Move | Pause, values: list[Value]) -> str:
+        """The body of a case in a chain's table."""
+        if isinstance(action, Pause):
+            return "return MD_WORK_REMAINS;"
+        waits = isinstance(action, Rows) and is_receiver(action.call)
+        return self.statement(action, values) + ("\nreturn MD_NEEDS_ROWS;" if waits else "\nbreak;")
+
     def statement(self, action: Call | Rows | Move, values: list[Value]) -> str:
         """In a chain, `values` are those of the action's case in the table."""
         if isinstance(action, Move):
-            return self._move(action, *values or (_ZERO, Value(action.bytes)))
+            own = map(Value, (action.source_offset, action.target_offset, action.bytes))
+            return self._move(action, *values or own)
+        if is_receiver(call := action if isinstance(action, Call) else action.call):
+            room, slot = values or (Value(call.row_total), _ZERO)
+            return (
+                "/* Room for the application's next rows. */\n"
+                f"model->progress.room = {room};\nmodel->progress.slot = {slot};"
+            )
         if isinstance(action, Call):
             rows = [_ZERO, Value(action.row_total)] if action.kernel.windows else []
             return self._call(action, rows, [], [f"0, {out.bytes}" for out in action.outputs])
-        call, (first, count, *offsets), output = action.call, values, action.call.outputs[0]
-        if not call.kernel.accumulates:
+        (first, count, *offsets), output = values, call.outputs[0]
+        if size := call.kernel.part_bytes:
+            rest = output.bytes % size
+            length = f"({first} == {call.row_total - 1} ? {rest} : {size})" if rest else size
+            written = f"{first * size}, {length}"
+        elif not call.kernel.accumulates:
             written = f"{first * output.row_bytes}, {count * output.row_bytes}"
         elif first.column:
             written = f"0, ({first} + {count} == {call.row_total} ? {output.bytes} : 0)"
@@ -76,18 +102,18 @@ class Entry:
             lines.append(f"{self._prefix}_TRACE({number}, {at}, {pointer}, {span});")
         return "\n".join([*lines, f"{self._prefix}_AFTER({number});"])
 
-    def _move(self, move: Move, offset: Value, size: Value) -> str:
+    def _move(self, move: Move, offset: Value, shift: Value, size: Value) -> str:
         source, target = (self._plan.placements[name].offset for name in (move.source, move.target))
-        by_words = math.gcd(source, target, offset.divisor, size.divisor) % 4 == 0
+        by_words = math.gcd(source, target, offset.divisor, shift.divisor, size.divisor) % 4 == 0
         routine = "move_up" if target > source else "move_down"
         return (
             f"/* {move.reason} */\n{self.helpers[routine] if by_words else 'memmove'}("
-            f"{self.address(move.target)}, {self.address(move.source, offset)}, "
+            f"{self.address(move.target, shift)}, {self.address(move.source, offset)}, "
             f"{f'(size_t)({size})' if size.column else size});\nmd_barrier();"
         )
 
     def _control(self, step: Control) -> str:
         if step.condition is None:
             return {"loop": "for (;;) {", "else": "} else {", "end": "}"}[step.kind]
-        value = f"*(const {C_TYPES[step.condition.dtype]} *){self.pointer(step.condition)}"
+        value = self.condition(step.condition)
         return f"if ({value}) {{" if step.kind == "if" else f"if (!{value}) {{ break; }}"

@@ -41,6 +41,13 @@ class Arrangement:
         peaks = {call.name: segment.peak for segment, call in self._calls()}
         return max(peaks, key=peaks.__getitem__, default="")
 
+    @property
+    def whole_frame_bytes(self) -> int:
+        """Those of a streamed input, if it is in no chain's window."""
+        frame = self.source.frame
+        is_windowed = any(frame in segment.members for segment in self.segments)
+        return 0 if is_windowed else self.source.sizes.get(frame, 0)
+
     @cached_property
     def flash_but_kernels(self) -> int:
         program = self.source.program

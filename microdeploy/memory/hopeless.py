@@ -13,7 +13,7 @@ def ram_floor(
     program: Program, budget: int, state_bytes: int = 0, are_apart: bool = False
 ) -> Floor | None:
     inputs, outputs = (
-        [(operand.storage, port.bytes) for port, operand in side]
+        [(operand.storage, port.bytes) for port, operand in side if not port.row_shape]
         for side in (program.inputs, program.outputs)
     )
     return floor_above(budget, inputs, outputs, state_bytes, are_apart)
@@ -31,7 +31,7 @@ def check_pools(
         causes += [
             f"its {role} '{port.name}' alone needs {port.bytes:,} bytes of one pool"
             for port, _ in side
-            if port.bytes > max(sizes)
+            if port.bytes > max(sizes) and not port.row_shape
         ]
     if causes:
         raise pools_error(options.name, causes[0], pools)

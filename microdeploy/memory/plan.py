@@ -27,13 +27,14 @@ class Placement:
 
 @dataclass(frozen=True)
 class Move:
-    """Bytes go to the start of `target`, as by `memmove`."""
+    """Bytes go to `target`, as by `memmove`."""
 
     source: str
     source_offset: int
     target: str
     bytes: int
     reason: str
+    target_offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,32 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Pause:
+    """The end of a step. The run goes on from here at the next."""
+
+
+@dataclass(frozen=True)
 class Chain:
     """Layers that take turns, a few rows at a time."""
 
     calls: tuple[Call, ...]
-    actions: tuple[Rows | Move, ...]
+    actions: tuple[Rows | Move | Pause, ...]
+    # Whether it is one layer with whole tensors, which is in pieces only to fit steps.
+    is_split: bool = False
 
 
-Action = Call | Control | Move | Chain
+Action = Call | Control | Move | Chain | Pause
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Of a stepwise run. Times are estimated cycles."""
+
+    bound: int
+    longest: int
+    count: int
+    # The calls that cannot be cut to the bound, each with its longest step.
+    oversized: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,12 @@ class Plan:
     extra_cycles: int = 0
     # The plan of the goal, if a budget ruled that out.
     usual: "Plan | None" = None
+    steps: Steps | None = None
+
+    @property
+    def chains(self) -> list[Chain]:
+        """Those that save RAM."""
+        return [item for item in self.schedule if isinstance(item, Chain) and not item.is_split]
 
 
 def scratch_name(call: Call) -> str:

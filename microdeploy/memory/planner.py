@@ -16,6 +16,8 @@ from microdeploy.memory.order import reordered
 from microdeploy.memory.plan import ARENA, PORTS, STATE, Placement, Plan
 from microdeploy.memory.search import Search
 from microdeploy.memory.segments import Segments
+from microdeploy.memory.stepping import in_steps
+from microdeploy.memory.streaming import with_receiver
 from microdeploy.memory.verifier import verify
 from microdeploy.memory.views import with_views
 from microdeploy.options import CompileOptions, Pool
@@ -33,11 +35,13 @@ class _Goal:
     slowdown: float = 1
     # The percent of time that 1% of the code is worth.
     code_worth: float = 0
+    # The share of a streamed input's bytes that it is worth to compute while its rows arrive.
+    streaming_worth: float = 1
 
 
 _GOALS = {
     "speed": _Goal(0.03, (0, 0.2, 0.5, 1), ram_rate=4),
-    "ram": _Goal(0.25, (0, 1), slowdown=1.5),
+    "ram": _Goal(0.25, (0, 1), slowdown=1.5, streaming_worth=0),
     # Chains and moves add code.
     "flash": _Goal(0, (0,), code_worth=4),
 }
@@ -46,6 +50,8 @@ _NEGLIGIBLE_BYTES = 32
 _NEGLIGIBLE_TIME = 0.002
 _BUDGET_STEPS = 6
 _UNLIMITED = 2**40
+# The member `progress` of `NAME_t`, and what a streamed input adds to it.
+_PROGRESS_BYTES, _STREAM_BYTES = 8, 16
 
 
 def plan_memory(program: Program, options: CompileOptions) -> Plan:
@@ -54,9 +60,28 @@ def plan_memory(program: Program, options: CompileOptions) -> Plan:
     Where the inputs, outputs, state or weights alone exceed a budget, it is any plan, which the
     checks of budgets then refuse. A budget of 0 always gets the least.
     """
-    plan = _Planner(program, options).plan()
+    plan = _stepped(program, options) if options.stepwise else _Planner(program, options).plan()
     verify(program, plan, keeps_inputs=options.separate_io)
     return plan
+
+
+def _stepped(program: Program, options: CompileOptions) -> Plan:
+    """Steps take flash that the planner does not see, so a budget is lowered by that."""
+    correction, added = options.flash_correction or 0, 0
+    while True:
+        whole = _Planner(program, replace(options, flash_correction=correction + added)).plan()
+        plan = in_steps(whole, options.step_cycles)
+        if not options.max_flash or plan.flash_bytes + correction <= options.max_flash:
+            return plan
+        if plan.flash_bytes - whole.flash_bytes <= added:
+            return _least_flash(program, options, plan)
+        added = plan.flash_bytes - whole.flash_bytes
+
+
+def _least_flash(program: Program, options: CompileOptions, plan: Plan) -> Plan:
+    """What a budget of 0 gives, so that the figure in its message works when it is passed back."""
+    least = in_steps(_Planner(program, replace(options, max_flash=0)).plan(), options.step_cycles)
+    return min(plan, least, key=lambda item: item.flash_bytes)
 
 
 def _total_size(pools: list[Pool]) -> int:
@@ -65,8 +90,11 @@ def _total_size(pools: list[Pool]) -> int:
 
 class _Planner:
     def __init__(self, program: Program, options: CompileOptions) -> None:
+        self.whole_tensor_peak = int(whole_tensor_loads(program).max())
+        if options.stream_input:
+            program = with_receiver(program, options.camera)
         self.program, self.options, self.goal = program, options, _GOALS[options.optimize]
-        ports = [operand for _, operand in (*program.inputs, *program.outputs)]
+        ports = [x for port, x in (*program.inputs, *program.outputs) if not port.row_shape]
         operands = [*ports, *(operand for step in program.steps for operand in step.operands)]
         self.alignment = max([4, *(np.dtype(operand.dtype).itemsize for operand in operands)])
         apart = frozenset(operand.storage for operand in ports if options.separate_io)
@@ -77,6 +105,12 @@ class _Planner:
         if options.pools:
             widest = max(pointer_bytes, self.alignment if members else 1)
             self.instance_bytes = align_up(self.instance_bytes, widest)
+        self.instance_bytes += _PROGRESS_BYTES * options.is_resumable
+        self.instance_bytes += _STREAM_BYTES * options.stream_input
+        self.board_ram = options.board_ram
+        if self.board_ram and options.stream_input:
+            # The firmware holds a row of its own.
+            self.board_ram = max(self.board_ram - program.inputs[0][1].row_bytes, 1)
         self.pools = self._pools_within_board()
         self.offers = offers_of(program, dict(options.kernel_choices))
         fastest = cheapest(self.offers, 0).values()
@@ -91,12 +125,13 @@ class _Planner:
         variants = [item.with_kernels(self.preferred) for item in (viewed, program) if item]
         variants += filter(None, [reordered(variant) for variant in variants])
         self.sources = [Segments(variant, self.alignment, apart) for variant in variants]
+        self.sources += [source.streaming() for source in self.sources if source.frame]
         self.cycles = min(map(self._own_cycles, variants))
         self._known: dict[tuple[Candidate, ...], list[Search]] = {}
 
     def plan(self) -> Plan:
         options, variants = self.options, [source.program for source in self.sources]
-        budgets = [options.max_ram, None if options.pools else options.board_ram, _UNLIMITED]
+        budgets = [options.max_ram, None if options.pools else self.board_ram, _UNLIMITED]
         budget = min(size for size in budgets if size is not None)
         state = self.own_bytes.get(STATE, 0)
         if budget and all(ram_floor(x, budget, state, options.separate_io) for x in variants):
@@ -130,13 +165,19 @@ class _Planner:
         """The plan of the goal, when nothing limits it."""
         goal = self.goal
 
-        def price(item: Arrangement) -> tuple[bool, float, int]:
-            added = self._added_cycles(item)
+        def price(item: Arrangement) -> tuple[bool, float, float]:
+            added = max(self._added_cycles(item), least_added)
             size = item.bytes + (_NEGLIGIBLE_BYTES if added else 0)
+            if frame := item.whole_frame_bytes:
+                size += 2 * _NEGLIGIBLE_BYTES + int(goal.streaming_worth * frame)
             return added > allowance, size * (1 + goal.ram_rate * added / self.cycles), added
 
-        allowance = goal.allowance * self.cycles
+        allowance, least_added = goal.allowance * self.cycles, -math.inf
         found = [x for part in goal.parts for x in self._smallest(self.preferred, allowance * part)]
+        if streaming := [x for x in found if x.source.frame and not x.whole_frame_bytes]:
+            # The user asked for it, so its least cost in time is not held against it.
+            least_added = min(map(self._added_cycles, streaming))
+            allowance = max(allowance, least_added)
         if goal.slowdown > 1 and (lean := leanest(self.offers, goal.slowdown)) != self.preferred:
             least = min(self._smallest(lean, allowance), key=price)
             found += self._refitted(least, [Pool(ARENA, least.bytes)], least.bytes, _UNLIMITED)
@@ -182,7 +223,7 @@ class _Planner:
             floors.append(smallest)
             fitting += (x for x in (item, smallest, fastest) if x.flash <= flash)
         if fitting:
-            return min(fitting, key=lambda item: (self._added_cycles(item), item.bytes))
+            return min(fitting, key=lambda item: (self._slowness(item), item.bytes))
         return min(floors, key=lambda item: item.flash, default=last or least)
 
     def _least(self, usual: Arrangement, lean: Choice, room: int) -> Arrangement:
@@ -214,7 +255,7 @@ class _Planner:
                 for allowance in (sum(segment.cycles for segment in segments) + spare, math.inf)
             )
             if fitting := [item for item in found if item and item.bytes <= room]:
-                return min(fitting, key=self._added_cycles)
+                return min(fitting, key=self._slowness)
         return None
 
     def _refitted(
@@ -244,9 +285,13 @@ class _Planner:
     def _added_cycles(self, item: Arrangement) -> int:
         return item.cycles + self._own_cycles(item.source.program) - self.cycles
 
+    def _slowness(self, item: Arrangement) -> tuple[bool, int]:
+        """A plan that waits for a streamed input's last row before it starts counts as slowest."""
+        return bool(item.whole_frame_bytes), self._added_cycles(item)
+
     def _pools_within_board(self) -> list[Pool]:
         """Pools without a section are ordinary variables, so they share the board's RAM."""
-        left = self.options.board_ram
+        left = self.board_ram
         pools = []
         for pool in self.options.pools:
             size = pool.size
@@ -283,7 +328,7 @@ class _Planner:
             ram_bytes=sum(pool_bytes.values()) + self.instance_bytes,
             alignment=self.alignment,
             peak_call=arrangement.peak_call,
-            whole_tensor_peak_bytes=int(whole_tensor_loads(self.program).max()),
+            whole_tensor_peak_bytes=self.whole_tensor_peak,
             flash_bytes=arrangement.flash,
             extra_cycles=arrangement.cycles,
         )

@@ -32,6 +32,17 @@ class Search:
         for last in range(count):
             for first, peaks, cycles in segments.estimates(last):
                 self._peaks[last, last - first], self._cycles[last, last - first] = peaks, cycles
+        self._may_be_whole = [True] * count
+        if segments.must_stream and (span := segments.spans.get(segments.frame)):
+            self._keep_streaming(*span)
+
+    def _keep_streaming(self, receiver: int, last_reader: int) -> None:
+        """Rules out the plans in which a streamed input lies whole, if there are any others."""
+        lasts, reaches = np.indices(self._peaks.shape[:2])
+        has_receiver = (lasts - reaches <= receiver) & (receiver <= lasts)
+        if self._peaks[has_receiver & (lasts >= last_reader)].min(initial=math.inf) < math.inf:
+            self._peaks[has_receiver & (lasts < last_reader)] = math.inf
+            self._may_be_whole[receiver] = False
 
     def fastest(self, budget: int) -> list[Segment] | None:
         """What adds the least time within `budget` bytes."""
@@ -47,6 +58,8 @@ class Search:
             budgets = np.unique([*wholes, self.segments.port_bytes, *peaks[peaks < math.inf]])
             budgets = budgets[budgets >= self.segments.port_bytes]
             low, high = 0, int(np.searchsorted(budgets, max(wholes, default=0)))
+            if not all(self._may_be_whole) and not self._shortest_path(peaks, budgets[high])[1]:
+                high = len(budgets) - 1
             while low < high:
                 middle = (low + high) // 2
                 cycles, path = self._shortest_path(peaks, budgets[middle])
@@ -84,10 +97,11 @@ class Search:
         # The fewest cycles of the steps before each step, latest first.
         before: list[float] = [0]
         reaches: list[int | None] = []
-        for whole, chains in zip(self._whole, allowed.min(axis=2).tolist(), strict=True):
+        steps = zip(self._whole, self._may_be_whole, allowed.min(axis=2).tolist(), strict=True)
+        for whole, may_be_whole, chains in steps:
             totals = list(map(add, before, chains))
             best = min(totals)
-            if whole.peak <= budget and before[0] <= best:
+            if may_be_whole and whole.peak <= budget and before[0] <= best:
                 best = before[0]
                 reaches.append(None)
             else:

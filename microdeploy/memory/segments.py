@@ -9,6 +9,7 @@ import numpy as np
 from microdeploy.memory.chains import RowSchedule
 from microdeploy.memory.costs import DISPATCH_CYCLES, move_cycles
 from microdeploy.memory.lifetimes import lifetimes, loads, uses_of
+from microdeploy.memory.streaming import is_receiver
 from microdeploy.program import Call, Candidate, Program, RowWindow, Step, align_up
 
 # The most rows that a chain's layers compute in one call.
@@ -57,6 +58,9 @@ class Segments:
         self._inherited = loads(((size, (first + 1, last)) for size, first, last in spans), count)
         self._row_calls = [self._as_row_call(step) for step in program.steps]
         self._is_fine = False
+        # The buffer of a streamed input, and whether only its window may exist.
+        self.frame = next((x.outputs[0].storage for x in program.calls if is_receiver(x)), "")
+        self.must_stream = False
 
     @property
     def port_bytes(self) -> int:
@@ -73,6 +77,11 @@ class Segments:
         """In which even the tallest layers go row by row."""
         other = copy(self)
         other._is_fine = True
+        return other
+
+    def streaming(self) -> "Segments":
+        other = copy(self)
+        other.must_stream = True
         return other
 
     def _unit(self, call: Call) -> int:
@@ -165,7 +174,7 @@ class Segments:
         if not isinstance(step, Call) or len(step.outputs) != 1 or not step.inputs:
             return None
         call = replace(step, candidates=(step.kernel.streamed,)) if step.kernel.streamed else step
-        if not call.kernel.windows:
+        if not call.kernel.windows or call.kernel.part_bytes:
             return None
         output = call.outputs[0]
         split = [operand for operand, window in call.row_reads if window]

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microdeploy.errors import MicrodeployError
-from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Plan, Rows, scratch_name
+from microdeploy.memory.plan import PORTS, STATE, Chain, Move, Pause, Plan, Rows, scratch_name
+from microdeploy.memory.streaming import is_receiver
 from microdeploy.program import COPY, Call, Control, Operand, Program
 
 # Paths through control flow differ in the choices made at this many levels of nesting.
@@ -170,6 +171,8 @@ class _Replay:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.memories: dict[str, _Memory] = defaultdict(_Memory)
+        # The labels of a streamed input, and how many of its bytes have come in this run.
+        self.stream, self.arrived = _Memory(), 0
         self.constants = {item.name: item.data.nbytes for item in plan.program.constants}
         for name, size in self.constants.items():
             self.write(_Place(name, 0, size), _fresh(name, size))
@@ -208,10 +211,14 @@ class _Replay:
         # Between runs, working memory may be another model's.
         for pool in self.plan.pool_bytes.keys() - {STATE, PORTS}:
             self.memories.pop(pool, None)
-        inputs = [self.tensor(operand) for _, operand in program.inputs]
+        # A streamed input has no place. Its labels are written as its rows arrive.
+        streamed = sum(bool(port.row_shape) for port, _ in program.inputs[:1])
+        given, self.arrived = trace.inputs[streamed:], 0
+        self.stream = _Memory(trace.inputs[0] if streamed else ())
+        inputs = [self.tensor(operand) for _, operand in program.inputs[streamed:]]
         if any(first.meets(second) for first, second in combinations(inputs, 2)):
             raise PlanError("two inputs share bytes")
-        for place, labels in zip(inputs, trace.inputs, strict=True):
+        for place, labels in zip(inputs, given, strict=True):
             self.write(place, labels)
         for action in _path(self.plan.schedule, choices):
             if isinstance(action, Control):
@@ -220,20 +227,45 @@ class _Replay:
             elif isinstance(action, Move):
                 self.move(action)
             elif isinstance(action, Chain):
-                effects = {call.name: trace.effects[call.name].popleft() for call in action.calls}
-                for turn in action.actions:
-                    self.move(turn) if isinstance(turn, Move) else self.rows(turn, effects)
+                self.chain(action, trace)
+            elif isinstance(action, Pause):
+                continue
+            elif is_receiver(action):
+                self.receive(Rows(action, 0, action.row_total, (0, 0)))
             else:
                 self.call(action, trace.effects[action.name].popleft())
+        if streamed and self.arrived != program.inputs[0][0].bytes:
+            raise PlanError("it does not take every row of the streamed input")
         for (port, operand), labels in zip(program.outputs, trace.outputs, strict=True):
             self.expect(self.tensor(operand), labels, f"the user of the output '{port.name}'")
-        for place, labels in zip(inputs, trace.inputs, strict=True) if keeps_inputs else ():
+        for place, labels in zip(inputs, given, strict=True) if keeps_inputs else ():
             self.expect(place, labels, "the user of a separate input")
+
+    def chain(self, chain: Chain, trace: _Trace) -> None:
+        layers = (call.name for call in chain.calls if not is_receiver(call))
+        effects = {name: trace.effects[name].popleft() for name in layers}
+        for turn in chain.actions:
+            if isinstance(turn, Move):
+                self.move(turn)
+            elif isinstance(turn, Rows) and is_receiver(turn.call):
+                self.receive(turn)
+            elif isinstance(turn, Rows):
+                self.rows(turn, effects[turn.call.name], chain.is_split)
+
+    def receive(self, rows: Rows) -> None:
+        frame = rows.call.outputs[0]
+        if rows.first_row * frame.row_bytes != self.arrived:
+            raise PlanError("it takes the rows of the streamed input out of order")
+        size = rows.row_count * frame.row_bytes
+        written = self.tensor(frame, rows.offsets[-1], size)
+        self.write(self.scratch(rows.call, [written]), _fresh(None, rows.call.kernel.scratch_bytes))
+        self.write(written, self.stream.read(self.arrived, size))
+        self.arrived += size
 
     def move(self, move: Move) -> None:
         source = self.place(move.source, move.source_offset, move.bytes)
         labels = self.memories[source.pool].read(source.start, move.bytes)
-        self.write(self.place(move.target, 0, move.bytes), labels)
+        self.write(self.place(move.target, move.target_offset, move.bytes), labels)
 
     def call(self, call: Call, effect: _Effect) -> None:
         reads, writes = (list(map(self.tensor, side)) for side in (call.inputs, call.outputs))
@@ -252,24 +284,31 @@ class _Replay:
         for place, labels in zip(writes, effect.writes, strict=True):
             self.write(place, labels)
 
-    def rows(self, rows: Rows, effects: dict[str, _Effect]) -> None:
+    def rows(self, rows: Rows, effect: _Effect, may_trail: bool) -> None:
+        """With `may_trail`, the output may overlap an input as far as the kernel's lead allows."""
         call, first, count = rows.call, rows.first_row, rows.row_count
-        effect, output = effects[call.name], call.outputs[0]
-        reads = []
+        output = call.outputs[0]
+        # Each with where it would start if it were whole.
+        reads, origins = [], []
         for index, (operand, labels) in enumerate(zip(call.inputs, effect.reads, strict=True)):
             start, size = 0, operand.bytes
             if window := call.kernel.windows[index]:
                 wanted = window.input_rows(first, count, operand.shape[1])
                 start, size = wanted.start * operand.row_bytes, len(wanted) * operand.row_bytes
             reads.append(self.tensor(operand, rows.offsets[index], size))
+            origins.append(reads[-1].start - start)
             self.expect(reads[-1], _Memory(labels).read(start, size), call.name)
         if call.kernel.accumulates:
             start, end = 0, output.bytes if first + count == call.inputs[0].shape[1] else 0
         else:
-            start, end = first * output.row_bytes, (first + count) * output.row_bytes
+            start, end = first * call.row_bytes, (first + count) * call.row_bytes
+            end = min(end, output.bytes) if call.kernel.part_bytes else end
         written = self.tensor(output, rows.offsets[-1], end - start)
-        if end > output.bytes or any(written.meets(read) for read in reads):
-            raise PlanError(f"{call.name} overwrites its input before it has read it")
+        for index, (read, origin) in enumerate(zip(reads, origins, strict=True)):
+            lead = call.kernel.lead(index) if may_trail else None
+            trails = lead is not None and written.start - start + lead <= origin
+            if end > output.bytes or (written.meets(read) and not trails):
+                raise PlanError(f"{call.name} overwrites its input before it has read it")
         scratch = self.scratch(call, [*reads, written])
         if call.kernel.accumulates and first:
             self.expect(scratch, _fresh((call.name, first), call.kernel.scratch_bytes), call.name)
