@@ -1,5 +1,6 @@
 """Builds a library named `model` for this machine as quickly as can be, and runs it."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -47,3 +48,16 @@ def run_natively(files, folder, samples, seconds=None):
     )
     layout = np.dtype([("", port["dtype"], tuple(port["shape"])) for port in ports])
     return [list(map(np.array, row)) for row in np.ndarray(len(samples), layout, done.stdout)]
+
+
+def loaded(folder):
+    """The library in `folder` as a shared object, and an instance that has had its `init`."""
+    sources, shared = sorted(folder.glob("src/*.c")), folder.resolve() / "model.so"
+    compiler = [os.environ.get("CC", "cc"), *_FLAGS.split(), "-shared", "-fPIC"]
+    subprocess.run([*compiler, f"-I{folder}/include", *sources, "-o", shared, "-lm"], check=True)
+    library = ctypes.CDLL(str(shared))
+    library.model_input.restype = library.model_output.restype = ctypes.c_void_p
+    size = json.loads((folder / "metadata.json").read_text())["memory"]["ram_bytes"]
+    instance = (ctypes.c_uint64 * (size // 8 + 1))()
+    assert library.model_init(instance) == 0
+    return library, instance

@@ -62,7 +62,7 @@ void rig_trace(uint32_t index, uint32_t output, const void *bytes, uint32_t offs
     rig_trace(index, output, bytes, (uint32_t)(offset), (uint32_t)(count))
 """
 _STATUSES = {
-    b"S": "init or run did not return zero",
+    b"S": "a call did not return what it should",
     b"G": "run wrote outside its memory",
 }
 _SECONDS_TO_ANSWER = 300
@@ -88,6 +88,10 @@ class Case:
     @cached_property
     def functions(self):
         return Metadata.from_json(self.files["metadata.json"]).functions
+
+    def as_sent(self, sample):
+        is_turned = self.metadata.get("stream", {}).get("channels_first")
+        return [np.moveaxis(sample[0], 1, -1), *sample[1:]] if is_turned else sample
 
     @classmethod
     def of(cls, model, options, reference):
@@ -193,7 +197,8 @@ def _compile(case, build, folder, traced):
 
 
 def _link(cases, build, folder, traced):
-    template = jinja2.Template(Path(__file__).with_suffix(".c.j2").read_text(), trim_blocks=True)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    template = jinja2.Environment(loader=loader, trim_blocks=True).get_template("rig.c.j2")
     places = {"spare_ram": _SPARE_RAM.get(build.board_name), "x86_requests": _X86_REQUESTS}
     (folder / "rig.c").write_text(template.render(cases=cases, traced=traced, **places))
     sources = ["rig.c", *_board_files(build.board, folder)]
@@ -251,7 +256,9 @@ def _execute(command, numbered_cases, folder):
     with (folder / "requests").open("wb") as requests:
         for number, case in numbered_cases:
             requests.write(bytes([number]))
-            requests.writelines(x.tobytes() for sample in case.samples for x in sample)
+            requests.writelines(
+                x.tobytes() for sample in case.samples for x in case.as_sent(sample)
+            )
         requests.write(b"\xff")
     (folder / "answers").write_bytes(b"")
     try:
@@ -283,7 +290,8 @@ def _read_run(read, case, run, traced):
             raise DeviceError(_STATUSES.get(status, f"It answered {status}."))
         ports = case.metadata["outputs"]
         results = [np.frombuffer(read(x["bytes"]), x["dtype"]).reshape(x["shape"]) for x in ports]
-        if case.options.separate_io and any(read(x.nbytes) != x.tobytes() for x in sample):
+        kept = sample[case.options.stream_input :] * case.options.separate_io
+        if any(read(x.nbytes) != x.tobytes() for x in kept):
             raise DeviceError("run changed an input in spite of --separate-io")
         run.results.append(results)
         run.traces.append(trace)

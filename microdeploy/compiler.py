@@ -16,6 +16,7 @@ from microdeploy.model_files.limits import check_memory_bytes
 from microdeploy.ops.graph import Model
 from microdeploy.options import CompileOptions
 from microdeploy.passes import pipeline
+from microdeploy.passes.streamed_input import with_streamed_input
 from microdeploy.program import Program
 from microdeploy.resources import render
 
@@ -35,6 +36,7 @@ def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
 
 def _lowered(path: Path, options: CompileOptions, dumps: dict[str, str] | None = None) -> Executor:
     model = load_model(path, options)
+    model = with_streamed_input(model) if options.stream_input else model
     module = model.module
     for number, (name, apply) in enumerate([("import", lambda same: same), *pipeline(options)]):
         module = apply(module)

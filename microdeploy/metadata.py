@@ -53,6 +53,44 @@ class MicroTvm(Entry):
     outputs: list[str]
 
 
+class Camera(Entry):
+    """With --camera: the lines that NAME_push_lines takes, and where the input lies in them."""
+
+    format: str
+    width: Count
+    height: Count
+    line_bytes: Count
+    left: Count
+    top: Count
+    downscale: Count
+
+
+class StreamedInput(Entry):
+    """With --stream-input: how the first input arrives. Its own buffer then has no bytes."""
+
+    rows: Count
+    row_bytes: Count
+    channels_first: bool = Field(description="Whether its axis 1 goes last in the rows.")
+    buffered_rows: Count = Field(description="The most that are in RAM at once.")
+    camera: Camera | None = None
+
+    @property
+    def rows_per_message(self) -> int:
+        """Over serial. Short rows travel together, as each message costs a round trip."""
+        return min(max(64 // self.row_bytes, 1), self.rows)
+
+
+class Steps(Entry):
+    """With --stepwise. Cycles are the kernels' own estimates, not measurements."""
+
+    bound_cycles: Count = Field(description="--step-cycles.")
+    estimated_longest_cycles: Count
+    estimated_count: Count = Field(description="A loop of unknown length counts once.")
+    oversized: dict[str, Count] = Field(
+        description="The functions that cannot be cut to the bound, each with its longest step."
+    )
+
+
 class Pool(Entry):
     name: str
     bytes: Count
@@ -232,6 +270,8 @@ class Metadata(Entry):
     inputs: list[Port]
     outputs: list[Port]
     microtvm: MicroTvm | None = None
+    stream: StreamedInput | None = None
+    steps: Steps | None = None
     memory: Memory
     functions: Sequence[Function] = Field(
         description="One for each fused layer, in order of first call."

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from microdeploy.camera import Camera
 from microdeploy.cpus import Cpu
 
 if TYPE_CHECKING:
     from microdeploy.plugin.loaded import LoadedPlugin
 
 Optimize = Literal["speed", "ram", "flash"]
+# A millisecond at 80 MHz.
+STEP_CYCLES = 80_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class CompileOptions:
     # The output that they belong to, where several might take them.
     labels_output: str | None = None
     separate_io: bool = False
+    stream_input: bool = False
+    camera: Camera | None = None
+    stepwise: bool = False
+    step_cycles: int = STEP_CYCLES
     # Whether operators that TVM lowers may share a function.
     fuse: bool = True
     # The name of a kernel for each workload that tuning measured.
@@ -52,3 +59,8 @@ class CompileOptions:
     microtvm_module: str | None = None
     # The first that takes a layer has it.
     plugins: "tuple[LoadedPlugin, ...]" = ()
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether a run can stop on its way, and go on in a later call."""
+        return self.stream_input or self.stepwise

@@ -59,6 +59,9 @@ class Port:
     tensor_name: str = ""
     # Of an output that holds a class's number, or a score for each class.
     class_names: tuple[str, ...] = ()
+    # Of a streamed input: the number of rows and then a row's shape, which is channels last.
+    row_shape: Shape = ()
+    is_channels_first: bool = False
 
     @property
     def bytes(self) -> int:
@@ -209,6 +212,8 @@ class Candidate:
     accumulates: bool = False
     # For a layer that reduces all rows to one: a kernel with the same result that `accumulates`.
     streamed: "Candidate | None" = None
+    # Its rows are runs of this many bytes of its output, and each takes a call of its own.
+    part_bytes: int = 0
     # Only a tuning log may choose it.
     needs_measuring: bool = False
     # Far slower than the layer's first kernel, so it is taken only for RAM, a budget or a log.
@@ -269,7 +274,14 @@ class Call:
     @property
     def row_total(self) -> int:
         """How many rows `first_row` and `row_count` range over."""
+        if self.kernel.part_bytes:
+            return -(-self.outputs[0].bytes // self.kernel.part_bytes)
         return (self.inputs if self.kernel.accumulates else self.outputs)[0].shape[1]
+
+    @property
+    def row_bytes(self) -> int:
+        """What it writes for each of them."""
+        return self.kernel.part_bytes or self.outputs[0].row_bytes
 
     def with_operands(self, change: Callable[[Operand], Operand]) -> "Call":
         inputs, outputs = (tuple(map(change, side)) for side in (self.inputs, self.outputs))

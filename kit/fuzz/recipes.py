@@ -209,6 +209,10 @@ KINDS = {
     },
     "onnx": _USUAL | _ONNX | {"steps": _runs((_ONNX_STEPS, 2, 3, 3, 4, 5))},
 }
+_RESUMING = {
+    "stream_input": _of(False, False, False, True),
+    "step_cycles": _of(*[None] * 9, 1, _between(300, 100_000), _between(300, 100_000)),
+}
 _SHARES = {"usual": 69, "large": 4, "stateful": 11, "onnx": 16}
 
 
@@ -216,7 +220,7 @@ def draw_recipe(seed, number, kind=None):
     """The same for the same arguments. Without `kind`, of any."""
     random = Random(f"{seed}/{number}")
     (drawn,) = random.choices(list(_SHARES), list(_SHARES.values()))
-    return _draw(KINDS[kind or drawn], random)
+    return _draw(KINDS[kind or drawn], random) | _draw(_RESUMING, random)
 
 
 def simplifications(value):

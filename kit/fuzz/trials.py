@@ -139,6 +139,9 @@ def _options(recipe, graph, path, build):
         find_cpu(build.cpu),
         recipe.get("optimize", "speed"),
         separate_io=recipe.get("separate_io", False),
+        stream_input=recipe.get("stream_input", False),
+        stepwise=bool(recipe.get("step_cycles")),
+        step_cycles=recipe.get("step_cycles") or 1,
         max_ram=max_ram,
         pools=(Pool("fast", fast_pool), Pool("slow")) if fast_pool else (),
     )
@@ -163,6 +166,7 @@ def _features(recipe, graph, case):
     functions, memory = case.metadata["functions"], case.metadata["memory"]
     last_outputs = np.concatenate([sample[-1].ravel() for sample in case.expected.outputs])
     tuned = [function for function in functions if function["kernel"] != "tvm_loops"]
+    stream = case.metadata.get("stream")
     facts = {
         "large": recipe.get("large") and _elements(graph) > _LARGE,
         "stateful": memory["state_bytes"],
@@ -171,6 +175,8 @@ def _features(recipe, graph, case):
         "moves": memory["moved_bytes"],
         "pools": case.options.pools,
         "separate io": case.options.separate_io,
+        "streamed": stream and stream["buffered_rows"] < stream["rows"],
+        "stepwise": case.options.stepwise,
         "pruned channels": any("kept_channels" in function for function in functions),
         "fused residual": any(item["macs"] and _input_count(item) > 1 for item in tuned),
         "varied output": len(np.unique(last_outputs)) >= min(8, last_outputs.size // 2 + 1),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tvm
@@ -12,6 +13,7 @@ from microdeploy.aot.loop_kernel import loop_kernel
 from microdeploy.errors import InputError
 from microdeploy.kernels import candidates
 from microdeploy.kernels.copying import copy_kernel
+from microdeploy.kernels.drivers.parts import in_parts
 from microdeploy.literals import times
 from microdeploy.names import identifier, unique
 from microdeploy.ops.control_flow import control_of, turns_of
@@ -121,7 +123,8 @@ class Executor(Builder):
         if isinstance(layer, View):
             self.reasons.update(dict.fromkeys(sources, "a view of the same bytes"))
             return replace(inputs[0], shape=layer.shape)
-        kernels = candidates(layer, self.options.cpu)
+        offered, bound = partial(candidates, cpu=self.options.cpu), self.options.step_cycles
+        kernels = in_parts(layer, offered, bound) if self.options.stepwise else offered(layer)
         results = [(layer.output_shape, layer.output_dtype)]
         return self.call(layer.label, kernels, inputs, results, sources, layer)[0]
 

@@ -39,6 +39,7 @@ def init(model: str | None, **flags: Any) -> None:
 def compile_(model: str | None, **flags: Any) -> None:
     """Compile a model to a C library. Needs no C compiler."""
     from microdeploy.metadata import Metadata
+    from microdeploy.report.resumable import resumable_remarks
 
     library = microdeploy.Deployment(model).compile(**flags)
     metadata = Metadata(**library.metadata)
@@ -48,6 +49,7 @@ def compile_(model: str | None, **flags: Any) -> None:
         {"library": library.path, **files, **library.metadata},
         f"{library.name} for {library.cpu}: {len(metadata.functions)} functions, "
         f"{library.ram_bytes:,} bytes of RAM, {library.constants_bytes:,} bytes of constants",
+        *resumable_remarks(metadata),
         f"Library: {library.path}",
         metadata.microtvm and f"Entry point: tvmgen_{metadata.microtvm.module.lower()}_run",
         library.archive and f"Archive: {library.archive}",

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 
 import pydantic
 
-from microdeploy.config import values
+from microdeploy.config import camera, values
 from microdeploy.config.options import SETTINGS, Arguments, Choices
 from microdeploy.errors import InputError
 from microdeploy.files.text_files import Table, check_table, read_toml, typed_path
@@ -24,7 +24,8 @@ _PATH_KEYS = {"path", *(key for key, o in SETTINGS.items() if o.is_path or o.nam
 
 def _fields(rows: type) -> dict[str, Any]:
     """For a pydantic model in which no option needs to be given."""
-    types = get_type_hints(rows, localns=vars(pydantic.types) | vars(values), include_extras=True)
+    names = vars(pydantic.types) | vars(values) | vars(camera)
+    types = get_type_hints(rows, localns=names, include_extras=True)
     return {name: (kind | None, None) for name, kind in types.items()}
 
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from microdeploy.cpus import CPUS
-from microdeploy.options import Optimize
+from microdeploy.options import STEP_CYCLES, Optimize
 
 if TYPE_CHECKING:
     from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+    from microdeploy.config.camera import CameraCrop, CameraFormat, CameraSize
     from microdeploy.config.values import (
         Frequency,
         Heading,
@@ -135,6 +136,23 @@ class Choices:
         "LOW..HIGH",
     )
     separate_io: bool = _compile("Give each input and output its own bytes.", default=False)
+    stream_input: bool = _compile("The first input arrives by rows.", default=False)
+    camera: "CameraFormat | None" = _compile(
+        "Stream the first input, and also take it as a camera's lines: rgb565le, rgb565be, yuyv, "
+        "uyvy, grey, rgb888 or bgr888. --data-pixels scales them.",
+        "FORMAT",
+    )
+    camera_size: "CameraSize | None" = _compile("Its pixels. Default: the input's.", "320x240")
+    camera_crop: "CameraCrop | None" = _compile(
+        "The part to use. Default: centred, and as large as can be.", "LEFT,TOP,WIDTH,HEIGHT"
+    )
+    camera_downscale: "PositiveInt | None" = _compile(
+        "Take the mean of N by N pixels. Default: the most that fits.", "N"
+    )
+    stepwise: bool = _compile("The model can run in bounded steps.", default=False)
+    step_cycles: "PositiveInt | None" = _compile(
+        f"Run stepwise, in steps of at most N estimated cycles. Default: {STEP_CYCLES}.", "N"
+    )
     microtvm_api: bool = _compile("Add microTVM's tvmgen_NAME.h and entry point.", default=False)
     tuning_log: Path | None = _compile("Kernels that `tune` measured.", "FILE")
     plugins: "Plugins | None" = _compile(

@@ -12,6 +12,7 @@ from microdeploy.device import protocol
 from microdeploy.device.line_errors import StaleFirmwareError
 from microdeploy.device.link import Link
 from microdeploy.device.protocol import Kind
+from microdeploy.device.rows import row_messages
 from microdeploy.errors import DeviceError
 from microdeploy.metadata import Metadata
 
@@ -39,9 +40,23 @@ class Session:
         self, inputs: Sequence[np.ndarray], on_pause: Callable[[bytes], None] | None = None
     ) -> list[np.ndarray]:
         """One inference. The inputs have the model's own shapes and types."""
-        for index, array in enumerate(inputs):
-            self.write(protocol.REGION_INPUT + index, array.tobytes())
-        seconds_left = self._timeout
+        stream, seconds_left = self._metadata.stream, self._timeout
+        for index in range(bool(stream), len(inputs)):
+            self.write(protocol.REGION_INPUT + index, inputs[index].tobytes())
+        if stream:
+            for message in row_messages(stream, inputs[0]):
+                self.write(protocol.REGION_INPUT, message)
+                seconds_left = self._compute(seconds_left, on_pause)
+        else:
+            self._compute(seconds_left, on_pause)
+        outputs = []
+        for index, port in enumerate(self._metadata.outputs):
+            data = self.read(protocol.REGION_OUTPUT + index, port.bytes)
+            outputs.append(np.frombuffer(data, port.dtype).reshape(port.shape).copy())
+        return outputs
+
+    def _compute(self, seconds_left: float, on_pause: Callable[[bytes], None] | None) -> float:
+        """Returns the seconds that are left of this inference's."""
         for pauses in count():
             started = time.monotonic()
             reply = self._link.request(Kind.RUN, self._timeout)
@@ -56,11 +71,7 @@ class Session:
                 )
             on_pause(reply[4:])
         _check_status("run", status)
-        outputs = []
-        for index, port in enumerate(self._metadata.outputs):
-            data = self.read(protocol.REGION_OUTPUT + index, port.bytes)
-            outputs.append(np.frombuffer(data, port.dtype).reshape(port.shape).copy())
-        return outputs
+        return seconds_left
 
     def damaged_constants(self) -> list[str]:
         """The symbols of those that the device does not read as the compiler wrote them."""

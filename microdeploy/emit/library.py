@@ -10,6 +10,7 @@ from microdeploy.emit.entry import Entry
 from microdeploy.emit.metadata import describe
 from microdeploy.emit.microtvm import microtvm_interface
 from microdeploy.emit.plugin_sources import plugin_sources
+from microdeploy.emit.resumable import resumable_values
 from microdeploy.emit.symbols import Symbols
 from microdeploy.emit.wrapping import wrapped
 from microdeploy.literals import c_literal
@@ -32,7 +33,8 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
         "plan": plan,
         "metadata": metadata,
         "symbols": symbols,
-        "entry": Entry(plan, symbols, options),
+        "entry": (entry := Entry(plan, symbols, options)),
+        **resumable_values(plan, entry, options),
         "plugin_headers": [file for file in plugins if file.endswith(".h")],
         "members": {pool: size for pool, size in plan.pool_bytes.items() if pool in OWN_POOLS},
         "inputs": _ports(plan.program.inputs),

@@ -8,6 +8,7 @@ import numpy as np
 
 from microdeploy import metadata
 from microdeploy.emit.microtvm import microtvm_names
+from microdeploy.emit.resumable import describe_steps, describe_stream
 from microdeploy.emit.symbols import Parameter, Symbols
 from microdeploy.memory.plan import Chain, Move, Plan, Rows, scratch_name
 from microdeploy.metadata import Argument, Metadata, Place
@@ -30,6 +31,8 @@ def describe(plan: Plan, symbols: Symbols, options: CompileOptions) -> Metadata:
         inputs=[_port(*pair) for pair in program.inputs],
         outputs=[_port(*pair) for pair in program.outputs],
         microtvm=metadata.MicroTvm(module=module, **microtvm_names(program)) if module else None,
+        stream=describe_stream(plan, options),
+        steps=describe_steps(plan),
         memory=_memory(plan, symbols, options),
         functions=[_function(call, runs[call.name], plan, symbols) for call in program.calls],
         eliminated_ops=[
@@ -75,7 +78,7 @@ def _memory(plan: Plan, symbols: Symbols, options: CompileOptions) -> metadata.M
     return metadata.Memory(
         ram_bytes=plan.ram_bytes,
         pools=[_pool(name, size, options) for name, size in plan.pool_bytes.items()],
-        chains=[_chain(action) for action in plan.schedule if isinstance(action, Chain)],
+        chains=list(map(_chain, plan.chains)),
         moved_bytes=sum(action.bytes for action in plan.schedule if isinstance(action, Move)),
         estimated_extra_cycles=plan.extra_cycles,
         constants_section=options.constants_section,

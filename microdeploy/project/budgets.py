@@ -34,7 +34,8 @@ def describe_peak(metadata: Metadata) -> str:
 
 def _floor(metadata: Metadata, budget: int) -> Floor | None:
     inputs, outputs = (
-        [(port.buffer, port.bytes) for port in side] for side in (metadata.inputs, metadata.outputs)
+        [(port.buffer, port.bytes) for port in side]
+        for side in (metadata.inputs[bool(metadata.stream) :], metadata.outputs)
     )
     own = {pool.name: pool.bytes for pool in metadata.memory.pools}
     return floor_above(budget, inputs, outputs, own.get("state", 0), "io" in own)

@@ -121,6 +121,7 @@ def template_names(metadata: Metadata) -> dict[str, Any]:
     pools = [f"{pool.name}_pool" for pool in metadata.memory.external_pools]
     init_call = f"{name}_init{'_pools' if pools else ''}({', '.join(['&model', *pools])})"
     names = {"name": name, "NAME": name.upper(), "init_call": init_call}
+    names["run_call"] = "push_arrived_rows()" if metadata.stream else f"{name}_run(&model)"
     return {**names, "metadata": metadata, "c_types": STORED_TYPES}
 
 

@@ -3,6 +3,7 @@
 from microdeploy.metadata import labels
 from microdeploy.report import wording
 from microdeploy.report.document import Document, flash_bytes
+from microdeploy.report.resumable import resumable_remarks
 from microdeploy.report.tables import Block, Table
 from microdeploy.report.wording import number
 
@@ -124,7 +125,7 @@ def time_remarks(document: Document, clock: float | None) -> list[str]:
         text += f" The model's total has {extra:,} cycles for moves and row-by-row calls."
     if profile := document.profile:
         text += f" Measured on {profile.board}: {profile.method}"
-    return [text]
+    return [text, *resumable_remarks(document, clock)]
 
 
 def details(document: Document) -> list[Table]:

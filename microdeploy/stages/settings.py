@@ -5,17 +5,19 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from microdeploy.config.camera import camera_of, is_streamed
 from microdeploy.config.class_names import read_class_names
 from microdeploy.config.file import FILE_NAME, Config, Given, check_settings, read_config
 from microdeploy.config.options import SETTINGS, Choices
 from microdeploy.cpus import Cpu, find_cpu
 from microdeploy.errors import InputError, suggestion
 from microdeploy.names import identifier, library_name
-from microdeploy.options import CompileOptions
+from microdeploy.options import STEP_CYCLES, CompileOptions
 from microdeploy.plugin.loading import load_plugins
 from microdeploy.project.boards import Board, Emulator, find_board, locate_board, sdk_board
 from microdeploy.project.mlperf_tiny import ENERGY_BAUD, check_energy_mode
 from microdeploy.project.pools import resolve_pools
+from microdeploy.validate.images import camera_levels
 
 _COMPILE_FIELDS = {field.name for field in fields(CompileOptions)}
 
@@ -117,6 +119,10 @@ def _compile_options(
         labels_output=choices.class_names and choices.labels_output,
         # MLPerf Tiny's runner loads an input once, for many runs.
         separate_io=choices.separate_io or choices.app == "mlperf-tiny",
+        stream_input=is_streamed(choices, is_mlf or choices.microtvm_api),
+        camera=camera_of(choices, camera_levels),
+        stepwise=choices.stepwise or bool(choices.step_cycles),
+        step_cycles=choices.step_cycles or STEP_CYCLES,
         pools=resolve_pools(pools, board.memory if board else {}),
         constants_section=choices.constants_section or (board.constants_section if board else None),
         microtvm_module=module if is_mlf or choices.microtvm_api else None,

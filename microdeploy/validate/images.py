@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from microdeploy.config.values import Pixels
 from microdeploy.errors import InputError
-from microdeploy.validate.samples import Port, is_quantized, real_range
+from microdeploy.validate.samples import Port, as_input_type, is_quantized, real_range, value_kind
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +44,13 @@ def image_sample(
     return values.transpose(2, 0, 1) if channels_first else values, how
 
 
+def camera_levels(port: Port, channels: int, pixels: Pixels | None) -> tuple[np.ndarray, str]:
+    """The input's value for each level of each channel, as for a picture in a file."""
+    ramp = np.repeat(np.arange(256).reshape(1, 256, 1), channels, axis=2)
+    values, how = _scaled(ramp, port, pixels or _guess("--camera", port))
+    return as_input_type(values[0], port, "The camera's range", value_kind(values)), how
+
+
 def _looks_signed(levels: np.ndarray) -> bool:
     """Such a picture leaps between black and white wherever its values cross zero."""
     signed = levels.view(np.int8).astype(int)
@@ -59,7 +66,7 @@ def _is_integer(port: Port) -> bool:
     return np.dtype(port.dtype).kind in "iu"
 
 
-def _guess(path: Path, port: Port) -> Pixels:
+def _guess(path: Path | str, port: Port) -> Pixels:
     """An integer input's whole range, and 0 to 1 for any other."""
     low, high = real_range(port) if _is_integer(port) else (0, 1)
     # Calibration may have seen no pure black or white.

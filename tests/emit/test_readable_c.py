@@ -32,6 +32,7 @@ LIBRARIES = [
     (state, "rv32imac", {"microtvm_module": "default"}),
     (residual, "cortex-m4", {"max_ram": 0, "pools": (Pool("fast", 1024), Pool("external"))}),
     (residual, "cortex-m55", {"max_ram": 0}),
+    (int8_kernels, "cortex-m4", {"stream_input": True, "stepwise": True, "step_cycles": 200}),
 ]
 NAME = "keyword_spotting_model_v2"
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
