@@ -8,9 +8,11 @@ import numpy as np
 
 from microdeploy.errors import InputError, reading
 from microdeploy.files.text_files import read_text
+from microdeploy.names import NAME_HEADINGS, loosely
 
 # C99 promises string literals of 4,095 bytes.
 _LONGEST_NAME = 1000
+_NO_NAME = re.compile(r'[,;\s"]*|sep=.|# +\S.*')
 _NUMBER_FIRST = re.compile(r"([0-9]+)(\s*[,;:\t]\s*|[.)]\s+| +)(\S.*)")
 _NUMBER_LAST = re.compile(r"(.*?\S)\s*[,;:\t]\s*([0-9]+)")
 
@@ -32,14 +34,36 @@ def _from_array(path: Path) -> list[str]:
 
 def _from_text(path: Path) -> list[str]:
     lines = [line.strip() for line in read_text(path).split("\n")]
-    lines = [line for line in lines if line.strip(",;\t ") and not re.fullmatch("sep=.", line)]
+    lines = [line for line in lines if not _NO_NAME.fullmatch(line)]
     # A spreadsheet pads every row to the widest.
     for mark in ",;":
         if len(lines) > 1 and all(line.endswith(mark) for line in lines[:-1]):
             lines = [line.rstrip(f"{mark} ") for line in lines]
     # A header may stand above numbered names, whose numbers tell that it is none of them.
     numbered = _by_number(lines) or _by_number(lines[1:])
+    if path.suffix.lower() in (".csv", ".tsv") and (table := _table(lines)):
+        return _in_a_column(path, table, numbered)
     return list(map(_unquoted, numbered or lines))
+
+
+def _table(lines: list[str]) -> list[list[str]] | None:
+    """If every line has several cells."""
+    tables = (list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;,")
+    return next((rows for rows in tables if len(rows) > 1 and min(map(len, rows)) > 1), None)
+
+
+def _in_a_column(path: Path, rows: list[list[str]], numbered: list[str] | None) -> list[str]:
+    if numbered and max(map(len, rows)) == 2:
+        return list(map(_unquoted, numbered))
+    header = list(map(loosely, rows[0]))
+    at = next((header.index(heading) for heading in NAME_HEADINGS if heading in header), None)
+    if at is None or min(map(len, rows)) <= at:
+        hint = "Head the column of names with 'name', or give one name a line."
+        raise InputError(f"{path} has {len(header)} columns.", hint)
+    names = [row[at].strip() for row in rows[1:]]
+    return (
+        _by_number([f"{row[0]},{name}" for row, name in zip(rows[1:], names, strict=True)]) or names
+    )
 
 
 def _by_number(lines: list[str]) -> list[str] | None:

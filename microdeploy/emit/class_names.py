@@ -11,10 +11,8 @@ from microdeploy.emit.symbols import Symbols
 from microdeploy.errors import InputError, suggestion
 from microdeploy.memory.plan import Plan
 from microdeploy.metadata import Metadata
-from microdeploy.names import loosely
+from microdeploy.names import NAME_HEADINGS, loosely
 from microdeploy.options import CompileOptions
-
-_HEADINGS = ("label", "labels", "class", "classes", "class name", "class names", "name", "names")
 
 
 def with_class_names(plan: Plan, options: CompileOptions, model: Path) -> Plan:
@@ -27,7 +25,7 @@ def with_class_names(plan: Plan, options: CompileOptions, model: Path) -> Plan:
         judged = range(at := output_named(metadata, options.labels_output), at + 1)
     counts = {index: _counts(metadata, index, model) for index in judged}
     chosen = _fitting(metadata, counts, len(names))
-    if not chosen and loosely(names[0]) in _HEADINGS:
+    if not chosen and loosely(names[0]) in NAME_HEADINGS:
         chosen = _fitting(metadata, counts, len(names) - 1)
         names = names[1:] if chosen else names
     if not chosen:

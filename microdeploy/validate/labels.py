@@ -147,6 +147,8 @@ def _by_name(path: Path, texts: np.ndarray, answer: Answer) -> tuple[np.ndarray,
 def _in_sorted_order(path: Path, names: list[str], answer: Answer) -> Answer:
     """As Keras, torchvision and scikit-learn number the classes that they train on."""
     if len(names) != len(answer.classes or ()):
+        names = sorted({loosely(name): name for name in names}.values(), key=loosely)
+    if len(names) != len(answer.classes or ()):
         count = f"{len(answer.classes)} classes" if answer.classes else "classes"
         raise UnmatchedLabelsError(
             f"{path} has {len(names)} different labels ({_listed(names)}), and the {count} of "

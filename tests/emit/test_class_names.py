@@ -38,6 +38,7 @@ def model(outputs, size=3):
         " cat \r\n\r\nbig dog\t\r\nMöwe\r\n\r\n",
         '"cat"\n"big dog"\n"Möwe"\n',
         "sep=;\ncat;;\n;;\nbig dog;;\nMöwe;;\n",
+        '# Made by train.py\n""\ncat\nbig dog\nMöwe',
         "0 cat\n1 big dog\n2 Möwe",
         "2: Möwe\n0: cat\n1: big dog",
         "1. cat\n2. big dog\n3. Möwe",
@@ -58,6 +59,15 @@ def test_the_file_as_people_save_it(text, encoding):
 def test_names_that_only_look_like_more(names):
     Path("names.txt").write_text("\n".join(names))
     assert read_class_names(Path("names.txt")) == names
+
+
+def test_names_in_a_column_of_a_table():
+    table = Path("names.csv")
+    table.write_text('index,mid,display_name\n1,/m/2,"big dog"\n0,/m/1,cat\n2,/m/3,Möwe', "utf-8")
+    assert read_class_names(table) == PETS
+    table.write_text("cat;checked\nbig dog;checked")
+    with pytest.raises(InputError, match="has 2 columns"):
+        read_class_names(table)
 
 
 def test_numbers_that_a_list_leaves_out():
