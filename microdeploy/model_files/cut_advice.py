@@ -61,7 +61,8 @@ def _between(
             x.index for key in inputs if _is_unfit(outline, key) for x in outline.readers[key]
         ]
         writers = [outline.writers[key].index for key in outputs if _is_unfit(outline, key)]
-        if not (writers or (readers := [index for index in readers if index in middle])):
+        readers = [index for index in readers if index in middle]
+        if not (writers or readers):
             break
         early, late = [*early, *readers], [*late, *writers]
     if not outputs:

@@ -97,10 +97,10 @@ def _incomplete(
         )
     names = ", ".join(f"'{outline.label(key)}'" for key in missing)
     flag = flag_for(outline, "--inputs", [*inputs, *missing])
-    return InputError(
-        f"the operators after --inputs also read {names}.",
-        f"Give {flag}, or cut where fewer tensors pass.",
-    )
+    hint = f"Give {flag}, or cut where fewer tensors pass."
+    if not all(can_be_an_end(outline.tensors[key]) for key in missing):
+        hint = f"Cut where only arrays pass: {LISTING}"
+    return InputError(f"the operators after --inputs also read {names}.", hint)
 
 
 def _resolved(outline: Outline, flag: str, texts: Sequence[str]) -> list[Key]:

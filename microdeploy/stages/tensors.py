@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from microdeploy.cutting import outline_of
 from microdeploy.model_files.cuts import can_be_an_end
-from microdeploy.model_files.cutting import outline_of
 from microdeploy.stages.settings import Settings
 
 

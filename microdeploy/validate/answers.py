@@ -101,12 +101,12 @@ def plain_answer(metadata: Metadata, index: int) -> Answer:
 def _answer(metadata: Metadata, index: int, model: Path) -> Answer:
     port, (form, classes) = metadata.outputs[index], form_of(metadata, index, model)
     names = port.class_names
-    if form == "class" and classes and not names:
+    if form == "class" and names:
+        classes = tuple(range(len(names)))
+    elif form == "class" and classes:
         # Classes such as 10, 20 and 30 have their names on the output of their scores.
         lists = (other.class_names for other in metadata.outputs)
         names = next((item for item in lists if len(item) == len(classes)), [])
-    if form == "class" and names and not classes:
-        classes = tuple(range(len(names)))
     return Answer(index, port, form, classes, tuple(names))
 
 

@@ -14,6 +14,7 @@ from microdeploy.validate.data_files import LABELS_ARRAY, DataFile, announce, op
 from microdeploy.validate.folders import Folder, gathered_remarks, open_folder
 from microdeploy.validate.samples import Port, Sample
 from microdeploy.validate.table_columns import assign_columns
+from microdeploy.validate.text_rows import NoSuchColumnError
 
 Source = DataFile | Folder
 
@@ -44,6 +45,14 @@ class Dataset:
 
 def open_source(path: Path, choices: Choices) -> Source:
     return open_folder(path, choices) if path.is_dir() else open_data(path, choices)
+
+
+def open_unlabelled(path: Path, choices: Choices) -> Source:
+    """For work that needs no labels, so a file may lack the column that a project names."""
+    try:
+        return open_source(path, choices)
+    except NoSuchColumnError:
+        return open_source(path, replace(choices, label_column=None))
 
 
 def source_digest(path: Path, choices: Choices) -> str:

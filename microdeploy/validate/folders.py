@@ -43,7 +43,7 @@ class Folder:
 def open_folder(path: Path, choices: Choices) -> Folder:
     own = {file.resolve() for file in (choices.labels, choices.class_names) if file}
     found = [file for file in _walk(path, frozenset()) if file.resolve() not in own]
-    files = [file for file in found if kind_by_suffix(file) and not _NOTES.fullmatch(file.name)]
+    files = [file for file in found if kind_by_suffix(file) and not _is_note(file)]
     # Text beside pictures or sounds describes them, and so does what lies beside the classes.
     are_tables = 3 * sum(kind_by_suffix(file) != ".csv" for file in files) < len(files)
     files = [file for file in files if (kind_by_suffix(file) == ".csv") == are_tables]
@@ -53,8 +53,12 @@ def open_folder(path: Path, choices: Choices) -> Folder:
         hint = f"It has such files as {found[0].name}, which cannot be read." if found else ""
         raise InputError(f"The folder {path} holds no data files.", hint)
     taken = set(files)
-    skipped = [file for file in found if file not in taken and not _NOTES.fullmatch(file.name)]
+    skipped = [file for file in found if file not in taken and not _is_note(file)]
     return Folder(path, files, skipped, choices)
+
+
+def _is_note(file: Path) -> bool:
+    return bool(_NOTES.fullmatch(file.name)) and kind_by_suffix(file) in (None, ".csv", ".npy")
 
 
 def _walk(folder: Path, above: frozenset[str]) -> Iterator[Path]:

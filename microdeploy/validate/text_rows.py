@@ -20,6 +20,10 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n', re.I)
 _AS_ASCII = {0x2212: "-"} | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
 
 
+class NoSuchColumnError(InputError):
+    """A file lacks the column that --label-column names."""
+
+
 @dataclass(frozen=True)
 class Row:
     line: int
@@ -68,7 +72,7 @@ def named_column(path: Path, rows: Sequence[Row], name: str) -> tuple[int | None
     if re.fullmatch(r"-?[0-9]+", name):
         if not 0 < abs(int(name)) <= width:
             message = f"--label-column {name}: {path} has {width} columns."
-            raise InputError(message, "The first is 1, and the last is -1.")
+            raise NoSuchColumnError(message, "The first is 1, and the last is -1.")
         return None, int(name) - 1 if int(name) > 0 else len(rows[-1].cells) + int(name)
     above = rows[: 1 + next((at for at, row in enumerate(rows) if _is_full_of_numbers(row)), 9)]
     for spelling in (str, loosely):
@@ -80,7 +84,7 @@ def named_column(path: Path, rows: Sequence[Row], name: str) -> tuple[int | None
     hint = f"{suggestion(name, header)}Its columns are: {listed}."
     if not any(map(is_word, header[:-1] or header)):
         hint = "It has no header. Give the column's number: the first is 1, and the last is -1."
-    raise InputError(f"--label-column: {path} has no column '{name}'.", hint)
+    raise NoSuchColumnError(f"--label-column: {path} has no column '{name}'.", hint)
 
 
 def _is_full_of_numbers(row: Row) -> bool:

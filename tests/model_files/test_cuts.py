@@ -14,7 +14,7 @@ from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
 from kit.recurrent import handle
 from microdeploy import Deployment, InputError
-from microdeploy.model_files.cutting import cut_of
+from microdeploy.cutting import cut_of
 from microdeploy.stages.settings import resolve_settings
 
 FUSED = "model/conv/Relu;model/conv/BiasAdd, model/conv/Conv2D"

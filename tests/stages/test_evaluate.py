@@ -128,4 +128,19 @@ def test_calibration_on_a_folder_follows_its_files(tmp_path):
     line = ("compile", model, "--quantize", folder := folder_of(tmp_path / "set", "abc"))
     assert "on 5 calibration samples" in microdeploy(*line).stderr
     np.save(folder / "a/more.npy", SAMPLES)
-    assert "on 10 calibration samples" in microdeploy(*line).stderr
+    said = microdeploy(*line, "--json")
+    assert "on 10 calibration samples" in said.stderr
+    assert str(folder / "a/more.npy") in said.json["made_from"]
+
+
+def test_labels_that_are_strings_in_the_model(tmp_path):
+    g = OnnxGraph()
+    position = g.ArgMax(g.input(1, 3), axis=1)
+    label = g.ArrayFeatureExtractor(np.array(NAMES, object), position, domain="ai.onnx.ml")
+    model = Deployment(g.save(tmp_path / "net.onnx", label), label_column="kind")
+    (table := tmp_path / "x.csv").write_text(
+        "a,b,c,kind\n1,2,3,ant\n3,2,1,fox\n3,1,2,ant\n1,2,4,ant"
+    )
+    assert model.evaluate(data=table).models[0].accuracy == 0.75
+    table.write_text("a,b,c\n1,2,3")
+    assert model.run(table).classes == [["ant"]]
