@@ -33,6 +33,11 @@ _TYPE_FAMILIES = re.compile(
 )
 # File systems end at 255 bytes, and build systems add to a name.
 _LONGEST_NAME = 100
+# What a list of the names of classes may be headed with, as `loosely` spells it.
+NAME_HEADINGS = (
+    *("display name", "class name", "class names", "name", "names"),
+    *("label", "labels", "class", "classes"),
+)
 
 
 def identifier(text: str) -> str:

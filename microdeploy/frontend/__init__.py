@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from microdeploy.cutting import advising_a_cut, cut_of
 from microdeploy.errors import InputError, concerning
 from microdeploy.model_files.cuts import Cut
-from microdeploy.model_files.cutting import advising_a_cut, cut_of
 from microdeploy.model_files.reading import read_model_file
 from microdeploy.model_files.torch_file import load_program
 from microdeploy.ops.graph import Model

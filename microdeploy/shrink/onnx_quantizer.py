@@ -15,9 +15,9 @@ import onnx.version_converter
 from onnxruntime import quantization
 from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
+from microdeploy.cutting import cut_of
 from microdeploy.errors import InputError
 from microdeploy.frontend.onnx.importer import input_ports
-from microdeploy.model_files.cutting import cut_of
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.model_files.onnx_outline import cut_onnx, shapes_within
 from microdeploy.options import CompileOptions

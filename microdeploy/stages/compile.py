@@ -22,6 +22,7 @@ from microdeploy.report.resumable import resumable_warnings
 from microdeploy.resources import installation_digest
 from microdeploy.shrink.quantizing import quantized_model
 from microdeploy.stages.settings import Settings
+from microdeploy.validate.folders import open_folder
 
 _log = logging.getLogger(__name__)
 
@@ -126,6 +127,8 @@ def files_behind(settings: Settings) -> list[Path]:
     for key, option in SETTINGS.items():
         if option.is_path and "compile" in option.commands:
             found.append(getattr(settings.choices, key))
+    if (data := settings.choices.quantize) and data.is_dir():
+        found += open_folder(data, settings.choices).files
     files = (item.absolute() for item in found if isinstance(item, Path) and item.is_file())
     return list(dict.fromkeys(files))
 

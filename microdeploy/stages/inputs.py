@@ -7,14 +7,14 @@ from microdeploy.metadata import Metadata
 from microdeploy.stages.compile import as_compiled, quantized, with_correction
 from microdeploy.stages.generate import generate_project
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.datasets import Dataset, dataset_in, open_source
+from microdeploy.validate.datasets import Dataset, dataset_in, open_unlabelled
 from microdeploy.validate.label_files import open_labelled
 from microdeploy.validate.labels import Labels, labels_to_validate
 from microdeploy.validate.samples import Sample
 
 
 def read_inputs(settings: Settings, paths: list[Path]) -> Dataset:
-    sources = [open_source(path, settings.choices) for path in paths]
+    sources = [open_unlabelled(path, settings.choices) for path in paths]
     return dataset_in(sources, metadata_ahead(settings).inputs)
 
 

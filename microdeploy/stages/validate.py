@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from microdeploy.cutting import cut_of
 from microdeploy.device.tracer import Trace, Wanted
 from microdeploy.errors import CheckError, DeviceError, InputError, ToolError
 from microdeploy.files.saving import check_writable
 from microdeploy.metadata import Metadata
-from microdeploy.model_files.cutting import cut_of
 from microdeploy.progress import working_on
 from microdeploy.report.validation import Validation, damage, summarize
 from microdeploy.stages.build import Firmware, build_firmware
