@@ -19,7 +19,14 @@ from microdeploy.stages.build import build_firmware
 from microdeploy.stages.inputs import metadata_ahead
 from microdeploy.stages.run import open_session
 from microdeploy.stages.settings import Settings
-from microdeploy.validate.answers import Answer, answer_of, judged_output, plain_answer
+from microdeploy.validate.answers import (
+    Answer,
+    answer_of,
+    any_answer,
+    gives_quantities,
+    judged_output,
+    plain_answer,
+)
 from microdeploy.validate.datasets import Dataset
 from microdeploy.validate.label_files import open_labelled
 from microdeploy.validate.labels import are_quantities, fit_labels, fit_quantities
@@ -59,8 +66,8 @@ def evaluate_models(
     if not first.dataset.labels and len(entrants) == 1:
         raise InputError(
             f"{choices.data} has no labels, and there is no other model to compare with.",
-            "Give --labels FILE, a CSV file with a column of labels, or a folder with a subfolder "
-            "for each class.",
+            "Give --labels FILE, --label-column for a CSV file, or a folder with a subfolder for "
+            "each class.",
         )
     if min_accuracy is not None and task == "regression":
         hint = "Read its errors from --json. If they are classes, give --task classification."
@@ -108,12 +115,11 @@ def _entrants(models: Sequence[Settings]) -> list[_Entrant]:
 
 
 def _task(entrant: _Entrant) -> Task:
-    """Without labels, only the shape of the output tells."""
-    given, port = entrant.dataset.labels, entrant.metadata.outputs[entrant.output]
-    if given:
-        is_regression = are_quantities(given, port, len(entrant.dataset.samples))
+    answer = any_answer(entrant.metadata, entrant.output, entrant.settings.model)
+    if given := entrant.dataset.labels:
+        is_regression = are_quantities(given, answer, len(entrant.dataset.samples))
     else:
-        is_regression = sum(extent > 1 for extent in port.shape) > 1
+        is_regression = gives_quantities(entrant.metadata, answer)
     return "regression" if is_regression else "classification"
 
 

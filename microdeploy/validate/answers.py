@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -18,6 +19,8 @@ _log = logging.getLogger(__name__)
 
 # How far beyond 0 to 1 rounding may take a probability.
 _ROUNDING = 0.01
+# A few scores may have the shape of the input by chance.
+_MOST_LIKE_THE_INPUT = 16
 # One name, or a list where an output has several answers. None is a number without a name.
 Named = str | list[str | None] | None
 
@@ -78,7 +81,7 @@ def judged_output(metadata: Metadata, name: str | None) -> int:
 
 def answer_of(metadata: Metadata, index: int, model: Path) -> Answer:
     """For a sample that has one label."""
-    answer = _answer(metadata, index, model)
+    answer = any_answer(metadata, index, model)
     size, name = math.prod(answer.port.shape), answer.port.name
     if size > 1 and answer.form == "class":
         raise InputError(
@@ -93,12 +96,27 @@ def answer_of(metadata: Metadata, index: int, model: Path) -> Answer:
     return answer
 
 
+def gives_quantities(metadata: Metadata, answer: Answer) -> bool:
+    """Without labels, the output's shape and its last operators must tell."""
+    size, extents = math.prod(answer.port.shape), sum(extent > 1 for extent in answer.port.shape)
+    if extents > 1 or (answer.form == "class" and size > 1):
+        return True
+    last = " ".join(op.type.lower() for item in metadata.functions[-2:] for op in item.source_ops)
+    if answer.names or answer.form == "class" or re.search("softmax|classifier", last):
+        return False
+    if size == 1:
+        return not re.search("sigmoid|logistic", last)
+    # An autoencoder gives its input back.
+    is_like_input = any(port.shape == answer.port.shape for port in metadata.inputs)
+    return "regressor" in last or (is_like_input and size > _MOST_LIKE_THE_INPUT)
+
+
 def plain_answer(metadata: Metadata, index: int) -> Answer:
     """For an output that holds quantities, and names no class."""
     return Answer(index, metadata.outputs[index], "scores", None)
 
 
-def _answer(metadata: Metadata, index: int, model: Path) -> Answer:
+def any_answer(metadata: Metadata, index: int, model: Path) -> Answer:
     port, (form, classes) = metadata.outputs[index], form_of(metadata, index, model)
     names = port.class_names
     if form == "class" and names:
@@ -114,7 +132,7 @@ def named_classes(metadata: Metadata, model: Path, results: list[Sample]) -> lis
     """For each sample, for each output, the name of the class that it found."""
     if not any(port.class_names for port in metadata.outputs):
         return [[None] * len(metadata.outputs) for _ in results]
-    answers = (_answer(metadata, index, model) for index in range(len(metadata.outputs)))
+    answers = (any_answer(metadata, index, model) for index in range(len(metadata.outputs)))
     return list(map(list, zip(*(_names(answer, results) for answer in answers), strict=True)))
 
 

@@ -13,7 +13,7 @@ from microdeploy.progress import working_on
 from microdeploy.validate.data_files import LABELS_ARRAY, DataFile, announce, open_data, samples_in
 from microdeploy.validate.folders import Folder, gathered_remarks, open_folder
 from microdeploy.validate.samples import Port, Sample
-from microdeploy.validate.table_columns import assign_columns
+from microdeploy.validate.table_columns import label_column
 from microdeploy.validate.text_rows import NoSuchColumnError
 
 Source = DataFile | Folder
@@ -98,7 +98,7 @@ def _dataset(source: Source, ports: Sequence[Port]) -> Dataset:
 def _own_labels(file: DataFile, ports: Sequence[Port], count: int) -> GivenLabels | None:
     if file.kind == ".npz" and LABELS_ARRAY in set(file.content) - {port.name for port in ports}:
         return GivenLabels(file.path, file.array(LABELS_ARRAY))
-    column = assign_columns(file.path, file.content, ports).label if file.kind == ".csv" else None
+    column = label_column(file.path, file.content, ports) if file.kind == ".csv" else None
     if column is None:
         return None
     if column.is_text and (empty := np.flatnonzero(column.cells == "")).size:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def _open_label_file(path: Path, data: Source, choices: Choices) -> LabelFile:
     body = rows if header_at is None else rows[header_at + 1 :]
     if isinstance(data, Folder) and (listed := _listed_files(path, body, column, data)):
         return partial(_by_file, path, listed)
-    if rows and (column is not None or _are_names(rows)):
+    is_headed = column is not None and (choices.label_column or not _are_only_labels(body))
+    if rows and (is_headed or _are_names(rows)):
         if delimiter == " " and column is None:
             body = [Row(row.line, [" ".join(row.cells)]) for row in body]
         may_have_header = header_at is None and choices.data_header is not False
@@ -82,6 +84,16 @@ def _label_position(path: Path, rows: list[Row], name: str | None) -> tuple[int 
             if below and row.cells[column] not in below and not is_axis:
                 return at, column
     return None, None
+
+
+def _are_only_labels(rows: list[Row]) -> bool:
+    """Below any words: one number a row, or one-hot rows, whatever their columns are called."""
+    body = list(dropwhile(lambda row: row.numbers < len(row.cells), rows))
+    if not body or any(row.numbers < len(row.cells) for row in body):
+        return False
+    marks = ([cell for cell in row.cells if cell.strip("0.,")] for row in body)
+    is_one_hot = all(len(own) == 1 and own[0] in ("1", "1.0", "1,0") for own in marks)
+    return is_one_hot or all(len(row.cells) == 1 for row in body)
 
 
 def _are_names(rows: list[Row]) -> bool:
@@ -140,8 +152,7 @@ def _listed_files(
             if listed.setdefault(file, row.cell(at)) != row.cell(at):
                 raise InputError(f"{path}, line {row.line}: {name} has another label above.")
     # Rows of numbers are one-hot, although files may be called 0 and 1.
-    is_one_hot = all(set(row.cells) <= {"0", "1"} for row in rows[1:])
-    return {} if is_one_hot else listed
+    return {} if _are_only_labels(rows) else listed
 
 
 def _files_named(name: str, spellings: dict[str, set[Path]]) -> set[Path]:

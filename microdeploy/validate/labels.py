@@ -15,7 +15,7 @@ from microdeploy.config.options import Choices
 from microdeploy.errors import InputError, suggestion
 from microdeploy.metadata import Metadata, Port
 from microdeploy.names import loosely
-from microdeploy.validate.answers import Answer, answer_of, judged_output
+from microdeploy.validate.answers import Answer, answer_of, any_answer, judged_output
 from microdeploy.validate.data_files import announce
 from microdeploy.validate.datasets import Dataset, GivenLabels
 from microdeploy.validate.samples import Sample
@@ -64,8 +64,8 @@ def labels_to_validate(
     if (given := dataset.labels) is None:
         return None
     count = len(dataset.samples)
-    port = metadata.outputs[judged_output(metadata, choices.labels_output)]
-    if not choices.labels and given.are_text and are_quantities(given, port, count):
+    answer = any_answer(metadata, judged_output(metadata, choices.labels_output), model)
+    if not choices.labels and given.are_text and are_quantities(given, answer, count):
         _log.info("The labels of %s are no classes. `evaluate` measures a regression.", given.path)
         return None
     try:
@@ -203,17 +203,17 @@ def _check_classes(path: Path, labels: np.ndarray, answer: Answer, hint: str) ->
         )
 
 
-def are_quantities(given: GivenLabels, port: Port, count: int) -> bool:
+def are_quantities(given: GivenLabels, answer: Answer, count: int) -> bool:
     """Whether they are a regression's targets: as many as the output holds, and no classes."""
+    port = answer.port
     values, size = as_numbers(given.values), math.prod(port.shape)
     if values.dtype.kind not in "iuf" or values.size != count * size or port.class_names:
         return False
     rows = values.reshape(count, size)
     if size > 1:
         return not (rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=0.01))
-    is_whole = bool(np.all(rows == np.round(rows)))
-    if np.dtype(port.dtype).kind in "biu" and port.scale is None:
-        return not is_whole
+    if answer.form == "class":
+        return bool(np.any(rows != np.round(rows)))
     return not (np.isin(rows, (0, 1)).all() or np.isin(rows, (-1, 1)).all())
 
 

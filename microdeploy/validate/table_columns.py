@@ -1,5 +1,6 @@
 """Decides which columns of a table go to which input, and which holds the labels."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from microdeploy.validate.number_tables import Column, NumberTable, stacked
 from microdeploy.validate.samples import Port
 from microdeploy.validate.text_rows import LABEL_HEADINGS
 
+_log = logging.getLogger(__name__)
+
 # Columns that say which row it is. They are left out where the rest then fit.
 _ROW_NAMES = re.compile(r"id|index|row|unnamed: 0|(time|timestamp)\b.*")
 
@@ -22,12 +25,41 @@ _ROW_NAMES = re.compile(r"id|index|row|unnamed: 0|(time|timestamp)\b.*")
 class Assignment:
     # For each input.
     arrays: list[np.ndarray]
-    label: Column | None
     # On how the file was read.
     phrases: list[str]
 
 
 def assign_columns(path: Path, table: NumberTable, ports: Sequence[Port]) -> Assignment:
+    groups, is_by_name = _groups(path, table, ports)
+    taken = [column for group in groups for column in group]
+    suspect = None if is_by_name or table.label else _headed_as_labels(taken)
+    if suspect and loosely(suspect.name) != "y":
+        message = "%s: its %s is taken as an input, since the rest are too few. Is one missing?"
+        _log.warning(message, path, suspect)
+    others = _others(table, groups)
+    label = table.label or _label_among(others)
+    left_out = [str(column) for column in others if column is not label]
+    left_out = [f"{len(left_out)} other columns"] if len(left_out) > 3 else left_out
+    skipped = " and ".join(filter(None, (table.skipped, *left_out)))
+    phrases = [f"skipped {skipped}"] * bool(skipped) + [f"labels in {label}"] * bool(label)
+    if len(ports) > 1 or is_by_name:
+        phrases.append(f"columns matched to the inputs {'by name' if is_by_name else 'in order'}")
+    return Assignment(list(map(_array, groups, ports)), phrases)
+
+
+def label_column(path: Path, table: NumberTable, ports: Sequence[Port]) -> Column | None:
+    return table.label or _label_among(_others(table, _groups(path, table, ports)[0]))
+
+
+def _others(table: NumberTable, groups: list[list[Column]]) -> list[Column]:
+    taken = {table.label, *(column for group in groups for column in group)}
+    return [column for column in table.columns if column not in taken]
+
+
+def _groups(
+    path: Path, table: NumberTable, ports: Sequence[Port]
+) -> tuple[list[list[Column]], bool]:
+    """The columns of each input, and whether their names chose them."""
     rest = [column for column in table.columns if column is not table.label]
     numbers = [column for column in rest if not column.is_text]
     groups = _by_name(numbers, ports)
@@ -37,16 +69,7 @@ def assign_columns(path: Path, table: NumberTable, ports: Sequence[Port]) -> Ass
         if any(groups) and len(ports) > 1:
             raise _unmatched(path, rest, [p for p, g in zip(ports, groups, strict=True) if not g])
         groups = _in_order(path, table, numbers, ports)
-    taken = {column for group in groups for column in group}
-    others = [column for column in rest if column not in taken]
-    label = table.label or _label_among(others)
-    left_out = [str(column) for column in others if column is not label]
-    left_out = [f"{len(left_out)} other columns"] if len(left_out) > 3 else left_out
-    skipped = " and ".join(filter(None, (table.skipped, *left_out)))
-    phrases = [f"skipped {skipped}"] * bool(skipped) + [f"labels in {label}"] * bool(label)
-    if len(ports) > 1 or is_by_name:
-        phrases.append(f"columns matched to the inputs {'by name' if is_by_name else 'in order'}")
-    return Assignment(list(map(_array, groups, ports)), label, phrases)
+    return groups, is_by_name
 
 
 def _by_name(columns: list[Column], ports: Sequence[Port]) -> list[list[Column]]:
@@ -95,11 +118,6 @@ def _in_order(
     columns = next((x for x in (numbers, unlabelled, plain) if _fits(x, ports)), None)
     if columns is None:
         raise _misfit(path, table, numbers, ports)
-    if label in columns and loosely(label.name) != "y" and len(columns) > 1:
-        raise InputError(
-            f"{path} fits the model only if its {label} is an input too.",
-            "Check that no column is missing. If it is an input, give that column another name.",
-        )
     if len(ports) == 1:
         return [columns]
     ends = np.cumsum([math.prod(port.shape) for port in ports]).tolist()

@@ -85,7 +85,6 @@ def test_labels_do_not_change_what_the_numbers_beside_them_mean():
         ("a,b,quality\n1,2,0", {"label_column": "qualty"}, "Did you mean 'quality'"),
         ("1,2,0\n3,4,1", {"label_column": "label"}, "no header"),
         ("1,2,0\n3,4,1", {"label_column": 4}, "has 3 columns"),
-        ("a,label\n1,0\n3,1", {}, "only if its column 'label' is an input"),
         ("a,b,label\n1,2,cat\n3,4,\n5,6,cat", {}, "line 3: column 'label' is empty"),
         ("label,a,b\ncat,1,2\ndog,3,oops", {}, "line 3, column 3: 'oops' is not a number"),
         ("label,a,b\ncat,1,oops\ndog,3,4", {}, "line 2, column 3: 'oops' is not a number"),
@@ -95,6 +94,11 @@ def test_labels_do_not_change_what_the_numbers_beside_them_mean():
 def test_a_table_that_is_wrong_or_ambiguous(text, options, expected):
     with pytest.raises(InputError, match=expected):
         read(save("x.csv", text), **options)
+
+
+def test_an_input_that_is_headed_like_labels(said):
+    assert read(save("x.csv", "age,class\n30,1\n41,3")) == ([[30, 1], [41, 3]], None)
+    assert said().count("column 'class' is taken as an input") == 1
 
 
 def test_columns_go_to_the_inputs_of_their_names():
@@ -154,6 +158,9 @@ def test_a_folder_that_holds_nothing_or_a_bad_file():
         ("cat;set\\c.npy\ncat;set\\a.npy\ndog;set\\b.npy", PETS),
         ("c 0\nb 1\na 2", [2, 1, 0]),
         ("b.npy,12,7\na.npy,12,0\nc.npy,12,3", [0, 7, 3]),
+        ("noise,target,other\n0,0,1\n1,0,0\n0,1,0", [0, 0, 1, 1, 0, 0, 0, 1, 0]),
+        ("label\n-\n2\n0\n1", [2, 0, 1]),
+        ("label\n2\nunknown\n1", ["2", "unknown", "1"]),
         ("id,label\n0,2\n1,0\n2,1", [2, 0, 1]),
     ],
 )

@@ -70,6 +70,13 @@ def test_agreement_without_labels():
         Deployment("same.onnx").evaluate(data=SAMPLES)
 
 
+def test_a_lone_output_without_labels_is_compared_as_a_quantity(tmp_path):
+    g = OnnxGraph()
+    model = g.save(tmp_path / "lone.onnx", g.dense(g.input(1, 3), 1, 3))
+    result = Deployment(model).evaluate(model, data=SAMPLES)
+    assert (result.task, result.models[1].differences.largest) == ("regression", 0)
+
+
 def test_a_regression(tmp_path):
     targets = SAMPLES + np.float32([0.5, 0, 0])
     result = Deployment("same.onnx").evaluate(data=SAMPLES, labels=targets, html=tmp_path / "a")
