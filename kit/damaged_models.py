@@ -125,7 +125,8 @@ class Examiner:
         except subprocess.CalledProcessError as error:
             return "bad C", f"status {error.returncode}\n{error.stderr.decode()}"
         if not flags:
-            job, results = Job(model, samples, len(metadata.outputs)), self.results[key]
+            job = Job(model, samples, len(metadata.outputs), outputs=metadata.outputs)
+            results = self.results[key]
             outcome = self._acquittal(job, results)
             if outcome == _STALE or (outcome and not validate):
                 return outcome, ""

@@ -90,7 +90,9 @@ def tflite_examples(folder):
     for model in [*models, _rarer_operators()]:
         for place, operator in enumerate(model.subgraphs[0].operators):
             code = model.operatorCodes[operator.opcodeIndex]
-            name = f"CUSTOM:{code.customCode}" if code.customCode else names[code.builtinCode]
+            custom = code.customCode
+            custom = custom.decode() if isinstance(custom, bytes) else custom
+            name = f"CUSTOM:{custom}" if custom else names[code.builtinCode]
             examples.setdefault(name, (model, place))
     return examples
 

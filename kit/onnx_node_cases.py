@@ -86,7 +86,16 @@ def run_case(case: Any, folder: Path) -> tuple[str, str]:
     except subprocess.CalledProcessError as error:
         return "wrong", f"{error.cmd[0]} failed: {error.stderr.decode()[:600]}"
     wanted = map(np.asarray, arrays_of(case.data_sets[0][1]))
-    for port, actual, expected in zip(ports, results, wanted, strict=True):
+    counts = {port.get("count_output") for port in ports} - {None}
+    for port, actual, expected in zip(
+        ports[: len(ports) - len(counts)], results, wanted, strict=not counts
+    ):
+        if "count_output" in port:
+            count, axis = results[port["count_output"]].item(), port.get("count_axis", 0)
+            actual, rest = np.split(actual, [count], axis)
+            if rest.any():
+                return "wrong", f"{port['name']} is not zero beyond its count"
+            port = port | {"shape": actual.shape}
         if (tuple(port["shape"]), port["dtype"]) != (expected.shape, expected.dtype):
             return "wrong", f"{port} should be {expected.dtype}{list(expected.shape)}"
         # Either the tolerance of `validate` or the case's own will do.

@@ -3,7 +3,9 @@
 import numpy as np
 from onnx import TensorProto, helper
 
+from kit import detectors
 from kit.networks import Network, small_classifier
+from kit.onnx_detectors import best_boxes
 from kit.onnx_networks import OnnxGraph
 from kit.recurrent import lstm, svdf, weights
 from kit.small_models import running_sum
@@ -137,6 +139,15 @@ def _two_signatures(net, x):
     return [result]
 
 
+def _detections(net, x):
+    offsets = detectors.as_float(net, net.reshape(x, (1, 16, 4)))
+    return detectors.postprocess(net, offsets, offsets, detectors.random_anchors(net, 16))
+
+
+def _suppression(sigma):
+    return lambda net, x: detectors.suppression(net, x, net.image((6,), "float32"), sigma=sigma)
+
+
 def flags_for(name):
     """What the seed of this name is compiled with."""
     return ["--signature=second"] if name == "second_signature.tflite" else []
@@ -232,6 +243,10 @@ SEEDS = {
     "new_codes.tflite": _tflite(_new_codes, "float32"),
     "first_signature.tflite": _tflite(_two_signatures, "int8"),
     "second_signature.tflite": _tflite(_two_signatures, "int8"),
+    "detections.tflite": _tflite(_detections, "int8"),
+    "suppression.tflite": _tflite(_suppression(None), "float32", (6, 4)),
+    "soft_suppression.tflite": _tflite(_suppression(0.5), "float32", (6, 4)),
+    "best_boxes.onnx": _onnx(best_boxes, 8, 5),
     "running_sum.tflite": lambda path: running_sum(path, 3),
     **{f"{name}.onnx": _onnx(build, *IMAGE) for name, build in _ONNX_IMAGES.items()},
     "half_input.onnx": _onnx(

@@ -43,6 +43,11 @@ class Port(Entry):
     class_names: list[str] = Field(
         default=[], description="Of an output: by the class number, or the score's position."
     )
+    count_output: Count | None = Field(
+        default=None,
+        description="For an output whose length varies, the position of the output that holds it.",
+    )
+    count_axis: Count = Field(default=0, description="The axis that has that length.")
 
 
 class MicroTvm(Entry):

@@ -62,6 +62,9 @@ class Port:
     # Of a streamed input: the number of rows and then a row's shape, which is channels last.
     row_shape: Shape = ()
     is_channels_first: bool = False
+    # Of an output whose length varies: the output that holds that length, and along which axis.
+    count_output: int | None = None
+    count_axis: int = 0
 
     @property
     def bytes(self) -> int:

@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from kit.chains import Chain
 from kit.fuzz import weights as drawn
+from kit.fuzz.detector_heads import add_tflite_head
 from kit.fuzz.limits import Limits
 from kit.fuzz.stateful_steps import StatefulSteps
 from kit.networks import positions, window_fields
@@ -36,6 +37,8 @@ class RandomGraph(StatefulSteps, Bench):
             self.made.append(self._take(step, x))
             if step.get("returned"):
                 self.compare(self.made[-1], step["op"])
+        if recipe.get("head"):
+            add_tflite_head(self, self.made[-1], recipe["head"])
         # The indices of a GATHER come in threes.
         self.samples = [np.resize(x, (self.sample_count, *x.shape[1:])) for x in self.samples]
         read = {index for operator in self.graph.operators for index in operator.inputs}
@@ -48,7 +51,8 @@ class RandomGraph(StatefulSteps, Bench):
     def operators(self):
         codes = {code.builtinCode for code in self.model.operatorCodes}
         names = {name for name, code in vars(schema.BuiltinOperator).items() if code in codes}
-        return names - {"CUSTOM"} | {code.customCode for code in self.model.operatorCodes} - {None}
+        custom = {code.customCode for code in self.model.operatorCodes} - {None}
+        return names - {"CUSTOM"} | {f"CUSTOM:{name}" for name in custom}
 
     def places_of(self, name):
         wanted, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes

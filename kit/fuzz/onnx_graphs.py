@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kit.fuzz import weights as drawn
+from kit.fuzz.detector_heads import onnx_head
 from kit.fuzz.limits import Limits
 from kit.onnx_networks import OnnxGraph
 
@@ -55,6 +56,8 @@ class RandomOnnxGraph:
         read = {name for node in self.graph.nodes for name in node.input}
         results = dict.fromkeys([*returned, *(x for x in self.made[1:] if x.name not in read)])
         self.results = [self._real(x) if self.has_float_ports else x.name for x in results]
+        if head := recipe.get("head"):
+            self.results[:0] = onnx_head(self.graph, self._real(self.made[-1]), self.made[-1], head)
 
     @property
     def operators(self):

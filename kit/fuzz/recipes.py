@@ -194,8 +194,20 @@ _LARGE = {
     "shape": _large_shape,
     "steps": _runs((_STEPS, 1, 1, 2), (_GATHERING_STEPS, 0, 1, 1)),
 }
+# A detector's post-processing, which reads the last tensor.
+_HEAD = {
+    "kind": _of("fast", "regular", "several", "v4", "v5", "soft"),
+    "columns": _of(1, 2, 3, 5, 21),
+    "background": _EITHER,
+    "most": _of(1, 3, 10, 40),
+    "of_a_class": _of(1, 2, 100),
+    "overlap": _of(0.05, 0.3, 0.5, 0.8, 1.0),
+    # Of the score threshold, in spreads from the mean.
+    "level": _of(-9, 0, 0, 1),
+}
+_MAY_DETECT = {"head": _of(*[None] * 6, _HEAD)}
 KINDS = {
-    "usual": _USUAL,
+    "usual": _USUAL | _MAY_DETECT,
     "large": _of(
         *[_USUAL | _LARGE] * 7,
         *[_USUAL | _ONNX | _LARGE] * 2,
@@ -207,7 +219,7 @@ KINDS = {
         "samples": 12,
         "steps": _runs((_STEPS, 0, 1), (_STATEFUL_STEPS, 1, 1, 2), (_STEPS, 0, 1, 2)),
     },
-    "onnx": _USUAL | _ONNX | {"steps": _runs((_ONNX_STEPS, 2, 3, 3, 4, 5))},
+    "onnx": _USUAL | _ONNX | {"steps": _runs((_ONNX_STEPS, 2, 3, 3, 4, 5))} | _MAY_DETECT,
 }
 _RESUMING = {
     "stream_input": _of(False, False, False, True),

@@ -8,7 +8,6 @@ from tvm import relax
 from microdeploy.aot.schedule import lower_to_loops
 from microdeploy.ops.graph import GraphBuilder, Model, bindings, sources_of, tensor_type
 from microdeploy.ops.layer import Layer
-from microdeploy.ops.view import View
 from microdeploy.passes.rewriting import graph_functions
 from microdeploy.program import Call, SourceOp
 
@@ -27,7 +26,7 @@ def graph_dump(module: tvm.IRModule, model: Model) -> str:
 def loops_dump(call: Call, origin: Any) -> str:
     """`origin` is the layer or the TIR function that became `call`."""
     parts = [f"# {call.name}: {_labels(call.source_ops) or 'no source operator'}"]
-    if origin is None or isinstance(origin, View):
+    if origin is None or (isinstance(origin, Layer) and type(origin).define is Layer.define):
         parts.append(f"# The kernel {call.kernel.name} is written as C, with no loops from TVM.")
     elif isinstance(origin, Layer):
         parts.append(f"# The kernel {call.kernel.name} stands in for this plain definition.")

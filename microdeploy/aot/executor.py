@@ -125,8 +125,8 @@ class Executor(Builder):
             return replace(inputs[0], shape=layer.shape)
         offered, bound = partial(candidates, cpu=self.options.cpu), self.options.step_cycles
         kernels = in_parts(layer, offered, bound) if self.options.stepwise else offered(layer)
-        results = [(layer.output_shape, layer.output_dtype)]
-        return self.call(layer.label, kernels, inputs, results, sources, layer)[0]
+        outputs = self.call(layer.label, kernels, inputs, layer.result_types, sources, layer)
+        return outputs if len(outputs) > 1 else outputs[0]
 
     def call_loops(self, call: Any, inputs: list[Operand]) -> Result:
         function = self.module[call.args[0]]

@@ -91,16 +91,19 @@ def flash(model: str | None, dry_run: bool = False, **flags: Any) -> None:
 
 def run(model: str | None, input_files: tuple[Path, ...], **flags: Any) -> None:
     """Run inference on a board, over serial."""
+    from microdeploy.report.detections import detection_lines
+
     done = microdeploy.Deployment(model).run(*input_files, **flags)
     samples = [[array.tolist() for array in result] for result in done.samples]
     are_several = len(set(done.files)) > 1
     places = [f" ({file})" * are_several for file in done.files]
-    lines = (
-        printable(f"sample {index}{places[index]}, {port.name}: {_summary(array.ravel(), port)}")
-        + _class_summary(named)
-        for index, result in enumerate(done.samples)
-        for port, array, named in zip(done.outputs, result, done.classes[index], strict=True)
-    )
+    lines: list[str] = []
+    for index, result in enumerate(done.samples):
+        detections = detection_lines(done.metadata, result)
+        for at, (port, array) in enumerate(zip(done.outputs, result, strict=True)):
+            usual = f"{port.name}: {_summary(array.ravel(), port)}"
+            if own := detections.get(at, [usual + _class_summary(done.classes[index][at])]):
+                lines += map(printable, [f"sample {index}{places[index]}, {own[0]}", *own[1:]])
     document = {"board": done.board, "outputs": done.metadata["outputs"], "samples": samples}
     show({**document, "classes": done.classes, "files": done.files}, *lines)
 

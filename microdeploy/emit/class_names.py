@@ -14,6 +14,9 @@ from microdeploy.metadata import Metadata
 from microdeploy.names import NAME_HEADINGS, loosely
 from microdeploy.options import CompileOptions
 
+# A detector's list may start with a class that it never reports.
+_BACKGROUNDS = ("???", "background")
+
 
 def with_class_names(plan: Plan, options: CompileOptions, model: Path) -> Plan:
     """They replace any that the model has."""
@@ -25,7 +28,7 @@ def with_class_names(plan: Plan, options: CompileOptions, model: Path) -> Plan:
         judged = range(at := output_named(metadata, options.labels_output), at + 1)
     counts = {index: _counts(metadata, index, model) for index in judged}
     chosen = _fitting(metadata, counts, len(names))
-    if not chosen and loosely(names[0]) in NAME_HEADINGS:
+    if not chosen and loosely(names[0]) in (*NAME_HEADINGS, *_BACKGROUNDS):
         chosen = _fitting(metadata, counts, len(names) - 1)
         names = names[1:] if chosen else names
     if not chosen:
@@ -61,7 +64,7 @@ def _counts(metadata: Metadata, index: int, model: Path) -> list[int] | None:
     if classes is None:
         return None
     # A class's number must be the position of its name.
-    return [len(classes)] if classes == tuple(range(len(classes))) else []
+    return [len(classes)] if classes and classes == tuple(range(len(classes))) else []
 
 
 def _fitting(metadata: Metadata, counts: dict[int, list[int] | None], count: int) -> list[int]:

@@ -61,6 +61,8 @@ def _port(port: Port, operand: Operand) -> metadata.Port:
         scale=port.scale,
         zero_point=None if port.scale is None else port.zero_point,
         class_names=list(port.class_names),
+        count_output=port.count_output,
+        count_axis=port.count_axis,
     )
 
 

@@ -27,6 +27,9 @@ def form_of(metadata: Metadata, index: int, model: Path) -> tuple[Form, tuple[in
     size, (operators, function) = math.prod(port.shape), _last_step(metadata, port.buffer)
     is_position = bool(operators) and operators[-1] in _POSITIONS
     is_plain_integer = np.dtype(port.dtype).kind in "biu" and port.scale is None
+    if function and function.kernel == "detect":
+        holds_classes = port.buffer == function.outputs[1].place.buffer
+        return "class", tuple(range(function.parameters["classes"][0] * holds_classes))
     if function and operators in (["argmax"], ["argmin"]):
         return "class", tuple(range(math.prod(function.inputs[0].shape) // size))
     if size > 1:

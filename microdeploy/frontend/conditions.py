@@ -15,7 +15,8 @@ CONSTANT_INPUTS = {
                 REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RESHAPE RESIZE_BILINEAR
                 RESIZE_NEAREST_NEIGHBOR REVERSE_V2 RFFT2D SUM TILE TOPK_V2 TRANSPOSE
             """,
-            (2,): "SCATTER_ND SLICE",
+            (2,): "NON_MAX_SUPPRESSION_V4 SCATTER_ND SLICE",
+            (2, 5): "NON_MAX_SUPPRESSION_V5",
             (1, 2): "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND SPLIT_V",
             (1, 3): "SVDF",
             (0, 1, 2): "RANGE",
@@ -44,8 +45,6 @@ CONSTANT_INPUTS = {
 ONLY_ON_CONSTANTS = (
     "Compress",
     "ConstantOfShape",
-    "NonMaxSuppression",
-    "NonZero",
     "Range",
     "Unique",
 )
@@ -59,6 +58,10 @@ ONNX_LIMITS = {
     "If": "Both branches give tensors of the same shapes.",
     "Loop": "To stack results or work on a sequence, the number of its turns must be constant.",
     "MaxPool": "Its indices only for some windows, and not with `storage_order=1`.",
+    **dict.fromkeys(
+        ("NonMaxSuppression", "NonZero"),
+        "Its result has a count, and only some operators can follow.",
+    ),
     "Pad": "The value must be constant if nothing of the input is left.",
     "RoiAlign": "Not with `mode=max`.",
     "Scan": "From opset 9, with all its sequences in one direction.",

@@ -51,8 +51,9 @@ class Layer(Record, ABC):
         return self.dtype
 
     @property
-    def result_type(self) -> Any:
-        return tensor_type(self.output_shape, self.output_dtype)
+    def result_types(self) -> list[tuple[Shape, str]]:
+        """The shape and type of each result. A layer that has several overrides this."""
+        return [(self.output_shape, self.output_dtype)]
 
     @property
     def macs(self) -> int:
@@ -89,8 +90,17 @@ class Layer(Record, ABC):
             return {"$class": type(value).__name__, **own}
 
         text = json.dumps({"inputs": len(inputs), "layer": self}, default=encoded)
-        call = relax.call_dps_packed(self.symbol(), [*inputs, *arrays], self.result_type)
+        types = [tensor_type(*result) for result in self.result_types]
+        result = types if len(types) > 1 else types[0]
+        call = relax.call_dps_packed(self.symbol(), [*inputs, *arrays], result)
         return graph.emit(tvm.ir.Call(call.op, call.args, {"layer": text}, call.ty_args))
+
+    def emit_all(self, graph: GraphBuilder, *inputs: Value) -> list[Value]:
+        """A value for each result, where `emit` gives a tuple of several."""
+        whole, count = self.emit(graph, *inputs), len(self.result_types)
+        if count == 1:
+            return [whole]
+        return [graph.emit(tvm.ir.TupleGetItem(whole, index)) for index in range(count)]
 
 
 def layer_of(expression: Value) -> tuple[Layer, list[Value]] | None:

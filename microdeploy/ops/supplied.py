@@ -5,11 +5,10 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of, tensor_type
+from microdeploy.ops.graph import GraphBuilder, Value, dtype_of, shape_of
 from microdeploy.ops.layer import Layer
 from microdeploy.options import CompileOptions
 from microdeploy.plugin import Target
@@ -37,9 +36,8 @@ class Supplied(Layer):
     cycles: int
 
     @property
-    def result_type(self) -> Any:
-        types = [tensor_type(*result) for result in self.results]
-        return types if len(types) > 1 else types[0]
+    def result_types(self) -> list[tuple[Shape, str]]:
+        return list(self.results)
 
     def kernel(self, options: CompileOptions) -> Candidate:
         code = next(plugin.code for plugin in options.plugins if plugin.name == self.plugin)

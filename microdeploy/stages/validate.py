@@ -61,6 +61,7 @@ def validate_model(
         if not choices.golden:
             stand_ins, advice = _stand_ins(metadata, settings)
             job = replace(job, output_count=len(metadata.outputs), stand_ins=stand_ins)
+            job = replace(job, outputs=metadata.outputs)
             count = choices.samples or (_SAMPLES_WITH_STATE if has_state else _DEFAULT_SAMPLES)
             samples = given[: choices.samples] or own_samples(
                 referee, job, metadata, count, seed, settings.out / "samples"

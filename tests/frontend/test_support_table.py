@@ -60,7 +60,7 @@ def test_ops_lists_both_formats():
     rows = {(row["format"], row["name"]): row for row in microdeploy("ops", "--json").json}
     assert {"int8", "uint8", "hybrid"} <= set(rows["tflite", "CONV_2D"]["types"])
     assert rows["onnx", "Conv"]["note"] == ""
-    assert rows["onnx", "NonZero"]["note"] == "Only when all its inputs are constant."
+    assert rows["onnx", "Unique"]["note"] == "Only when all its inputs are constant."
     assert rows["tflite", "SPLIT_V"]["note"] == "Inputs 1 and 2 must be constant."
     assert len(microdeploy("ops").stdout.splitlines()) == len(rows) + 1
 

@@ -17,6 +17,7 @@ from microdeploy.frontend.onnx.halves import narrowed, widened
 from microdeploy.frontend.onnx.node import Node, Scope
 from microdeploy.frontend.onnx.operation import Operation, from_proto
 from microdeploy.frontend.onnx.specification import dtype_name
+from microdeploy.frontend.onnx.tails import settle_outputs
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.walk import Walk
 from microdeploy.frontend.unexplained import log_failure
@@ -79,7 +80,7 @@ def import_onnx(
     if cut:
         outside = dict.fromkeys(set(range(len(source_ops))) - set(cut.operators), OUTSIDE)
         result = replace(result, elimination_reasons={**result.elimination_reasons, **outside})
-    for value, port in zip(model.graph.output, result.outputs, strict=True):
+    for value, port in zip(model.graph.output, result.outputs, strict=False):
         declared = value.type.tensor_type.elem_type
         if declared and declared != onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)):
             raise DamagedModelError(
@@ -127,13 +128,24 @@ def import_graph(graph: Graph) -> Model:
     parameters = [relax.Var("input", tensor_type(port.shape, port.dtype)) for port in graph.inputs]
     blocks = relax.BlockBuilder()
     scope = Scope(blocks, graph.opsets, {name: Known(a) for name, a in graph.constants.items()})
-    walk = Walk(scope)
+    walk, names = Walk(scope), list(graph.outputs)
+    writers = {name: op.source for op in graph.operations for name in op.outputs}
+    counted: dict[str, tuple[str, int]] = {}
 
     def build() -> list[Value]:
         for port, parameter in zip(graph.inputs, parameters, strict=True):
             scope.items[port.name] = Tensor.of(widened(GraphBuilder(blocks), parameter))
         walk.run(graph.operations, graph.outputs)
-        return _results(graph, scope)
+        counted.update(settle_outputs(scope, {n: writers[n] for n in names if n in writers}))
+        names.extend(dict.fromkeys(count for count, _ in counted.values()))
+        return _results(replace(graph, outputs=names), scope)
+
+    def output_port(name: str) -> Port:
+        port = _output_port(name, graph, scope)
+        if name not in counted:
+            return port
+        count, axis = counted[name]
+        return replace(port, count_output=names.index(count), count_axis=axis)
 
     module = module_of(blocks, trace(GraphBuilder(blocks), build), parameters)
     if refused := [(graph.source_ops[at], why) for at, why in sorted(walk.refusals.items())]:
@@ -144,7 +156,7 @@ def import_graph(graph: Graph) -> Model:
     return Model(
         module=relax.transform.DeadCodeElimination()(module),
         inputs=tuple(_with_scale(port, scope.readers[port.name], scope) for port in graph.inputs),
-        outputs=tuple(_output_port(name, graph, scope) for name in graph.outputs),
+        outputs=tuple(map(output_port, names)),
         source_ops=tuple(graph.source_ops),
         elimination_reasons=scope.reasons,
         float_fallbacks=tuple(sorted(scope.float_fallbacks)),

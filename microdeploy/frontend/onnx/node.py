@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from microdeploy.frontend.onnx.lengths import Counted, Measured
 from microdeploy.frontend.onnx.operation import Operation, UnsupportedError, require
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.ops.graph import GraphBuilder, Value
@@ -32,6 +33,8 @@ class Scope:
     reasons: dict[int, str] = field(default_factory=dict)
     # Source operators that read quantised tensors and compute in float.
     float_fallbacks: set[int] = field(default_factory=set)
+    # The items that have, or follow from, a length that depends on the data.
+    lengths: dict[Item | None, Counted | Measured] = field(default_factory=dict)
     # The walk's own entry, for the operators of a subgraph.
     convert: Callable[[Sequence[Operation]], None] = field(init=False)
 

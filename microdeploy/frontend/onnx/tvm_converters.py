@@ -53,8 +53,6 @@ class _WatchedAttributes(dict[str, Any]):
 
 
 def through_tvm(node: Node, values: Sequence[Value | None]) -> list[Value]:
-    # TVM would fail on this one too, but with another reason and with noise of its own.
-    require(node.type != "NonMaxSuppression", _DYNAMIC)
     proto = node.operation.proto
     given = {item.name: helper.get_attribute_value(item) for item in proto.attribute}
     attributes = _WatchedAttributes(

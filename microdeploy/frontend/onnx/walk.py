@@ -14,6 +14,7 @@ from microdeploy.frontend.onnx.operation import Operation, UnsupportedError, req
 from microdeploy.frontend.onnx.quantized_operators import SPELLED_OUT, spelled_out
 from microdeploy.frontend.onnx.rounding import rounded_early
 from microdeploy.frontend.onnx.specification import definition, evaluate, inferred_types, schema_of
+from microdeploy.frontend.onnx.tails import translate_with_lengths
 from microdeploy.frontend.onnx.tensors import Known, Tensor
 from microdeploy.frontend.onnx.tvm_converters import TVM_TYPES, through_tvm
 from microdeploy.frontend.unexplained import log_failure
@@ -81,7 +82,7 @@ class Walk:
             require(is_written, f"nothing writes its input '{name}'")
         require(not operation.type.startswith(_RANDOM), "random numbers are not supported")
         try:
-            self._translate(Node(operation, self.scope))
+            translate_with_lengths(Node(operation, self.scope), self._translate)
         except (UnsupportedError, MemoryError):
             raise
         except Exception as error:

@@ -5,7 +5,7 @@ from microdeploy.frontend.tflite.reader import Operator
 
 DEPENDS_ON_DATA = "a shape depends on the data"
 
-_DATA_DEPENDENT = ("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+_DATA_DEPENDENT = ("WHERE", "UNIQUE")
 _CUT_OFF = "Replace it in the model, or cut the model there and do its work in your firmware."
 # By the start of an operator's type. The first that matches wins.
 _ADVICE = {

@@ -5,6 +5,7 @@ from microdeploy.kernels.microkernel import Offer
 from microdeploy.kernels.portable import (
     add,
     dense,
+    detection,
     fourier,
     gates,
     paired,
@@ -17,6 +18,7 @@ from microdeploy.kernels.portable import (
 from microdeploy.kernels.portable.epilogue import has_known_arithmetic
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.detection import Detect, Suppress
 from microdeploy.ops.fourier import Fourier
 from microdeploy.ops.history import Push
 from microdeploy.ops.pool import Pool
@@ -38,4 +40,6 @@ OFFERS = (
     Offer(Headroom, lambda _: True, signal.headroom),
     Offer(FilterBank, lambda _: True, signal.filter_bank),
     Offer(OverlapAdd, lambda _: True, signal.overlap_add),
+    Offer(Detect, lambda _: True, detection.detect),
+    Offer(Suppress, lambda _: True, detection.suppress),
 )

@@ -52,5 +52,5 @@ def run(job: Job) -> Expected:
         outputs,
         intermediates,
         misleads_micro=is_stale or model.misleads_micro,
-        amplifies_ties=bool(model.float_roundings or job.in_float),
+        amplifies_ties=bool(model.float_roundings or job.in_float or model.detects),
     )

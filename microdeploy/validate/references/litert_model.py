@@ -20,6 +20,11 @@ from microdeploy.validate.references.litert_operators import (
     packed,
     restate_operators,
 )
+from microdeploy.validate.references.tflite_detections import (
+    has_several_classes_a_box,
+    is_detection,
+    restate_detections,
+)
 
 _CODES, _TYPES = schema.BuiltinOperator, schema.TensorType
 _NARROW = (_TYPES.INT8, _TYPES.UINT8, _TYPES.INT16)
@@ -54,6 +59,9 @@ class LitertModel:
             and operator.inputs[0] not in listed(main.inputs)
         }
         operators = [(graph, op) for graph in self._model.subgraphs for op in graph.operators or []]
+        # The last bit of a float can change which boxes are kept.
+        self.detects = any(is_detection(self._model, operator) for _, operator in operators)
+        self.overruns_micro = any(has_several_classes_a_box(self._model, x) for _, x in operators)
         self.is_hybrid = any(self._is_hybrid(*item) for item in operators)
         quantized = {
             code_of(self._model, operator)
@@ -73,6 +81,7 @@ class LitertModel:
                 if tensor.quantization and len(listed(tensor.shape)) == 1:
                     tensor.quantization.quantizedDimension = 0
         restate_in_float(self._model, self._in_float)
+        restate_detections(self._model)
         for graph in self._model.subgraphs:
             restate_operators(self._model, graph)
         return packed(self._model)

@@ -42,7 +42,7 @@ def take_as_given(
                 node.output[at] = f"own/{output}"
                 add_input(output, examples[output].dtype)
         is_hidden = index in inexact and name not in given and not is_exact
-        if is_hidden and examples[name].dtype.kind in "iu":
+        if is_hidden and name in examples and examples[name].dtype.kind in "iu":
             node.output[0], nudge, dtype = f"own/{name}", f"nudge/{name}", examples[name].dtype
             nudges[nudge] = examples[name].shape
             add_input(nudge, np.dtype("float32"))

@@ -11,6 +11,7 @@ import onnxruntime
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.model_files.onnx_labels import number_labels
 from microdeploy.validate.comparison import FLOAT16_STEP, Tolerance
+from microdeploy.validate.references.onnx_counts import after_selections, with_counts
 from microdeploy.validate.references.onnx_halves import widen, widened
 from microdeploy.validate.references.onnx_own_inputs import directions, take_as_given
 from microdeploy.validate.references.onnx_rounding import (
@@ -55,10 +56,12 @@ def run(job: Job) -> Expected:
     model = load_onnx(job.model, job.model.read_bytes())
     graph = model.graph
     number_labels(graph)
+    with_counts(graph, job.outputs)
     names = [value.name for value in runtime_inputs(graph)]
     feeds = [dict(zip(names, sample, strict=True)) for sample in job.samples]
     declared, steps = len(graph.output), output_steps(graph)
     rounds, plain = bool(roundings(graph)), deepcopy(model)
+    selects = bool(after_selections(graph))
     # The device still rounds at a Cast, so inside it may be a step of float16 away.
     has_halves = widen(graph)
     inside = Tolerance(int(rounds), FLOAT16_STEP if has_halves else Tolerance.relative)
@@ -74,7 +77,7 @@ def run(job: Job) -> Expected:
             replace(inside, margins=tuple(margins)),
             [result[:declared] for result in results],
             intermediates,
-            amplifies_ties=rounds,
+            amplifies_ties=rounds or selects,
             channels_first=True,
         )
 
@@ -141,10 +144,12 @@ def _expose_results(graph: onnx.GraphProto) -> dict[int, list[int]]:
     """Makes the result of each operator an output. Returns their positions, by operator."""
     places: dict[int, list[int]] = {}
     lists: set[str] = set()
+    # A device holds those at their greatest size.
+    counted = after_selections(graph)
     for index, node in varying_nodes(graph).items():
         if node.op_type in _MAKE_LISTS or (node.op_type == "Identity" and node.input[0] in lists):
             lists.add(node.output[0])
-        elif node.op_type not in _NEVER_HELD:
+        elif node.op_type not in _NEVER_HELD and index not in counted:
             for name in filter(None, node.output):
                 places.setdefault(index, []).append(len(graph.output))
                 graph.output.add().name = name

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from microdeploy.metadata import Port
 from microdeploy.model_files.cuts import Cut
 from microdeploy.plugin.loaded import LoadedPlugin
 from microdeploy.program import Shape
@@ -48,6 +49,8 @@ class Job:
     in_float: frozenset[int] = frozenset()
     # A search wants speed, and does not mind a step.
     is_rough: bool = False
+    # The library's. An ONNX model needs them if the length of one varies.
+    outputs: Sequence[Port] = ()
 
     def without(self, skipped: Collection[int]) -> Self:
         samples = [sample for index, sample in enumerate(self.samples) if index not in skipped]

@@ -9,6 +9,7 @@ from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.litert_model import litert_model, unpacked
 from microdeploy.validate.references.litert_operators import packed
 from microdeploy.validate.references.runtime import Expected, Job, kept_results
+from microdeploy.validate.references.tflite_detections import restate_detections
 from microdeploy.validate.references.tflite_own_inputs import on_own_inputs
 
 # Untouched pages cost nothing.
@@ -20,6 +21,11 @@ def run(job: Job) -> Expected:
         return on_own_inputs(run, job)
     data = job.model.read_bytes()
     model = litert_model(data)
+    if model.overruns_micro:
+        raise ValueError("with several classes for a detection, it writes outside its outputs")
+    if model.detects:
+        restate_detections(restated := unpacked(data))
+        data = packed(restated)
     # A circular buffer skips the rest of the first runs, and outputs would show what the arena
     # held. As inputs too, they can start at zero.
     if unwritten := model.outputs_left_unwritten:
@@ -49,5 +55,5 @@ def run(job: Job) -> Expected:
             kept_results(written, lambda i: interpreter.GetTensor(i, 0)["tensor_data"].copy())
         )
     name = f"TFLite Micro {metadata.version('tflite-micro')}"
-    rounds = bool(model.float_roundings)
+    rounds = bool(model.float_roundings or model.detects)
     return Expected(name, Tolerance(), outputs, intermediates, amplifies_ties=rounds)

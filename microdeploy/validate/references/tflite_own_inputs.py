@@ -12,6 +12,7 @@ from microdeploy.validate.comparison import Tolerance
 from microdeploy.validate.references.litert_model import as_file, litert_model, unpacked
 from microdeploy.validate.references.litert_operators import Writer, listed
 from microdeploy.validate.references.runtime import Expected, Job
+from microdeploy.validate.references.tflite_detections import move_overlap_threshold
 
 # Either neighbour of a real result, while a value that is whole already stays as it is.
 _BELOW_HALF = 0.49
@@ -32,6 +33,7 @@ def on_own_inputs(run: Callable[[Job], Expected], job: Job) -> Expected:
         for index, operator in enumerate(graph.operators):
             if direction and index in original.float_roundings:
                 _nudge(writer, operator, direction)
+            move_overlap_threshold(model, operator, direction)
             positions.append(len(writer.operators))
             writer.operators.append(operator)
         for operator, result in places:
@@ -50,7 +52,7 @@ def on_own_inputs(run: Callable[[Job], Expected], job: Job) -> Expected:
         ]
         return replace(answer, intermediates=kept)
 
-    others = tuple(map(attempt, (1, -1))) if original.float_roundings else ()
+    others = tuple(map(attempt, (1, -1))) if original.float_roundings or original.detects else ()
     return replace(attempt(0), others=others)
 
 

@@ -58,12 +58,12 @@ def test_open_dimensions(tmp_path):
 def test_one_message_lists_every_refusal(tmp_path):
     g = OnnxGraph()
     x = g.input(3, 3)
-    outputs = g.Relu(g.Det(g.Mystery(x, domain="custom"))), g.NonZero(x), g.dense(x, 2, 5)
+    outputs = g.Relu(g.Det(g.Mystery(x, domain="custom"))), g.Unique(x), g.dense(x, 2, 5)
     message = refusal(g.save(tmp_path / "odd.onnx", *outputs))
     assert [line.split()[1] for line in message.splitlines() if line.startswith("  #")] == [
         "Mystery",
         "Det",
-        "NonZero",
+        "Unique",
         "Gemm",
     ]
     assert "depends on data" in message
