@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -132,7 +133,7 @@ class Judge:
             and any(x.dtype in _NARROW for x in expected.intermediates[0].get(op.index, ()))
         }
         for index in sorted(sums.keys() & {op["index"] for op in first.source_ops}):
-            if self.referee.overflows(self.job, expected, index):
+            if self.referee.overflows(self.job, expected, index, sums[index]):
                 alike = {other for other, type in sums.items() if type == sums[index]}
                 judge = replace(self, job=replace(self.job, in_float=self.job.in_float | alike))
                 note = (
@@ -151,9 +152,20 @@ class Judge:
 
     def _on_own_inputs(self, expected: Expected) -> Verdict:
         """Gives the reference the device's tensors, so that each layer is judged on its own."""
-        assert expected.runtime
         results, traces = self.device(Fetcher(self.functions, expected, is_thorough=True))
-        given = _to_give(self.functions, compare_pairings(self.functions, traces, expected))
+        verdict = self._given(expected, results, traces, absorbed_too=True)
+        if verdict.passed or not absorbed_operators(self.functions):
+            return verdict
+        # A few elements that were rescaled may resemble what they were before, by chance.
+        wary = self._given(expected, results, traces, absorbed_too=False)
+        return wary if wary.passed else verdict
+
+    def _given(
+        self, expected: Expected, results: list[Sample], traces: list[Trace], absorbed_too: bool
+    ) -> Verdict:
+        assert expected.runtime
+        to_give = partial(_to_give, self.functions, absorbed_too=absorbed_too)
+        given = to_give(compare_pairings(self.functions, traces, expected))
         chosen = sorted(set(self.job.inspected).intersection(range(len(results))))
         samples, own = [self.job.samples[sample] for sample in chosen], expected
         shuffled: set[tuple[Key, Place]] = set()
@@ -171,7 +183,7 @@ class Judge:
             compared = compare_pairings(self.functions, traces, own)
             shuffled |= {(c.pairing.key, c.pairing.place) for c in compared if c.is_shuffled}
             known = (c for c in compared if (c.pairing.key, c.pairing.place) not in shuffled)
-            before, given = given, _to_give(self.functions, known)
+            before, given = given, to_give(known)
             if _are_the_same(before, given):
                 break
         differences = _differences(results, expected)
@@ -220,7 +232,9 @@ def _differences(results: list[Sample], expected: Expected) -> list[list[Differe
     ]
 
 
-def _to_give(functions: Sequence[Function], compared: Iterable[Compared]) -> dict[Place, Pairing]:
+def _to_give(
+    functions: Sequence[Function], compared: Iterable[Compared], absorbed_too: bool
+) -> dict[Place, Pairing]:
     """Of a function's operators, those whose result its own resembles most."""
     # Before an operator's last function, integers may only be close to its result.
     last = {op: index for index, function in enumerate(functions) for op in operators_of(function)}
@@ -229,7 +243,7 @@ def _to_give(functions: Sequence[Function], compared: Iterable[Compared]) -> dic
 
     def is_held(item: Compared) -> bool:
         (function, _), (operator, _) = item.pairing.key, item.pairing.place
-        if item.wrong_elements:
+        if item.wrong_elements or (operator in absorbed and not absorbed_too):
             return last[operator] == function and operator not in absorbed
         return last[operator] == function or item.pairing.dtype.kind == "f"
 

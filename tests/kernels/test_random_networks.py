@@ -1,5 +1,6 @@
 """A seeded set of random networks. `benchmarks/random_networks.py` runs thousands."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -119,6 +120,9 @@ ONCE_FAULTY = {
         {"seed": seed, "steps": [{"op": "circular", "cycles": 3}]} for seed in range(2)
     ],
 }
+# Drawn whole, since each takes a coincidence.
+for line in Path(__file__).with_name("once_misjudged.jsonl").read_text().splitlines():
+    ONCE_FAULTY[json.loads(line)["name"]] = [json.loads(line)["recipe"]]
 
 
 @pytest.mark.parametrize("name", ONCE_FAULTY)

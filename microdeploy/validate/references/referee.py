@@ -35,6 +35,8 @@ _HOPELESS_SAMPLES = 8
 _NUMBERS_SHOWN = 8
 # Of the largest value of its type. No rounding reaches it.
 _OVERFLOW_SHARE = 1 / 32
+# The references add up a softmax's terms, each at most 1, in 12 whole bits.
+_SOFTMAX_TERMS = 4096
 
 
 class Referee:
@@ -130,7 +132,7 @@ class Referee:
         )
         return replace(second, notes=(*expected.notes, note), skipped=expected.skipped)
 
-    def overflows(self, job: Job, expected: Expected, operator: int) -> bool:
+    def overflows(self, job: Job, expected: Expected, operator: int, type: str) -> bool:
         """Whether a quantised TFLite operator's result is ever far from the same in float."""
         samples, in_float = job.samples[: expected.inspected[-1] + 1], job.in_float | {operator}
         try:
@@ -141,6 +143,8 @@ class Referee:
             [run.intermediates[sample][operator] for sample in expected.inspected]
             for run in (expected, real)
         )
+        if type == "SOFTMAX" and any(map(_has_wrapped, stored, right)):
+            return True
         steps = int(np.iinfo(stored[0][0].dtype).max * _OVERFLOW_SHARE)
         return 0 < _gap(stored, right, Tolerance(steps)) < float("inf")
 
@@ -168,6 +172,15 @@ def _on_the_rest(ask: Callable[[Job], Expected], job: Job, title: str, why: Exce
         "The board is judged by the rest."
     )
     return replace(ask(job.without(skipped)), notes=(note,), skipped=tuple(skipped))
+
+
+def _has_wrapped(stored: Sample, right: Sample) -> bool:
+    """A softmax's sum that overflows gives a step or more to a row whose shares all round to 0."""
+    (stored_rows,), (right_rows,) = stored, right
+    if right_rows.shape[-1] < _SOFTMAX_TERMS or stored_rows.shape != right_rows.shape:
+        return False
+    lowest = np.iinfo(right_rows.dtype).min
+    return bool(((right_rows == lowest).all(-1) & (stored_rows > lowest).any(-1)).any())
 
 
 def _inner(own: Expected, other: Expected) -> list[Sample]:
