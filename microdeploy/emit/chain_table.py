@@ -66,7 +66,7 @@ def _numbers(action: Rows | Move | Pause) -> tuple[int, ...]:
         return action.source_offset, action.target_offset, action.bytes
     if is_receiver(action.call):
         return action.row_count, action.offsets[-1]
-    return action.first_row, action.row_count, *action.offsets
+    return action.first_row, action.row_count, *action.columns, *action.offsets
 
 
 def _value(numbers: tuple[int, ...], columns: list[tuple[int, ...]]) -> Value:

@@ -78,6 +78,8 @@ class Entry:
         if isinstance(action, Call):
             rows = [_ZERO, Value(action.row_total)] if action.kernel.windows else []
             return self._call(action, rows, [], [f"0, {out.bytes}" for out in action.outputs])
+        if call.kernel.takes_columns:
+            return self._columns(call, *values)
         (first, count, *offsets), output = values, call.outputs[0]
         if size := call.kernel.part_bytes:
             rest = output.bytes % size
@@ -90,6 +92,17 @@ class Entry:
         else:
             written = f"0, {output.bytes}"
         return self._call(call, [first, count], offsets, [written])
+
+    def _columns(
+        self, call: Call, row: Value, one: Value, first: Value, count: Value, *offsets: Value
+    ) -> str:
+        """What they write is traced after the last of them."""
+        rows, spans = [], [(_ZERO, output.bytes) for output in call.outputs]
+        if call.kernel.windows:
+            rows, spans = [row, one], [(row * call.row_bytes, call.row_bytes)]
+        is_last = f"{first} + {count} == {call.kernel.columns}"
+        written = [f"{start}, ({is_last} ? {size} : 0)" for start, size in spans]
+        return self._call(call, [*rows, first, count], list(offsets), written)
 
     def _call(self, call: Call, rows: list[Value], offsets: list[Value], written: list[str]) -> str:
         number, function = self._numbers[call.name], self._symbols.function_of[call.name]

@@ -1,5 +1,6 @@
 """The stages of a run that can stop and go on: a streamed one, or a stepwise one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from microdeploy.emit.chain_table import ChainTable
@@ -48,10 +49,16 @@ class Stages:
             self.all[-1].statements.append(self._entry.statement(action, []))
             if is_receiver(action):
                 self._close("MD_NEEDS_ROWS")
-            elif isinstance(action, Call) and self.last_harmless is None:
-                outermost = self._brackets[0][1] if self._brackets else self.all[-1]
-                if any(operand.storage in self._states for operand in action.outputs):
-                    self.last_harmless = outermost.number
+            elif isinstance(action, Call) and self._is_first_harm([action]):
+                self._harms_after(self.all[-1])
+
+    def _is_first_harm(self, calls: Iterable[Call]) -> bool:
+        written = (operand.storage for call in calls for operand in call.outputs)
+        return self.last_harmless is None and not self._states.isdisjoint(written)
+
+    def _harms_after(self, stage: Stage) -> None:
+        """A loop comes back to earlier stages, so all of the outermost bracket counts."""
+        self.last_harmless = (self._brackets[0][1] if self._brackets else stage).number
 
     def _chain(self, chain: Chain) -> None:
         """One that returns on its way is a stage of its own, which is entered again and again."""
@@ -59,7 +66,9 @@ class Stages:
             isinstance(turn, Pause) or (isinstance(turn, Rows) and is_receiver(turn.call))
             for turn in chain.actions
         )
-        if resumes and self.all[-1].statements:
+        if self._is_first_harm(chain.calls):
+            self._harms_after(self._close())
+        elif resumes and self.all[-1].statements:
             self._close()
         values = {"chain": chain, "table": ChainTable(chain), "entry": self._entry}
         text = render("library/chain.c.j2", **values, resumes=resumes)

@@ -46,6 +46,8 @@ class Rows:
     row_count: int
     # For each operand, the bytes from its start to where its pointer goes.
     offsets: tuple[int, ...]
+    # The first column and their count, for a part of one row. The offsets are still the row's.
+    columns: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import sys
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, combinations
 from typing import Any, NamedTuple
 
@@ -105,6 +106,31 @@ def _path(steps: Sequence[Any], choices: int) -> Iterator[Any]:
             choice, visits[at] = bool(choices >> levels[at] & 1), visits[at] + 1
             jumps = visits[at] % 2 == choice if step.kind == "if" else choice or not visits[at] % 3
         at = targets[at] if jumps else at + 1
+
+
+def _whole_rows(chain: Chain) -> Iterator[Rows | Move]:
+    """The parts of a row count as one turn, so they must come in order and with nothing between."""
+    begun: Rows | None = None
+    column = 0
+    for turn in chain.actions:
+        if isinstance(turn, Pause):
+            continue
+        if isinstance(turn, Rows) and turn.columns:
+            row, (first, count) = replace(turn, columns=()), turn.columns
+            if first != column or first % turn.call.kernel.column_step or row != (begun or row):
+                break
+            begun, column = row, first + count
+            if column == turn.call.kernel.columns and turn.row_count == 1:
+                begun, column = None, 0
+                yield row
+        elif begun:
+            break
+        else:
+            yield turn
+    else:
+        if not begun:
+            return
+    raise PlanError("the parts of a row are out of order")
 
 
 class _Effect(NamedTuple):
@@ -244,13 +270,15 @@ class _Replay:
     def chain(self, chain: Chain, trace: _Trace) -> None:
         layers = (call.name for call in chain.calls if not is_receiver(call))
         effects = {name: trace.effects[name].popleft() for name in layers}
-        for turn in chain.actions:
+        for turn in _whole_rows(chain):
             if isinstance(turn, Move):
                 self.move(turn)
-            elif isinstance(turn, Rows) and is_receiver(turn.call):
+            elif is_receiver(turn.call):
                 self.receive(turn)
-            elif isinstance(turn, Rows):
+            elif turn.call.kernel.windows:
                 self.rows(turn, effects[turn.call.name], chain.is_split)
+            else:
+                self.call(turn.call, effects[turn.call.name])
 
     def receive(self, rows: Rows) -> None:
         frame = rows.call.outputs[0]

@@ -12,6 +12,7 @@ from kit.checks import assert_matches_reference, compiled, microdeploy, require_
 from kit.native import loaded
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
+from kit.recurrent import handle
 from kit.rig import SANITIZED, Build, Case, faults_of
 from kit.small_models import dense_model, running_sum
 from microdeploy.cpus import find_cpu
@@ -53,9 +54,18 @@ def flat_input(stem):
     return net.save(stem.with_suffix(".tflite"), net.conv(x, 2, stride=2))
 
 
+def wide_rows(stem):
+    """One row of each layer is too long for a step, and so are the plain loops after them."""
+    net = Network(3)
+    x = net.conv(net.image((1, 4, 23, 3)), 4, stride=(1, 2))
+    x = net.pool(net.add(x, net.conv(net.depthwise(x, 5), 4, 1)), "MAX", 3, stride=1)
+    return net.save(stem.with_suffix(".tflite"), x, net.softmax(net.reshape(x, (20, 4))))
+
+
 # With its rows, if it has no need of them all at once.
 MODELS = {
     dense_layers: None,
+    wide_rows: None,
     float_dense_layers: None,
     signal: 90,
     scaled_picture: 24,
@@ -75,24 +85,37 @@ def test_both_options_give_the_references_results(build, tmp_path):
     require_board(build.board_name)
     cases = []
     with Referee() as referee:
-        for model, rows in list(MODELS.items())[: None if build.cpu == "generic" else 1]:
+        for model, rows in list(MODELS.items())[: None if build.cpu == "generic" else 2]:
             options = {"stream_input": True, "stepwise": True, "step_cycles": 1500}
             options = CompileOptions(model.__name__, find_cpu(build.cpu), **options)
             cases.append(Case.of(model(tmp_path / model.__name__), options, referee.expected))
             stream, steps = (cases[-1].metadata[key] for key in ("stream", "steps"))
             assert not rows or stream["buffered_rows"] < stream["rows"] == rows, model
             assert "dense" not in model.__name__ or not steps["oversized"]
+    by_columns = [f for f in cases[1].functions if f.arguments[-1].role == "column_count"]
+    assert {"conv", "depthwise", "softmax"} <= {f.name.split("_")[0] for f in by_columns}
     assert not faults_of(cases, build, tmp_path)
 
 
-def test_a_run_that_has_changed_the_state_cannot_be_abandoned(tmp_path):
-    compiled(running_sum(tmp_path / "sum.tflite", 4), "--step-cycles", 1, "--name", "model")
+def sum_in_place(path, size):
+    """Its sum goes straight into the state, an element a step."""
+    net = Network()
+    x, variable = net.image((1, size), "float32"), handle(net, "sum")
+    before = net.operator("READ_VARIABLE", [variable], net.like(x))
+    result = net.add(net.add(before, x), net.constant(np.zeros((1, size), np.float32)), name="SUB")
+    net.operator("ASSIGN_VARIABLE", [variable, net.add(x, before)], [])
+    return net.save(path, result)
+
+
+@pytest.mark.parametrize("build", [running_sum, sum_in_place])
+def test_a_run_that_has_changed_the_state_cannot_be_abandoned(build, tmp_path):
+    compiled(build(tmp_path / "sum.tflite", 2), "--step-cycles", 1, "--name", "model")
     library, model = loaded(Path("library"))
     values = ctypes.cast(library.model_input(model, 0), ctypes.POINTER(ctypes.c_float))
     total = ctypes.cast(library.model_output(model, 0), ctypes.POINTER(ctypes.c_float))
-    values[0], added = 1, 0
+    added = 0
     # Tries to begin again after each number of steps, and else finishes the run.
-    for steps in range(4):
+    for steps in range(8):
         values[0] = 1
         assert library.model_begin(model) == 0
         statuses = [library.model_step(model) for _ in range(steps)]
@@ -101,7 +124,7 @@ def test_a_run_that_has_changed_the_state_cannot_be_abandoned(tmp_path):
                 pass
             added += 1
     values[0] = 1
-    assert library.model_run(model) == 0 and total[0] == added + 1 and 0 < added < 4
+    assert library.model_run(model) == 0 and total[0] == added + 1 and 0 < added < 8
     assert library.model_step(model) == -1
 
 

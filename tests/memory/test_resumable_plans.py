@@ -130,6 +130,20 @@ def test_pieces_may_trail_their_input_only_by_the_kernels_lead():
         verify(program, replace(stepped, placements=closer))
 
 
+def test_a_long_row_goes_by_columns_which_the_verifier_counts():
+    net = Sketch()
+    x = net.conv(net.input((1, 2, 40, 4)), 4)
+    kernel = replace(net.steps[0].kernel, columns=40, column_step=3, render_columns=str)
+    program = net.program(x).with_kernels({"call0": kernel})
+    stepped = plan(program, stepwise=True, step_cycles=5500)
+    (chain,) = stepped.schedule
+    turns = [turn for turn in chain.actions if isinstance(turn, Rows)]
+    assert [turn.columns for turn in turns] == [(0, 12), (12, 12), (24, 12), (36, 4)] * 2
+    for wrong in (turns[:-1], turns[1:], [*turns[:3], turns[7], *turns[4:7], turns[3]]):
+        with pytest.raises(PlanError, match="parts of a row"):
+            verify(program, replace(stepped, schedule=(replace(chain, actions=tuple(wrong)),)))
+
+
 @pytest.mark.parametrize("distance", [-100, 100])
 def test_a_long_move_is_made_in_pieces(distance):
     net = Sketch()
