@@ -49,7 +49,9 @@ def describe_stream(plan: Plan, options: CompileOptions) -> metadata.StreamedInp
 
 
 def describe_steps(plan: Plan) -> metadata.Steps | None:
-    return plan.steps and metadata.Steps(
+    if plan.steps is None:
+        return None
+    return metadata.Steps(
         bound_cycles=plan.steps.bound,
         estimated_longest_cycles=plan.steps.longest,
         estimated_count=plan.steps.count,
