@@ -20,7 +20,16 @@ Dtype = Annotated[
     str, Field(description="An element type.", json_schema_extra={"enum": [*STORED_TYPES]})
 ]
 BufferRole = Literal["input", "output", "tensor", "scratch", "state"]
-ArgumentRole = Literal["input", "output", "constant", "scratch", "first_row", "row_count"]
+ArgumentRole = Literal[
+    "input",
+    "output",
+    "constant",
+    "scratch",
+    "first_row",
+    "row_count",
+    "first_column",
+    "column_count",
+]
 
 
 class Entry(BaseModel):
@@ -197,7 +206,7 @@ class Place(Entry):
 
 
 class Argument(Entry):
-    role: ArgumentRole = Field(description="The last two are plain integers.")
+    role: ArgumentRole = Field(description="The last four are plain integers.")
     shape: list[Count]
     dtype: Dtype
     place: Place

@@ -217,6 +217,14 @@ class Candidate:
     streamed: "Candidate | None" = None
     # Its rows are runs of this many bytes of its output, and each takes a call of its own.
     part_bytes: int = 0
+    # Into how many columns a row can be split; or, without `windows`, all of its work. The body
+    # from `render_columns` has the further parameters `first_column` and `column_count`. Calls come
+    # in order, and in multiples of `column_step` except at the end.
+    columns: int = 0
+    column_step: int = 1
+    render_columns: Callable[[Scope], str] | None = None
+    # Whether a plan has made that its `render`.
+    takes_columns: bool = False
     # Only a tuning log may choose it.
     needs_measuring: bool = False
     # Far slower than the layer's first kernel, so it is taken only for RAM, a budget or a log.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import tvm
 from tvm import tirx
 
 from microdeploy.aot.c_expressions import ExpressionPrinter, c_type, dtype
-from microdeploy.aot.loop_rows import RowLoop, find_row_loop
+from microdeploy.aot.loop_rows import RowLoop, find_row_loop, sole_loop
 from microdeploy.aot.schedule import lower_to_loops, nodes_in
 from microdeploy.cpus import Cpu
 from microdeploy.errors import InputError
@@ -38,10 +39,14 @@ def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
         helpers.add("max_i32")
     body = "\n".join([*unused, *(rows.preamble if rows else ()), *lines])
 
-    def render(scope: Scope) -> str:
+    def render(scope: Scope, text: str = body) -> str:
         for name in sorted(helpers):
             scope.helper(name)
-        return body
+        return text
+
+    # Steps may split a function without rows by the turns of its one outer loop.
+    outer = None if rows else sole_loop(lowered)
+    by_columns = "\n".join([*unused, printer.ranged_head, *lines[1:]])
 
     return Candidate(
         "tvm_loops",
@@ -58,6 +63,8 @@ def loop_kernel(function: Any, input_count: int, cpu: Cpu) -> Candidate:
             for name, allowed in zip(names, in_place, strict=False)
         ),
         uses_float=printer.expressions.uses_float,
+        columns=0 if outer is None else int(outer.extent),
+        render_columns=partial(render, text=by_columns),
     )
 
 
@@ -76,12 +83,15 @@ class _StatementPrinter:
         self.offsets = {b.elem_offset for b in parameters if isinstance(b.elem_offset, tirx.Var)}
         self.expressions.names.update(dict.fromkeys(self.offsets, "0"))
         self.taken = {*parameters.values(), "scratch", "first_row", "row_count", "first_input_row"}
+        self.taken |= {"first_column", "column_count"}
         self.scalars: set[str] = set()
         self.lines: list[str] = []
         self.depth = 0
         self.scratch_bytes = 0
         self.macs = 0
         self.current: Any = None
+        # The first line, if it opens a loop, as it is for a range of that loop's turns.
+        self.ranged_head = ""
         # For each buffer: the statement, index and element size of every access.
         self.accesses: dict[str, list[tuple[Any, str, int]]] = {}
 
@@ -164,7 +174,10 @@ class _StatementPrinter:
         name = self.declare(node.loop_var)
         self.expressions.analyzer.bind(node.loop_var, tvm.ir.Range(start, stop), True)
         self.expressions.trips *= int(node.extent) if isinstance(node.extent, tirx.IntImm) else 1
-        with self.block(f"for (int32_t {name} = {bounds[0]}; {name} < {bounds[1]}; ++{name})"):
+        head = f"for (int32_t {name} = {{}}; {name} < {{}}; ++{name})"
+        if not self.lines:
+            self.ranged_head = head.format("first_column", "first_column + column_count") + " {"
+        with self.block(head.format(*bounds)):
             self.statement(node.body)
         self.taken, self.expressions.trips = outer, trips
 

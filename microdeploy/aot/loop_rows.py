@@ -57,17 +57,22 @@ class RowLoop:
         return int(overrun.max())
 
 
-def find_row_loop(function: Any, names: list[str]) -> RowLoop | None:
-    """`names` are those of the function's parameters."""
-    tensors = {name: _tensor(item) for name, item in zip(names, function.params, strict=True)}
-    output = tensors.pop("output", None)
+def sole_loop(function: Any) -> Any:
+    """The loop that is all of its body, if there is one and it counts from 0 to a constant."""
     body = list(function.body.seq) if isinstance(function.body, tirx.SeqStmt) else [function.body]
     loop = body.pop()
-    if output is None or not all(isinstance(statement, tirx.DeclBuffer) for statement in body):
+    if not all(isinstance(statement, tirx.DeclBuffer) for statement in body):
         return None
     if not isinstance(loop, tirx.For) or not isinstance(loop.extent, tirx.IntImm):
         return None
-    if int(loop.extent) != output.rows or not tvm.sym.Analyzer().can_prove_equal(loop.min, 0):
+    return loop if tvm.sym.Analyzer().can_prove_equal(loop.min, 0) else None
+
+
+def find_row_loop(function: Any, names: list[str]) -> RowLoop | None:
+    """`names` are those of the function's parameters."""
+    tensors = {name: _tensor(item) for name, item in zip(names, function.params, strict=True)}
+    output, loop = tensors.pop("output", None), sole_loop(function)
+    if output is None or loop is None or int(loop.extent) != output.rows:
         return None
     reaches = _Reaches(loop.loop_var, dict(zip(function.params, names, strict=True)))
     reaches.visit(function.body)

@@ -145,3 +145,6 @@ def _tail(call: Call) -> Iterator[Parameter]:
         yield Parameter("scratch", "scratch", Operand(scratch_name(call), (size,), "uint8"))
     if call.kernel.windows:
         yield from (Parameter("first_row", "first_row"), Parameter("row_count", "row_count"))
+    if call.kernel.takes_columns:
+        yield Parameter("first_column", "first_column")
+        yield Parameter("column_count", "column_count")

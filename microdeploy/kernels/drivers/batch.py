@@ -27,6 +27,7 @@ def over_batch(layer: Layer) -> tuple[Layer, Callable[[Candidate], Candidate]]:
 
         cycles = images * kernel.cycles
         each = kernel.with_loads(kernel.load_bytes, data[1])
-        return replace(each, render=render, macs=layer.macs, cycles=cycles, windows=(), leads=())
+        each = replace(each, windows=(), leads=(), columns=0)
+        return replace(each, render=render, macs=layer.macs, cycles=cycles)
 
     return image, extend

@@ -20,7 +20,7 @@ def clipped(layer: SlidingLayer, micro: Microkernel, block: int | None) -> Candi
     """
     is_padded = micro.is_generic or any(layer.padding)
     values = {"block_size": block, "is_padded": is_padded}
-    return over_rows(layer, micro, Skeleton("clipped", values))
+    return over_rows(layer, micro, Skeleton("clipped", values), splits_rows=bool(block))
 
 
 def tabled(conv: Conv, micro: Microkernel, share: float) -> Candidate:
@@ -52,4 +52,4 @@ def can_slide(conv: Conv) -> bool:
 
 def sliding(conv: Conv, micro: Microkernel) -> Candidate:
     """The tile is a whole row of a 3x3 layer, and the hook is `row`."""
-    return over_rows(conv, micro, Skeleton("sliding"), lead=row_lead(conv))
+    return over_rows(conv, micro, Skeleton("sliding"), lead=row_lead(conv), splits_rows=False)

@@ -18,10 +18,12 @@ def over_rows(
     *,
     lead: int | None = None,
     open_pixels: int = 0,
+    splits_rows: bool = True,
 ) -> Candidate:
     """Unless told of another order, it takes tiles to be finished one after another.
 
     `open_pixels` is how many outputs are unfinished at one time, if that is more than a tile.
+    `splits_rows` says that only `columns` and `padding_x` decide which pixels of a row it computes.
     """
     _, rows, columns, channels = layer.output_shape
     leads = [tile_lead(layer, micro.tile, micro.reads_first) if lead is None else lead]
@@ -41,9 +43,9 @@ def over_rows(
         constants=constants,
         call_cycles=skeleton.call_cycles + idle,
     )
-    return skeleton.candidate(
-        layer, micro, rows * columns, windows=tuple(windows), leads=tuple(leads)
-    )
+    promises = {"windows": tuple(windows), "leads": tuple(leads)}
+    splits = {"columns": columns * splits_rows, "column_step": micro.tile}
+    return skeleton.candidate(layer, micro, rows * columns, **promises, **splits)
 
 
 def _geometry(layer: SlidingLayer) -> dict[str, int]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from microdeploy.kernels.microkernel import Microkernel
-from microdeploy.literals import HELPER_SUFFIXES, c_literal
+from microdeploy.literals import HELPER_SUFFIXES, c_literal, times
 from microdeploy.ops.conv import Conv
 from microdeploy.ops.epilogue import Residual
 from microdeploy.ops.layer import Layer
@@ -49,7 +49,7 @@ class Skeleton:
         stored = set(numbers) if micro.is_generic else micro.stored & set(numbers)
         constants = (*micro.constants, *self.constants)
 
-        def render(scope: Scope) -> str:
+        def render(scope: Scope, by_columns: bool = False) -> str:
             for constant in constants:
                 scope.constant(constant)
             variables = {name: _Variable(name) for name in (*numbers, *_RESIDUAL_VARIABLES)}
@@ -72,8 +72,10 @@ class Skeleton:
             terms = {name: c_literal(numbers[name], "int32") for name in used if name in numbers}
             terms |= {name: f"numbers[{index}]" for index, name in enumerate(table)}
             lines = [_RESIDUAL_VARIABLES[name] for name in used if name not in numbers]
-            if isinstance(layer, Conv) and layer.step(Residual):
+            if has_residual := isinstance(layer, Conv) and bool(layer.step(Residual)):
                 lines.append("const int8_t *input = input0;")
+            if by_columns:
+                lines = _from_first_column(numbers, terms, lines, has_residual)
             listed = ", ".join(f"{name} = {value}" for name, value in terms.items())
             return "\n".join([*[f"const int32_t {listed};"] * bool(terms), *lines, body])
 
@@ -95,6 +97,7 @@ class Skeleton:
             macs=layer.macs,
             features=micro.features,
             uses_float=layer.dtype == "float32",
+            render_columns=partial(render, by_columns=True),
             **promises,
         )
 
@@ -104,6 +107,20 @@ _RESIDUAL_VARIABLES = {
     "first_output": "const int8_t *const first_output = output;",
     "to_residual": "const uintptr_t to_residual = (uintptr_t)input1 - (uintptr_t)output;",
 }
+
+
+def _from_first_column(
+    numbers: dict[str, int], terms: dict[str, str], lines: list[str], has_residual: bool
+) -> list[str]:
+    """To a driver, a part of a row is a narrower layer. Changes `terms`, and adds to `lines`."""
+    terms["columns"] = "column_count"
+    shifts = {"input1": numbers["channels"]} if has_residual else {}
+    shifts["output"] = numbers["channels"]
+    if "padding_x" in terms:
+        terms["padding_x"] += f" - {times('first_column', numbers['stride_x'])}"
+    else:
+        shifts["input0" if has_residual else "input"] = numbers["stride_x"] * numbers["depth"]
+    return [*(f"{name} += {times('first_column', n)};" for name, n in shifts.items()), *lines]
 
 
 def clamped(scope: Scope, layer: Layer, value: str, limits: tuple[float | None, float]) -> str:
