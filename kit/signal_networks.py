@@ -112,5 +112,6 @@ def every_operator(net):
     spectrum = rfft(net, scaled, 16)
     roots = square_root(net, filter_bank(net, energy(net, spectrum, 1, 8), 3), bits)
     features = log(net, pcan(net, *subtract_noise(net, roots), table(125)))
-    sound = overlap_add(net, net.reshape(irfft(net, spectrum), (1, 16)), 4)
+    sound = overlap_add(net, net.reshape(irfft(net, spectrum), (1, 16)), 8)
+    sound = delay(net, sound, 8)
     return [*stacker(net, features, 1, 1, 2), sound]

@@ -4,7 +4,7 @@ Each rounds where TFLite Micro does, and adds floats in its order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 # The name of a complex number in C.
@@ -69,25 +69,33 @@ class OddArithmetic(Arithmetic):
         """Between the first point and a real spectrum's ends, whose indices are 0 and `last`."""
 
 
-def butterfly(math: Arithmetic, legs: Sequence[Number], span: int, roots: Sequence[Root]) -> None:
-    """Stores the transform of `legs` in `x`, `span` points apart. `roots` are the radix's."""
-    legs = [math.shrunk(f"{leg}_less", leg, len(legs)) if len(legs) > 1 else leg for leg in legs]
-    if span > 1:
-        legs[1:] = (math.product(f"term{q}", leg, 2 * q - 2) for q, leg in enumerate(legs[1:], 1))
-    if len(legs) == 2:
-        legs = math.sums("bin0 bin1", *legs)
-    elif len(legs) == 4:
-        legs = _of_four(math, legs, is_inverse=roots[1][1] > 0)
-    elif len(legs) > 1:
+def butterfly(
+    math: Arithmetic, load: Callable[[int], Number], span: int, roots: Sequence[Root]
+) -> None:
+    """Stores a transform of as many legs as there are `roots` in `x`, `span` points apart."""
+    radix = len(roots)
+
+    def term(leg: int) -> Number:
+        """Each is read only when it is needed, which spares registers."""
+        value = math.shrunk(f"less{leg}", load(leg), radix) if radix > 1 else load(leg)
+        return math.product(f"term{leg}", value, 2 * leg - 2) if leg and span > 1 else value
+
+    if radix == 4:
+        bins = _of_four(math, term, is_inverse=roots[1][1] > 0)
+    elif radix == 2:
+        bins = math.sums("bin0 bin1", term(0), term(1))
+    elif radix == 1:
+        bins = [term(0)]
+    else:
         assert isinstance(math, OddArithmetic)
-        legs = (_of_three if len(legs) == 3 else _of_five)(math, legs, roots)
-    for bin, value in enumerate(legs):
+        bins = (_of_three if radix == 3 else _of_five)(math, list(map(term, range(radix))), roots)
+    for bin, value in enumerate(bins):
         math.store("x", 2 * span * bin, value)
 
 
-def _of_four(math: Arithmetic, legs: list[Number], is_inverse: bool) -> list[Number]:
-    even_sum, even_gap = math.sums("even_sum even_gap", legs[0], legs[2])
-    odd_sum, odd_gap = math.sums("odd_sum odd_gap", legs[1], legs[3])
+def _of_four(math: Arithmetic, term: Callable[[int], Number], is_inverse: bool) -> list[Number]:
+    odd_sum, odd_gap = math.sums("odd_sum odd_gap", term(1), term(3))
+    even_sum, even_gap = math.sums("even_sum even_gap", term(0), term(2))
     math.sums("bin0 bin2", even_sum, odd_sum)
     math.sums("bin1 bin3" if is_inverse else "bin3 bin1", even_gap, odd_gap, turned=True)
     return [f"bin{bin}" for bin in range(4)]

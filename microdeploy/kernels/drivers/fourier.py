@@ -12,6 +12,7 @@ import numpy as np
 
 from microdeploy.kernels.drivers.butterflies import (
     Arithmetic,
+    Number,
     OddArithmetic,
     Root,
     butterfly,
@@ -109,21 +110,26 @@ class Transform:
 
     def gather(self, radix: int) -> None:
         groups, count = self.points // radix, self.layer.input_shape[-1]
-        numbers, legs = (self.plain if radix % 2 or count % 2 else self.packed)(), []
-        for leg in range(radix):
+        numbers = (self.plain if radix % 2 or count % 2 else self.packed)()
+
+        def load(leg: int) -> Number:
             start = 2 * leg * groups
             # For each part, how many groups have it in the input.
             reaches = (-((start + part - count) // 2) for part in (0, 1))
             present = ["" if n >= groups else f"i < {n}" if n > 0 else "0" for n in reaches]
             index = f"2 * i + {start}" if start else "2 * i"
-            legs.append(numbers.load(f"leg{leg}", "input", index, present))
-        butterfly(numbers, legs, 1, self._roots(range(radix), radix))
+            return numbers.load(f"leg{leg}", "input", index, present)
+
+        butterfly(numbers, load, 1, self._roots(range(radix), radix))
         self._loop("gathering", numbers, groups, groups=groups, radix=radix)
 
     def stage(self, radix: int, span: int) -> None:
         numbers = (self.plain if radix % 2 else self.packed)()
-        legs = [numbers.load(f"leg{leg}", "x", str(2 * span * leg)) for leg in range(radix)]
-        butterfly(numbers, legs, span, self._roots(range(radix), radix))
+
+        def load(leg: int) -> Number:
+            return numbers.load(f"leg{leg}", "x", str(2 * span * leg))
+
+        butterfly(numbers, load, span, self._roots(range(radix), radix))
         sizes = {"points": self.points, "radix": radix, "span": span}
         first = self.stored(self.stage_twiddles(radix, span))
         self._loop("stage", numbers, self.points // radix, **sizes, first=first)

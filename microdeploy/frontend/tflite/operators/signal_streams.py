@@ -24,7 +24,7 @@ from microdeploy.ops.graph import GraphBuilder, Value, constant, shape_of
 from microdeploy.ops.signal import OverlapAdd
 from microdeploy.program import Shape
 
-_Kept = dict[str, tuple[Shape, str]]
+_States = dict[str, tuple[Shape, str]]
 
 
 def _columns(graph: GraphBuilder, rows: Value, start: int, count: int) -> Value:
@@ -33,18 +33,23 @@ def _columns(graph: GraphBuilder, rows: Value, start: int, count: int) -> Value:
     return graph.emit(relax.op.strided_slice(rows, [1], [start], [start + count]))
 
 
+def _kept(graph: GraphBuilder, rows: Value, start: int) -> Value:
+    """The rows' ends, for a state. Under the operator's name, they may pass for its result."""
+    return _columns(GraphBuilder(graph.blocks), rows, start, shape_of(rows)[1] - start)
+
+
 def _after_the_past(node: Node, states: HiddenStates) -> Value:
     """Each row of the input behind the samples kept of it. The newest take their place."""
     graph, (*outer, count) = node.graph, node.shape(0)
     rows = graph.reshape(node.value(0), (math.prod(outer), count))
     if "past" in states:
         rows = graph.emit(relax.op.concat([states["past"], rows], 1))
-        states["past"] = _columns(graph, rows, count, shape_of(rows)[1] - count)
+        states["past"] = _kept(graph, rows, count)
     return rows
 
 
 @keeps("CUSTOM:SignalDelay")
-def _delayed(operator: Operator, shape: Shape) -> _Kept:
+def _delayed(operator: Operator, shape: Shape) -> _States:
     (length,) = options_of(operator, delay_length=AMOUNT)
     return {"past": ((math.prod(shape[:-1]), length), "int16")}
 
@@ -63,7 +68,7 @@ def _framing(operator: Operator) -> tuple[int, int, int]:
 
 
 @keeps("CUSTOM:SignalFramer")
-def _framed(operator: Operator, shape: Shape) -> _Kept:
+def _framed(operator: Operator, shape: Shape) -> _States:
     size, step, lag = _framing(operator)
     past = lag * step if lag else max(size - step, 0)
     return {"past": ((math.prod(shape[:-1]), past), "int16"), "steps": ((min(lag, 1),), "int32")}
@@ -113,7 +118,7 @@ def _stacking(operator: Operator, shape: Shape) -> tuple[int, int, int]:
 
 
 @keeps("CUSTOM:SignalStacker")
-def _stacked(operator: Operator, shape: Shape) -> _Kept:
+def _stacked(operator: Operator, shape: Shape) -> _States:
     frames, wait, step = _stacking(operator, shape)
     return {
         "past": ((1, (frames - 1) * shape[0]), "int16"),
@@ -132,7 +137,7 @@ def stacker(node: Node) -> list[Value]:
     states = HiddenStates(node)
     if frames == 1:
         return [node.value(0), constant(np.array(True))]
-    kept, wait = (frames - 1) * channels, states["wait"]
+    wait = states["wait"]
 
     def element(index: Index, past: Any, new: Any, waited: Any) -> Element:
         """The first frame of all also stands for those before it."""
@@ -144,7 +149,7 @@ def stacker(node: Node) -> list[Value]:
         graph, "stack", (frames, channels), element, states["past"], node.value(0), wait
     )
     stack = graph.reshape(stack, (1, frames * channels))
-    states["past"] = _columns(graph, stack, channels, kept)
+    states["past"] = _kept(graph, stack, channels)
     due = broadcast(graph, "wait", lambda n: where(equal(n, 0), np.int32(first_wait), n), [wait])
     is_valid = broadcast(graph, "is_valid", lambda n: equal(n, 1), [due])
     states["wait"] = broadcast(graph, "count", lambda n: where(n > 1, n - 1, np.int32(step)), [due])
@@ -159,7 +164,7 @@ def _overlap_step(operator: Operator, shape: Shape) -> int:
 
 
 @keeps("CUSTOM:SignalOverlapAdd")
-def _overlapping(operator: Operator, shape: Shape) -> _Kept:
+def _overlapping(operator: Operator, shape: Shape) -> _States:
     dtype = operator.inputs[0].dtype if operator.inputs[0] else ""
     require(dtype in ("int16", "float32"), f"its input is {dtype}")
     rest = shape[-1] - _overlap_step(operator, shape)
@@ -174,6 +179,6 @@ def overlap_add(node: Node) -> Value:
     if "rest" in states:
         layer = OverlapAdd(input_shape=shape, dtype=node.tensor(0).dtype, step=step)
         whole = layer.emit(graph, sums, states["rest"])
-        states["rest"] = _columns(graph, whole, count, shape[-1] - step)
+        states["rest"] = _kept(graph, whole, count)
         sums = _columns(graph, whole, 0, count)
     return graph.reshape(sums, (*shape[:-2], count))
