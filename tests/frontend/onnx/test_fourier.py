@@ -22,6 +22,8 @@ def test_every_form_agrees_with_onnx_runtime(tmp_path):
         for x, axis, inverse in product((real, both), (1, 2), (0, 1))
     ]
     outputs += [g.DFT(real, length, onesided=1) for length in (5, 8, 16)]
+    # In float, ONNX Runtime itself is outside the tolerance here.
+    outputs.append(g.DFT(g.input(1, 100, 1), 1554))
     sound = g.input(2, 100, 1)
     outputs += [g.STFT(sound, 7, g.weights(20)), g.STFT(sound, 30, "", 15, onesided=0)]
     outputs.append(g.STFT(g.input(1, 40, 2), 8, "", 16, onesided=0))
