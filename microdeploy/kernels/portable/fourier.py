@@ -17,6 +17,8 @@ from microdeploy.program import Candidate
 _PARTS = ("re", "im")
 # By type, the instructions of a rounded product.
 _PRODUCT_INSTRUCTIONS = {"int16": 2, "int32": 5, "float32": 1}
+# With eight registers, nearly half of the time goes to moves and spills.
+_FEW_REGISTERS = 1.9
 
 
 def variants(layer: Fourier, cpu: Cpu) -> list[Candidate]:
@@ -138,5 +140,6 @@ class Parts(OddArithmetic):
     def _count(self, accesses: int = 0, operations: int = 0) -> None:
         core = core_of(self.cpu)
         each = core.float_multiply_add(self.cpu) / 2 if self.dtype == "float32" else 1
-        self.cycles += accesses * core.load + operations * max(each, 1)
+        spills = _FEW_REGISTERS if core.isa == "armv6m" and each == 1 else 1
+        self.cycles += spills * (accesses * core.load + operations * max(each, 1))
         self.instructions += accesses + operations
