@@ -120,6 +120,7 @@ _ONNX = {
     "Cast": ([_X], {"to": onnx.TensorProto.INT8}),
     "CastLike": ([_X, _BYTES], {}),
     "ConcatFromSequence": ([(_X, _X)], {"axis": 0}),
+    "DFT": ([_X[..., :1], 4], {}),
     "Dropout": ([_X, _ONE / 2, False], {}),
     "Loop": ([2, True, _X], {"body": helper.make_graph([], "body", _CARRIED, _CARRIED[1:])}),
     "Einsum": ([_TABLE, _TABLE], {"equation": "ij,jk->ik"}),

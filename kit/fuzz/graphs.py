@@ -9,6 +9,7 @@ from kit.chains import Chain
 from kit.fuzz import weights as drawn
 from kit.fuzz.detector_heads import add_tflite_head
 from kit.fuzz.limits import Limits
+from kit.fuzz.signal_steps import SignalSteps
 from kit.fuzz.stateful_steps import StatefulSteps
 from kit.networks import positions, window_fields
 from kit.operator_bench import Bench
@@ -20,7 +21,7 @@ _FILTERS = {
 }
 
 
-class RandomGraph(StatefulSteps, Bench):
+class RandomGraph(SignalSteps, StatefulSteps, Bench):
     """Each `_step_*` method adds operators after `x`, and returns a tensor of four axes."""
 
     def __init__(self, recipe):

@@ -322,6 +322,20 @@ class RandomOnnxGraph:
         bounds = (np.int64([number]) for number in (start, start + shape[axis], axis))
         return self._moved("Slice", x, shape, *bounds)
 
+    def _step_spectrum(self, x, step):
+        """In float. Its last axis holds the two parts of each bin."""
+        rows, samples = math.prod(x.shape[:3]), x.shape[3]
+        sound = self.graph.Reshape(x.name, [rows, samples, 1])
+        length = min(step.get("length", 16), max(self.limits.elements // rows, 1))
+        if step.get("frames", 1) > 1 and length < samples:
+            hop = -(-samples // step["frames"])
+            name = self.graph.STFT(sound, hop, self.random.random(length))
+            shape = (1, rows * ((samples - length) // hop + 1), length // 2 + 1, 2)
+        else:
+            name = self.graph.DFT(sound, length, axis=1, inverse=int(step.get("inverse", 0)))
+            shape = (1, rows, length, 2)
+        return replace(x, name=self.graph.Reshape(name, shape), shape=shape)
+
     def _step_regroup(self, x, _):
         batch, depth, rows, columns = x.shape
         shapes = [(depth, columns, rows), (depth, rows * columns, 1), (depth * rows, 1, columns)]

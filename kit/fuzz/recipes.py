@@ -145,6 +145,24 @@ _STATEFUL_STEPS = _of(
     ),
     _step("circular", rows=_of(2, 3, 4, 5), cycles=_of(1, 1, 2, 3)),
 )
+_LENGTH = _of(4, 6, 8, 16, 20, 32, 48, 64, 90, 128, 160, 256, 400, 512, 1024)
+_FFT = _step("fft", length=_LENGTH, and_back=_EITHER)
+_OVERLAP = _step("overlap", overlap=_of(2, 2, 3, 4, 1))
+_WINDOW_STEP = _step("window", shift=_of(0, 12, 15, 15, 16, 20))
+_FEATURES = _step("features", length=_LENGTH, channels=_CHANNELS, clamping=_EITHER)
+_SIGNAL_STEPS = _of(
+    *[_FFT, _FEATURES, _WINDOW_STEP, _OVERLAP] * 2,
+    _step("delay", length=_of(0, 1, 3, 40, 300)),
+    _step("frames", frames=_of(1, 2, 3), hops=_of(1, 2, 3), more=_of(0, 1, 5), prefill=_EITHER),
+    _step("stack", left=_of(0, 1, 3), right=_of(0, 0, 2), hop=_of(1, 2, 3)),
+)
+_SPECTRUM = _step(
+    "spectrum",
+    length=_of(_LENGTH, _of(1, 2, 7, 15, 22, 98)),
+    height=_of(1, 1, 2),
+    frames=_of(1, 3),
+    inverse=_EITHER,
+)
 _SOFTMAX = _TABLE | {"kind": "SOFTMAX", "flattens": _EITHER}
 # They gather a whole large tensor into few sums.
 _GATHERING_STEPS = _of(
@@ -206,6 +224,13 @@ _HEAD = {
     "level": _of(-9, 0, 0, 1),
 }
 _MAY_DETECT = {"head": _of(*[None] * 6, _HEAD)}
+_SOUND = _USUAL | {
+    "dtype": "int16",
+    "shape": (1, _of(1, 1, 2, 5), _of(1, 1, 3), _of(_CHANNELS, _LENGTH, 480)),
+    "samples": 8,
+    "steps": _runs((_SIGNAL_STEPS, 2, 3, 4), (_POINTWISE, 0, 0, 1)),
+}
+_FLOAT_SOUND = _SOUND | {"dtype": "float32"}
 KINDS = {
     "usual": _USUAL | _MAY_DETECT,
     "large": _of(
@@ -220,12 +245,18 @@ KINDS = {
         "steps": _runs((_STEPS, 0, 1), (_STATEFUL_STEPS, 1, 1, 2), (_STEPS, 0, 1, 2)),
     },
     "onnx": _USUAL | _ONNX | {"steps": _runs((_ONNX_STEPS, 2, 3, 3, 4, 5))} | _MAY_DETECT,
+    "signal": _of(
+        *[_SOUND] * 5,
+        _FLOAT_SOUND | {"steps": _runs((_of(_FFT, _OVERLAP), 1, 2))},
+        _FLOAT_SOUND | {"steps": [_SPECTRUM | {"length": _LENGTH}]},
+        _FLOAT_SOUND | {"format": "onnx", "shape": (1, 2, 100, _SMALL), "steps": [_SPECTRUM]},
+    ),
 }
 _RESUMING = {
     "stream_input": _of(False, False, False, True),
     "step_cycles": _of(*[None] * 9, 1, _between(300, 100_000), _between(300, 100_000)),
 }
-_SHARES = {"usual": 69, "large": 4, "stateful": 11, "onnx": 16}
+_SHARES = {"usual": 64, "signal": 5, "large": 4, "stateful": 11, "onnx": 16}
 
 
 def draw_recipe(seed, number, kind=None):

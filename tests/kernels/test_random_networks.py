@@ -23,7 +23,9 @@ from microdeploy.options import CompileOptions
 from microdeploy.validate.references import Referee
 
 COUNTS = {
-    Build("generic", "gcc", f"-O0 {SANITIZED}"): Counter(usual=14, large=2, stateful=6, onnx=8),
+    Build("generic", "gcc", f"-O0 {SANITIZED}"): Counter(
+        usual=14, large=2, stateful=6, onnx=8, signal=3
+    ),
     Build("cortex-m4", "gcc", "-O0"): Counter(usual=16, large=2, stateful=5, onnx=6),
     Build("cortex-m55", "gcc", "-O0"): Counter(usual=10, large=2, stateful=2, onnx=3),
     Build("cortex-m0", "gcc", "-O0"): Counter(usual=5, large=1, stateful=2, onnx=2),
@@ -66,21 +68,24 @@ def test_every_kernel_and_encoding_is_reached(monkeypatch, tmp_path):
         cpus |= {offer: [x for x in CPUS.values() if features <= x.features] for offer in offers}
     missing |= cpus.keys()
 
-    def note(layer, _):
+    def note(layer, target):
         image, _ = kernels.over_batch(layer)
         missing.discard(isinstance(image, Conv) and image.weights.encoding)
         for offer in missing & cpus.keys():
             if isinstance(image, offer.layer_type) and offer.applies(image):
                 variants = (kernel for cpu in cpus[offer] for kernel in offer.variants(image, cpu))
                 missing.difference_update([offer] * any(variants))
-        return offered(layer, find_cpu("generic"))
+        return offered(layer, target)
 
     offered = kernels._offered
     monkeypatch.setattr(kernels, "_offered", note)
-    for number in range(100):
-        recipe = draw_recipe(0, number, ("usual", "usual", "stateful")[number % 3])
+    kinds = [*enumerate(["signal"] * 8), *enumerate(["usual", "usual", "stateful"] * 34)]
+    for number, kind in kinds:
+        recipe = draw_recipe(0, number, kind)
         path = graph_of(recipe).write(tmp_path / "graph")
-        compiler._lowered(path, CompileOptions("graph", find_cpu("generic"))).program()
+        # Without a kernel of its own, a window would be plain loops before any offer saw it.
+        cpu = find_cpu("cortex-m4" if kind == "signal" else "generic")
+        compiler._lowered(path, CompileOptions("graph", cpu)).program()
         if not missing:
             break
     assert not [getattr(getattr(x, "applies", 0), "__code__", x) for x in missing], HOW_TO_ADD
@@ -91,6 +96,8 @@ def test_every_operator_is_drawn_or_listed_as_not():
     for number in range(1000):
         recipe = draw_recipe(0, number, ("usual", "stateful", "onnx", "onnx")[number % 4])
         drawn |= graph_of(recipe | {"shape": (1, 6, 4, 4)}).operators
+    for number in range(40):
+        drawn |= graph_of(draw_recipe(0, number, "signal")).operators
     lines = Path(__file__).with_name("undrawn_operators.txt").read_text().splitlines()
     listed = {name for line in lines if not line.startswith("#") for name in line.split()}
     supported = {item.name.rpartition(".")[2] for item in list_operators()}

@@ -21,6 +21,7 @@ from microdeploy.validate.references.onnx_rounding import (
     varying_nodes,
 )
 from microdeploy.validate.references.onnx_signs import with_unsigned_weights
+from microdeploy.validate.references.onnx_transforms import with_precise_transforms
 from microdeploy.validate.references.runtime import Expected, Job
 from microdeploy.validate.samples import Sample
 
@@ -189,7 +190,7 @@ def open_session(model: onnx.ModelProto) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    content = with_unsigned_weights(model).SerializeToString()
+    content = with_precise_transforms(with_unsigned_weights(model)).SerializeToString()
     providers = ["CPUExecutionProvider"]
     return onnxruntime.InferenceSession(content, options, providers=providers)
 
