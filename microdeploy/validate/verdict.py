@@ -247,11 +247,16 @@ def _to_give(
             return last[operator] == function and operator not in absorbed
         return last[operator] == function or item.pairing.dtype.kind == "f"
 
-    held = (item.pairing for item in compared if is_held(item))
+    def resembles(item: Compared) -> bool:
+        # In a tensor that hardly varies, an error of one step is a large share of the variation.
+        agrees = not item.wrong_elements and item.pairing.place[0] not in absorbed
+        return agrees or item.pairing.misfit <= _MOST_MISFIT
+
+    held = (item.pairing for item in compared if is_held(item) and resembles(item))
     least: dict[Key, float] = {}
     given: dict[Place, Pairing] = {}
     for pairing in sorted(held, key=lambda item: item.misfit):
-        if pairing.misfit <= least.setdefault(pairing.key, min(pairing.misfit, _MOST_MISFIT)):
+        if pairing.misfit <= least.setdefault(pairing.key, pairing.misfit):
             given.setdefault(pairing.place, pairing)
     return given
 
