@@ -25,8 +25,9 @@ def restate_in_float(model: Any, indices: frozenset[int]) -> None:
             writer.operators.append(operator)
             continue
         target = operator.outputs[0]
-        is_svdf = code_of(model, operator) == _CODES.SVDF
-        result = (_svdf if is_svdf else _with_real_tensors)(writer, copy.copy(operator))
+        special = {_CODES.SVDF: _svdf, _CODES.MEAN: _reduction, _CODES.SUM: _reduction}
+        restate = special.get(code_of(model, operator), _with_real_tensors)
+        result = restate(writer, copy.copy(operator))
         # QUANTIZE overflows too, far outside its range.
         for code, sign in ((_CODES.MINIMUM, 1), (_CODES.MAXIMUM, -1)):
             limit = writer.constant(sign * 2**17 * writer.scale(target), "float32")
@@ -50,6 +51,26 @@ def _with_real_tensors(writer: Writer, operator: Any) -> int:
     operator.outputs = [writer.plain(operator.outputs[0], _TYPES.FLOAT32)]
     writer.operators.append(operator)
     return operator.outputs[0]
+
+
+def _reduction(writer: Writer, operator: Any) -> int:
+    """About a first estimate of the mean, since a long sum in float32 drifts by steps of int16."""
+    (source, axes), target = listed(operator.inputs), operator.outputs[0]
+    code, real = code_of(writer.model, operator), _real(writer, source)
+    keeps = bool(operator.builtinOptions and operator.builtinOptions.keepDims)
+    sizes = [int(np.prod(writer.tensors[index].shape)) for index in (source, target)]
+
+    def add(builtin: int, inputs: list[int], table: str, **own: Any) -> int:
+        return writer.add(builtin, inputs, writer.plain(target, _TYPES.FLOAT32), table, **own)
+
+    centre = add(_CODES.MEAN, [real, axes], "ReducerOptions", keepDims=True)
+    rest = writer.add(_CODES.SUB, [real, centre], writer.like(real), "SubOptions")
+    rough = add(_CODES.MEAN, [real, axes], "ReducerOptions", keepDims=keeps)
+    if code == _CODES.SUM:
+        count = writer.constant(sizes[0] // sizes[1], "float32")
+        rough = add(_CODES.MUL, [rough, count], "MulOptions")
+    correction = add(code, [rest, axes], "ReducerOptions", keepDims=keeps)
+    return add(_CODES.ADD, [rough, correction], "AddOptions")
 
 
 def _svdf(writer: Writer, operator: Any) -> int:
