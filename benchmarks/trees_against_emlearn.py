@@ -49,6 +49,8 @@ MODELS = {
 }
 # emlearn counts as equally accurate if it is at most this far below ONNX Runtime.
 ACCURACY_MARGIN = 0.005
+# They go over an emulated serial port, which is slow.
+_ROWS_ON_BOARD = 50
 _COMPILER = ["arm-none-eabi-gcc", "--specs=nano.specs", *CPU.flags, "-nostartfiles", "-w"]
 _COMPILER += ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
 _LINKER_SCRIPT = """SECTIONS {
@@ -165,7 +167,7 @@ def compare(name: str, folder: Path, with_emlearn: bool) -> None:
     onnx.save(to_onnx(model.fit(train, known), rows[:1], options={"zipmap": False}), path)
     (wanted,) = onnxruntime.InferenceSession(path).run(["label"], {"X": rows})
     if with_emlearn:
-        np.save(data := folder / "rows.npy", rows)
+        np.save(data := folder / "rows.npy", rows[:_ROWS_ON_BOARD])
         microdeploy("validate", path, "--board=qemu_cortex_m0", "--data", data, "-o", folder / name)
     accuracy = np.mean(wanted == truth)
     splits = sum(item.tree_.node_count // 2 for item in np.ravel(model.estimators_))

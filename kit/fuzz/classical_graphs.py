@@ -8,8 +8,8 @@ from kit.fuzz.onnx_graphs import Value
 from kit.fuzz.tree_attributes import RandomTrees, draw_thresholds, near
 from kit.onnx_networks import OnnxGraph
 
-# In the order of their numbers in `TreeEnsemble`.
-_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+# In the order of their numbers in `TreeEnsemble`, as ONNX Runtime has it.
+_TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 

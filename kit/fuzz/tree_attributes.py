@@ -6,6 +6,7 @@ import numpy as np
 from onnx import numpy_helper
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
+_MEMBERS = (0.0, 1.0, 2.0, 3.0, 5.0, 9.0)
 _LIMITS = np.finfo(np.float32)
 AWKWARD = (0.0, -0.0, 1e-45, -1e-45, _LIMITS.max, _LIMITS.min, np.inf, -np.inf, np.nan, -np.nan)
 
@@ -31,7 +32,7 @@ def near(random, thresholds, shape, dtype):
         whole = whole + steps * (1 + np.abs(whole) // 2**24)
         ends = random.choice([limits.min, limits.max], shape)
         return np.where(random.random(shape) < 0.05, ends, whole).astype(dtype)
-    chosen = np.where(random.random(shape) < 0.15, random.choice(AWKWARD, shape), chosen)
+    chosen = np.where(random.random(shape) < 0.25, random.choice(AWKWARD + _MEMBERS, shape), chosen)
     chosen = chosen.astype(dtype)
     with np.errstate(over="ignore"):
         beside = np.nextafter(chosen, np.copysign(np.inf, steps).astype(dtype))
@@ -47,7 +48,7 @@ class RandomTrees:
         self.is_latest = step.get("form") == "ensemble"
         self.modes = [m for m in step.get("modes", ["LEQ"]) if self.is_latest or m != "MEMBER"]
         self.palette = random.uniform(0.01, 1, 5)
-        most = step.get("splits", 7)
+        most = max(step.get("splits", 7), self.is_latest)
         sizes = random.integers(max(most // 2, self.is_latest), most + 1, step.get("trees", 3))
         self.roots = [self._node(tree, size) for tree, size in enumerate(sizes)]
 
@@ -56,11 +57,13 @@ class RandomTrees:
         if size == 0:
             return self._leaf(tree)
         mode, first = random.choice(self.modes or ["LEQ"]), random.integers(size)
-        values = random.choice(self.thresholds, random.integers(1, 6) if mode == "MEMBER" else 1)
+        first = size // 2 if self.step.get("balanced") else first
+        # With other members, ONNX Runtime may fail, or cut off the fraction of a feature.
+        members = random.choice(_MEMBERS, random.integers(1, 6), replace=False)
         return {
             "mode": MODES.index(mode),
             "feature": int(random.integers(self.features)),
-            "values": np.nan_to_num(values, nan=3, posinf=np.inf) if mode == "MEMBER" else values,
+            "values": members if mode == "MEMBER" else random.choice(self.thresholds, 1),
             "missing": int(random.random() < self.step.get("missing", 0)),
             "children": [self._node(tree, first), self._node(tree, size - 1 - first)],
         }

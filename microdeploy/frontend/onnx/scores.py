@@ -18,8 +18,8 @@ from microdeploy.ops.graph import Value, dtype_of, shape_of
 from microdeploy.ops.reduction import over_rows
 from microdeploy.ops.trees import key_type
 
-# In the order of their numbers in `TreeEnsemble`.
-_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+# In the order of their numbers in `TreeEnsemble`, as ONNX Runtime has it.
+_TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 # SOFTMAX_ZERO gives no share to a score within this of zero.
 _NEARLY_ZERO = 1e-7
 # Of Winitzki's approximation to the inverse of erf, which is the one that runtimes use.

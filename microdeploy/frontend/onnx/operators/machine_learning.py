@@ -105,7 +105,8 @@ def label_encoder(node: Node) -> Value:
             return value(where(both(x >= low, x <= high), cast(x - low, "int32"), high - low + 1))
 
         return as_value(broadcast(graph, "encode", looked_up, [data], [table]))
-    is_nan_key = bool(np.isnan(keys[-1]))
+    # Before opset 4, ONNX Runtime finds no key for NaN.
+    is_nan_key = np.isnan(keys[-1]) and node.scope.opsets["ai.onnx.ml"] >= 4
 
     def place(index: Index, read: Any, key: Any) -> Element:
         x, at = read(*index[:-1]), cast(index[-1], "int32")

@@ -1,5 +1,6 @@
 """Decision trees, forests and boosted trees."""
 
+import logging
 import math
 from typing import Any
 
@@ -14,6 +15,7 @@ from microdeploy.frontend.onnx.scores import (
     labels_by,
     rows_of,
     sort_key,
+    transform_of,
     transformed,
 )
 from microdeploy.frontend.onnx.tensors import elementwise
@@ -25,6 +27,12 @@ from microdeploy.ops.formulas import Index, generate
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 from microdeploy.ops.trees import Aggregate, key_type, last_keys
 
+_log = logging.getLogger(__name__)
+
+_SWAPPED = (
+    "ONNX and ONNX Runtime number LOGISTIC and SOFTMAX the other way round in TreeEnsemble. Its "
+    "post_transform %d is taken as %s, as ONNX Runtime does."
+)
 # In the order of their numbers in `TreeEnsemble`.
 _AGGREGATES: dict[str, Aggregate] = {"AVERAGE": "sum", "SUM": "sum", "MIN": "min", "MAX": "max"}
 
@@ -46,8 +54,14 @@ def regressor(node: Node) -> Value:
     elif name != "SUM":
         none = math.inf if name == "MIN" else -math.inf
         scores = elementwise(node.graph, "or_zero", lambda x: where(equal(x, none), 0, x), scores)
+    scores = _plus(node, scores, base)
+    if any(base) and _always_scored(trees) != set(range(targets)):
+        # ONNX Runtime leaves out the base value of a target that no leaf named.
+        scores = _if_scored(node, trees, scores, 0)
+    if targets > 1 and node.attribute("post_transform") in (1, 2):
+        _log.warning(_SWAPPED, node.attribute("post_transform"), transform_of(node))
     result_type = node.dtype(0) if node.type.endswith("TreeEnsemble") else "float32"
-    return as_type(node, transformed(node, _plus(node, scores, base)), result_type)
+    return as_type(node, transformed(node, scores), result_type)
 
 
 @converts("ai.onnx.ml.TreeEnsembleClassifier")
@@ -63,14 +77,7 @@ def classifier(node: Node) -> list[Value]:
     keys = elementwise(node.graph, "key", sort_key, scores)
     if not (base or _always_scored(trees) == set(range(count)) or _has_positive_best(trees)):
         # A class that no leaf named cannot win, though its sum of 0 may be the greatest.
-        least = int(np.iinfo(dtype_of(keys)).min)
-        keys = elementwise(
-            node.graph,
-            "scored",
-            lambda key, most: where(equal(most, -math.inf), least + 1, key),
-            keys,
-            _aggregated(node, trees, count, "max"),
-        )
+        keys = _if_scored(node, trees, keys, int(np.iinfo(dtype_of(keys)).min) + 1)
     return [best_labels(node, labels, keys), as_type(node, transformed(node, scores))]
 
 
@@ -80,8 +87,9 @@ def _two_classes(node: Node, trees: Trees, labels: list[int]) -> tuple[Value, Va
     is_single = len(named) == 1
     is_probability = is_single and min(trees.weights) >= 0
     has_second = 1 in named
-    reason = "of its two classes, the second must have a weight in all leaves of some tree, or none"
-    require(not has_second or 1 in _always_scored(trees), reason)
+    # Otherwise ONNX Runtime's scores change their meaning from one input to the next.
+    is_steady = not (has_second or base) or named <= _always_scored(trees)
+    require(is_steady, "with two classes, some tree must weigh the same ones in all its leaves")
     if not has_second and len(base) < 2:
         deciding = _plus(node, _aggregated(node, trees, 1, "sum"), base)
         scores = both_classes(node, deciding, is_probability)
@@ -134,6 +142,16 @@ def _plus(node: Node, scores: Value, base: list[float]) -> Value:
         return scores
     values = constant(np.array(base, dtype_of(scores)))
     return elementwise(node.graph, "base", lambda x, start: x + start, scores, values)
+
+
+def _if_scored(node: Node, trees: Trees, values: Value, other: int) -> Value:
+    """`other` for each target that has no entry in the leaves that a row reaches."""
+
+    def chosen(value: Element, most: Element) -> Element:
+        return where(equal(most, -math.inf), other, value)
+
+    greatest = _aggregated(node, trees, shape_of(values)[1], "max")
+    return elementwise(node.graph, "scored", chosen, values, greatest)
 
 
 def _in_every_leaf(trees: Trees, of_leaf: Any) -> set[Any]:
