@@ -8,6 +8,7 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 from onnx import helper, numpy_helper
 
+from kit.fuzz.tree_attributes import RandomTrees
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
 from kit.onnx_node_cases import arrays_of, eligible_cases
@@ -108,9 +109,15 @@ def tflite_file(model, place, constant):
     return packed(model)
 
 
+def _stump(kind):
+    step = {"splits": 1, "leaves": "boosted"}
+    return RandomTrees(np.random.default_rng(0), step, 4, 1, [0.5]).mixed(kind, "float32")
+
+
 _QUANTIZED = (_BYTES, *_SCALE)
 _MATRIX = (_BYTES[0, 0], *_SCALE)
 _LINEAR = {"coefficients": [1.0] * 8, "intercepts": [0.0] * 2}
+_PLANES = {"coefficients": [1.0] * 8, "rho": [0.0]}
 _TABLE = np.ones((4, 4), np.float32)
 _IDS = np.zeros((1, 2), np.int32)
 _CARRIED = [helper.make_empty_tensor_value_info(name) for name in ("turn", "goes_on", "x")]
@@ -131,7 +138,17 @@ _ONNX = {
     "SequenceEmpty": ([], {}),
     "SequenceInsert": ([(_X,), _X, 0], {}),
     "SequenceLength": ([(_X,)], {}),
+    "ai.onnx.ml.FeatureVectorizer": ([_TABLE, _TABLE], {"inputdimensions": [4, 4]}),
     "ai.onnx.ml.Imputer": ([_TABLE], {"imputed_value_floats": [1.0]}),
+    "ai.onnx.ml.LabelEncoder": ([_TABLE], {"keys_floats": [1.0], "values_int64s": [2]}),
+    "ai.onnx.ml.OneHotEncoder": ([_TABLE], {"cats_int64s": [1, 2]}),
+    "ai.onnx.ml.SVMClassifier": ([_TABLE], {"classlabels_ints": [0, 1], **_PLANES}),
+    "ai.onnx.ml.SVMRegressor": ([_TABLE.reshape(2, 8)], _PLANES),
+    "ai.onnx.ml.TreeEnsembleClassifier": (
+        [_TABLE],
+        {"classlabels_int64s": [0, 1], **_stump("class")},
+    ),
+    "ai.onnx.ml.TreeEnsembleRegressor": ([_TABLE], {"n_targets": 1, **_stump("target")}),
     "ai.onnx.ml.LinearClassifier": ([_TABLE], {"classlabels_ints": [0, 1], **_LINEAR}),
     "ai.onnx.ml.LinearRegressor": ([_TABLE], {"targets": 2, **_LINEAR}),
     "ai.onnx.ml.Normalizer com.microsoft.Gelu": ([_TABLE], {}),
@@ -167,9 +184,10 @@ def _onnx_operator(name, inputs, attributes):
     domain, _, kind = name.rpartition(".")
     result = g.node(kind, *map(given, inputs), domain=domain, **attributes)
     node = g.nodes[-1]
-    if kind == "LinearClassifier":
+    if kind.endswith("Classifier"):
         node.output.append("scores")
     model = g.model(g.SequenceLength(result) if name in _MAKING_SEQUENCES.split() else result)
+    model.opset_import[-1].version += kind == "LabelEncoder"
     model.graph.output[0].ClearField("type")
     return model, node, arrays
 

@@ -4,6 +4,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from kit import detectors
+from kit.fuzz.classical_graphs import RandomPipeline
 from kit.networks import Network, small_classifier
 from kit.onnx_detectors import best_boxes
 from kit.onnx_networks import OnnxGraph
@@ -222,6 +223,13 @@ _ONNX_IMAGES = {
     "quantized_conv": _quantized_conv,
     "quantized_product": _quantized_product,
 }
+_PIPELINES = {
+    "forest": [{"op": "trees", "splits": 3, "labels": "strings", "zipped": True}],
+    "boosted": [{"op": "trees", "splits": 3, "targets": 1, "leaves": "boosted", "base": True}],
+    "tree_sets": [{"op": "trees", "splits": 3, "form": "ensemble", "modes": ["MEMBER", "GT"]}],
+    "svm": [{"op": "scale"}, {"op": "svm", "probabilities": True}],
+    "encoders": [{"op": "encode"}, {"op": "one_hot"}, {"op": "vectorize"}, {"op": "linear"}],
+}
 
 SEEDS = {
     **{
@@ -249,6 +257,10 @@ SEEDS = {
     "best_boxes.onnx": _onnx(best_boxes, 8, 5),
     "running_sum.tflite": lambda path: running_sum(path, 3),
     **{f"{name}.onnx": _onnx(build, *IMAGE) for name, build in _ONNX_IMAGES.items()},
+    **{
+        f"{name}.onnx": lambda path, steps=steps: RandomPipeline({"steps": steps}).write(path)
+        for name, steps in _PIPELINES.items()
+    },
     "half_input.onnx": _onnx(
         lambda g, x: g.Cast(g.Transpose(x), to=TensorProto.FLOAT), 2, 3, dtype="float16"
     ),

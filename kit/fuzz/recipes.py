@@ -186,6 +186,53 @@ def _large_shape(random):
     return [1, *random.sample(extents, 3)]
 
 
+_PREPARATION = {
+    "op": _of(
+        *("scale", "normalize", "binarize", "impute", "one_hot", "encode", "extract", "vectorize")
+    ),
+    "norm": _of("MAX", "L1", "L2"),
+    **dict.fromkeys(("by_feature", "whole", "sparse"), _EITHER),
+}
+_ESTIMATOR = {
+    "form": _of("classifier", "classifier", "regressor"),
+    "targets": _of(1, 1, 2, 3, 3, 5, 10),
+    "labels": _of("usual", "spread", "strings"),
+    "zipped": _EITHER,
+    "after": _of("NONE", "NONE", "NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO"),
+}
+_TREES = _ESTIMATOR | {
+    "op": "trees",
+    "form": _of("classifier", "classifier", "regressor", "ensemble"),
+    "targets": _of(_ESTIMATOR["targets"], _of(1, 3, 130)),
+    "trees": _of(1, 2, 5, 12),
+    "splits": _of(0, 1, 3, 3, 7, 30, 150),
+    "leaves": _of("votes", "votes", "boosted", "boosted", "shares", "negative"),
+    "modes": _of(["LEQ"], ["LT"], ["LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER"]),
+    "thresholds": _of("usual", "few", "many", "halves", "wide", "awkward"),
+    "missing": _of(0, 0, 0.5, 1),
+    "aggregate": _of("SUM", "SUM", "AVERAGE", "MIN", "MAX"),
+    "base": _EITHER,
+    "balanced": _EITHER,
+}
+_SVM = _ESTIMATOR | {
+    "op": "svm",
+    "kernel": _of("LINEAR", "POLY", "RBF", "SIGMOID"),
+    "degree": _of(1, 2, 3, 7),
+    "primal": _of(False, False, False, True),
+    **dict.fromkeys(("probabilities", "one_class"), _EITHER),
+}
+_CLASSICAL = {
+    "format": "classical",
+    "dtype": _of("float32", "float32", "float32", "float64", "int32", "int64"),
+    "rows": _of(1, 1, 3),
+    "features": _of(1, 2, 4, 9, 40, 300),
+    "samples": 8,
+    "steps": _runs(
+        (_PREPARATION, 0, 0, 0, 1, 2),
+        (_of(*[_TREES] * 4, _SVM, _SVM, _ESTIMATOR | {"op": "linear"}), 1),
+    ),
+}
+
 _USUAL = {
     "seed": lambda random: random.getrandbits(32),
     "dtype": _of(*["int8"] * 8, "int16", "float32"),
@@ -245,6 +292,7 @@ KINDS = {
         "steps": _runs((_STEPS, 0, 1), (_STATEFUL_STEPS, 1, 1, 2), (_STEPS, 0, 1, 2)),
     },
     "onnx": _USUAL | _ONNX | {"steps": _runs((_ONNX_STEPS, 2, 3, 3, 4, 5))} | _MAY_DETECT,
+    "classical": _USUAL | _CLASSICAL,
     "signal": _of(
         *[_SOUND] * 5,
         _FLOAT_SOUND | {"steps": _runs((_of(_FFT, _OVERLAP), 1, 2))},
@@ -256,7 +304,7 @@ _RESUMING = {
     "stream_input": _of(False, False, False, True),
     "step_cycles": _of(*[None] * 9, 1, _between(300, 100_000), _between(300, 100_000)),
 }
-_SHARES = {"usual": 64, "signal": 5, "large": 4, "stateful": 11, "onnx": 16}
+_SHARES = {"usual": 58, "signal": 5, "large": 4, "stateful": 11, "onnx": 16, "classical": 6}
 
 
 def draw_recipe(seed, number, kind=None):

@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 
+from kit.fuzz.classical_graphs import RandomPipeline
 from kit.fuzz.graphs import RandomGraph
 from kit.fuzz.onnx_graphs import RandomOnnxGraph
 from kit.fuzz.recipes import simplifications
@@ -43,7 +44,8 @@ class Trial:
 
 
 def graph_of(recipe):
-    return (RandomOnnxGraph if recipe.get("format") == "onnx" else RandomGraph)(recipe)
+    builders = {"onnx": RandomOnnxGraph, "classical": RandomPipeline}
+    return builders.get(recipe.get("format"), RandomGraph)(recipe)
 
 
 def run_trials(recipes, build, referee):

@@ -67,6 +67,9 @@ ONNX_LIMITS = {
     "Scan": "From opset 9, with all its sequences in one direction.",
     "Scatter": "Up to opset 10.",
     "Upsample": "Up to opset 9.",
+    "ai.onnx.ml.LabelEncoder": "Its keys are numbers.",
+    "ai.onnx.ml.OneHotEncoder": "Its categories are numbers. An unknown one gives zeros.",
+    "ai.onnx.ml.TreeEnsembleClassifier": "With two classes or more.",
     "com.microsoft.SkipLayerNormalization": "With a beta and a bias, and for its first output.",
     **dict.fromkeys(("ScatterElements", "ScatterND"), "Not with `reduction=mean`."),
     **dict.fromkeys(

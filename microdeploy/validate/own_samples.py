@@ -12,12 +12,12 @@ import numpy as np
 from microdeploy.errors import InputError
 from microdeploy.files.output_folder import OutputFolder
 from microdeploy.metadata import Metadata
-from microdeploy.model_files.reading import model_digest
+from microdeploy.model_files.reading import model_digest, read_model_file
 from microdeploy.progress import working_on
 from microdeploy.resources import installation_digest
 from microdeploy.validate.references import Job, Referee
 from microdeploy.validate.samples import Sample
-from microdeploy.validate.search import Search
+from microdeploy.validate.search import Landmarks, Search
 
 _FILE = "samples.npz"
 # More add little, so any others are random patterns.
@@ -46,6 +46,7 @@ def own_samples(
         seed,
         macs=sum(function.macs for function in metadata.functions),
         elements=sum(map(math.prod, (*shapes, *(port.shape for port in metadata.inputs)))),
+        landmarks=_landmarks(job, metadata),
     )
     with working_on("Searching for samples that exercise the model"):
         # A plug-in's reference runs in this process, and too slowly for a search.
@@ -57,3 +58,12 @@ def own_samples(
     with suppress(InputError):
         folder.write({_FILE: content.getvalue()}, fingerprint)
     return samples
+
+
+def _landmarks(job: Job, metadata: Metadata) -> Landmarks:
+    data, model_format = read_model_file(job.model)
+    if model_format != "onnx" or b"ai.onnx.ml" not in data:
+        return {}
+    from microdeploy.validate.landmarks import find_landmarks
+
+    return find_landmarks(job.model, data, metadata.inputs)

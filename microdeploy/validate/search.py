@@ -25,6 +25,9 @@ _MOST_CLASSES = 1024
 _DITHER = 0.02
 _LARGEST_GAIN = 256
 
+# By the number of an input and a column of it, the values that it should take, the least first.
+Landmarks = dict[int, dict[int, np.ndarray]]
+
 
 @dataclass(eq=False)
 class _Candidate:
@@ -48,6 +51,7 @@ class Search:
     # Of one inference. They set the effort, so that a seed gives the same samples at any speed.
     macs: int
     elements: int
+    landmarks: Landmarks = field(default_factory=dict)
     most_generations: int = _GENERATIONS
 
     def run(self, reference: Callable[[Job], Expected], job: Job) -> list[Sample]:
@@ -83,7 +87,19 @@ class Search:
 
     def _sample(self, candidate: _Candidate) -> Sample:
         pairs = zip(self.ports, candidate.patterns, strict=True)
-        return [_as_input(port, pattern, candidate.gain) for port, pattern in pairs]
+        sample = [_as_input(port, pattern, candidate.gain) for port, pattern in pairs]
+        for at, columns in self.landmarks.items():
+            shape = len(sample[at]) if sample[at].ndim > 1 else 1, -1
+            rows, shares = (
+                sample[at].reshape(shape),
+                (candidate.patterns[at].reshape(shape) + 1) / 2,
+            )
+            for column, values in columns.items():
+                rows[:, column] = values.take(
+                    (shares[:, column] * len(values)).astype(int), mode="clip"
+                )
+            sample[at] = rows.reshape(sample[at].shape)
+        return sample
 
 
 class _Pool:

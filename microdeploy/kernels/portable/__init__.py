@@ -1,9 +1,11 @@
 """Microkernels for any CPU, SIMD or not. `docs/kernels-scalar.md` gives their methods."""
 
+from microdeploy.kernels import trees
 from microdeploy.kernels.drivers import reduction
 from microdeploy.kernels.microkernel import Offer
 from microdeploy.kernels.portable import (
     add,
+    coupling,
     dense,
     detection,
     fourier,
@@ -18,12 +20,14 @@ from microdeploy.kernels.portable import (
 from microdeploy.kernels.portable.epilogue import has_known_arithmetic
 from microdeploy.ops.add import Add
 from microdeploy.ops.conv import Conv
+from microdeploy.ops.coupling import Coupling
 from microdeploy.ops.detection import Detect, Suppress
 from microdeploy.ops.fourier import Fourier
 from microdeploy.ops.history import Push
 from microdeploy.ops.pool import Pool
 from microdeploy.ops.reduction import Sum
 from microdeploy.ops.signal import FilterBank, Headroom, OverlapAdd
+from microdeploy.ops.trees import Forest
 
 OFFERS = (
     Offer(Conv, sliding.applies, sliding.variants),
@@ -35,6 +39,8 @@ OFFERS = (
     Offer(Pool, windows.takes_pool, windows.pool),
     Offer(Add, add.applies, add.variants),
     Offer(Sum, reduction.reduces_an_image, reduction.whole),
+    Offer(Forest, lambda _: True, trees.variants),
+    Offer(Coupling, lambda _: True, coupling.variants),
     Offer(Push, lambda _: True, push.variants),
     Offer(Fourier, lambda _: True, fourier.variants),
     Offer(Headroom, lambda _: True, signal.headroom),
