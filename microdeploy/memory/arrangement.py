@@ -12,6 +12,7 @@ from microdeploy.memory.packing import Block, Packing, pack
 from microdeploy.memory.plan import Action, Chain, Move, Placement, Rows, scratch_name
 from microdeploy.memory.pools import share_out
 from microdeploy.memory.segments import Segment, Segments
+from microdeploy.memory.streaming import is_receiver
 from microdeploy.options import Pool
 from microdeploy.program import Buffer, Call, Control, Operand, Step
 
@@ -38,15 +39,17 @@ class Arrangement:
 
     @property
     def peak_call(self) -> str:
-        peaks = {call.name: segment.peak for segment, call in self._calls()}
+        # In a chain, a layer of the model says more than the one that takes its input.
+        peaks = {call.name: item.peak - is_receiver(call) for item, call in self._calls()}
         return max(peaks, key=peaks.__getitem__, default="")
 
     @property
     def whole_frame_bytes(self) -> int:
-        """Those of a streamed input, if it is in no chain's window."""
+        """Those of a streamed input, unless a chain's window holds only some of them."""
         frame = self.source.frame
-        is_windowed = any(frame in segment.members for segment in self.segments)
-        return 0 if is_windowed else self.source.sizes.get(frame, 0)
+        size = self.source.exact_sizes.get(frame, 0)
+        windows = (item.members[frame][1] for item in self.segments if frame in item.members)
+        return size if next(windows, size) == size else 0
 
     @cached_property
     def flash_but_kernels(self) -> int:

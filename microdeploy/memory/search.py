@@ -40,8 +40,9 @@ class Search:
         """Rules out the plans in which a streamed input lies whole, if there are any others."""
         lasts, reaches = np.indices(self._peaks.shape[:2])
         has_receiver = (lasts - reaches <= receiver) & (receiver <= lasts)
-        if self._peaks[has_receiver & (lasts >= last_reader)].min(initial=math.inf) < math.inf:
-            self._peaks[has_receiver & (lasts < last_reader)] = math.inf
+        streams = (lasts >= last_reader)[..., None] & self.segments.streaming_batches()
+        if self._peaks[has_receiver[..., None] & streams].min(initial=math.inf) < math.inf:
+            self._peaks[has_receiver[..., None] & ~streams] = math.inf
             self._may_be_whole[receiver] = False
 
     def fastest(self, budget: int) -> list[Segment] | None:

@@ -84,6 +84,14 @@ class Segments:
         other.must_stream = True
         return other
 
+    def streaming_batches(self) -> np.ndarray:
+        """For each batch, whether a chain needs fewer than all of the streamed input's rows."""
+        first, last = self.spans[self.frame]
+        receiver = self._row_calls[first]
+        readers = receiver and self._readers(receiver, min(last, len(self._row_calls) - 1))
+        height = receiver.row_total if receiver else 0
+        return self._window_rows(readers or [], height)[0] < height
+
     def _unit(self, call: Call) -> int:
         return 1 if self._is_fine else -(-call.row_total // MOST_TURNS)
 

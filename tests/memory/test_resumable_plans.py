@@ -52,6 +52,12 @@ def test_a_frame_is_streamed_even_where_the_peak_is_elsewhere():
     assert planned.placements["frame"].bytes < 32 * 8 * 3
 
 
+def test_a_batch_of_rows_never_takes_in_a_whole_short_frame():
+    net = Sketch()
+    planned = plan(streamed(net.program(net.conv(net.input((1, 8, 8, 1)), 12))), stream_input=True)
+    assert planned.placements["frame"].bytes < 64 and planned.peak_call == "call0"
+
+
 def test_an_input_that_a_loop_reads_arrives_before_the_loop():
     net = Sketch()
     x, flag = net.input((1, 8, 4, 2)), net.input(1)
