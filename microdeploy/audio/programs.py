@@ -1,0 +1,88 @@
+"""A front end's programs, and what `NAME_push_audio` keeps between calls."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from microdeploy.metadata import Frontend
+from microdeploy.program import Buffer, Call, Constant, Operand, Port, Program
+
+# The names of state buffers.
+SAMPLES, HISTORY, PROGRESS = "audio_samples", "audio_history", "audio_progress"
+OUTPUTS, SCORES = "audio_outputs", "audio_scores"
+# In the first word of `PROGRESS`, between calls. An instance without `init` lacks it.
+READY = 0x41554449
+
+
+@dataclass(frozen=True)
+class FrontendPrograms:
+    frontend: Frontend
+    frame: Program
+    history: Program | None
+    context_samples: int
+
+    def states(self, outputs: list[Port], has_separate_io: bool) -> list[Buffer]:
+        """Those that are no program's own."""
+        frontend, row = self.frontend, self.frame.outputs[0][0]
+        progress = [READY, self.context_samples, 0, frontend.frames, -1, 0, 0]
+        values = {
+            PROGRESS: np.array(progress, np.int32),
+            HISTORY: np.zeros(frontend.frames * row.bytes, np.uint8),
+        }
+        if not has_separate_io and any(port.bytes for port in outputs):
+            values[OUTPUTS] = np.concatenate([_zeros(port).view(np.uint8) for port in outputs])
+        decision = frontend.decision
+        if decision and decision.smoothing_inferences > 1:
+            scores = _zeros(outputs[frontend.scores_output or 0])
+            values[SCORES] = np.tile(scores, decision.smoothing_inferences)
+        return [_state(name, value) for name, value in values.items()]
+
+
+def prefixed(program: Program, prefix: str) -> Program:
+    """With names that a model's cannot meet."""
+
+    def operand(item: Operand) -> Operand:
+        return replace(item, storage=prefix + item.storage)
+
+    def constant(item: Constant) -> Constant:
+        return replace(item, name=prefix + item.name)
+
+    steps = [step.with_operands(operand) for step in program.steps]
+    return Program(
+        inputs=tuple((port, operand(item)) for port, item in program.inputs),
+        outputs=tuple((port, operand(item)) for port, item in program.outputs),
+        buffers=tuple(
+            Buffer(prefix + item.name, item.bytes, item.initial and constant(item.initial))
+            for item in program.buffers
+        ),
+        constants=tuple(map(constant, program.constants)),
+        steps=tuple(
+            replace(step, name=prefix + step.name, workload="") if isinstance(step, Call) else step
+            for step in steps
+        ),
+        eliminated_ops=(),
+    )
+
+
+def reading_samples_in_place(program: Program) -> Program:
+    """Its input becomes the sliding window, which outlasts a run."""
+    ((port, window),) = program.inputs
+
+    def operand(item: Operand) -> Operand:
+        return replace(item, storage=SAMPLES) if item.storage == window.storage else item
+
+    others = [item for item in program.buffers if item.name != window.storage]
+    return replace(
+        program,
+        inputs=(),
+        buffers=(_state(SAMPLES, _zeros(port)), *others),
+        steps=tuple(step.with_operands(operand) for step in program.steps),
+    )
+
+
+def _zeros(port: Port) -> np.ndarray:
+    return np.full(port.shape, port.zero_point or 0, port.dtype).ravel()
+
+
+def _state(name: str, value: np.ndarray) -> Buffer:
+    return Buffer(name, value.nbytes, Constant(f"{name}_initial", value))
