@@ -30,6 +30,14 @@ def check_audio_options(options: CompileOptions) -> None:
     flags = [f"--{key.replace('_', '-')}" for key in given]
     if options.frontend is None and flags:
         raise InputError(f"{flags[0]} needs a --frontend.")
+    if options.frontend is not None and options.stream_input:
+        other = "--camera" if options.camera else "--stream-input"
+        raise InputError(f"--frontend and {other} would both fill the input.", "Give one of them.")
+    if options.frontend is not None and options.stepwise:
+        raise InputError(
+            "--frontend cannot go with --stepwise: NAME_push_audio runs whole inferences.",
+            "For other work meanwhile, define NAME_BETWEEN_LAYERS.",
+        )
     for flag in ("--audio-smoothing", "--audio-quiet"):
         if flag in flags and options.audio_threshold is None:
             raise InputError(f"{flag} is part of the decision, which needs an --audio-threshold.")

@@ -12,7 +12,7 @@ def frontend_remarks(metadata: Metadata, clock: float | None) -> list[str]:
         return []
 
     def time(samples: int) -> str:
-        return f"{1000 * samples / frontend.sample_rate:.4g} ms"
+        return f"{round(1000 * samples / frontend.sample_rate, 2):,.10g} ms"
 
     own = sum(f.estimated_cycles for f in metadata.functions if f.name in frontend.functions)
     rate = metadata.estimated_cycles * frontend.sample_rate / frontend.stride_samples

@@ -96,12 +96,12 @@ def expected_features(
 def as_features(
     samples: list[Sample], inputs: Sequence[program.Port], choice: str | MelFrontend | None
 ) -> list[Sample]:
-    """For calibration: each clip becomes the inputs that cover it, with some overlap."""
+    """For calibration: each clip becomes inputs that overlap by seven eighths."""
     if choice is None or not any(map(is_sound, samples)):
         return samples
     options = CompileOptions("", find_cpu("generic"), frontend=choice)
     frontend = fitted_frontend(options, inputs, (), has_state=False)
-    frontend = frontend.model_copy(update={"frames_per_inference": -(-frontend.frames // 2)})
+    frontend = frontend.model_copy(update={"frames_per_inference": -(-frontend.frames // 8)})
     about = parameters_of(choice), frontend, inputs[0]
     found = [sample for sample in samples if not is_sound(sample)]
     with Referee() as referee:
