@@ -23,4 +23,7 @@ from .stages.flash import Flashed as Flashed
 from .stages.report import Report as Report
 from .stages.tensors import ModelTensor as ModelTensor
 from .stages.tune import Tuning as Tuning
+from .validate.clips import Clip as Clip
+from .validate.clips import Detection as Detection
+from .validate.clips import Heard as Heard
 from .version import __version__ as __version__

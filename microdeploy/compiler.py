@@ -6,6 +6,8 @@ from pathlib import Path
 
 from microdeploy.aot.dump import graph_dump, loops_dump
 from microdeploy.aot.executor import Executor
+from microdeploy.audio.lowering import lower_frontend
+from microdeploy.audio.plans import plan_with_frontend
 from microdeploy.emit.class_names import with_class_names
 from microdeploy.emit.library import emit_library
 from microdeploy.emit.symbols import Symbols
@@ -25,13 +27,17 @@ _log = logging.getLogger(__name__)
 
 def compile_model(path: Path, options: CompileOptions) -> dict[str, str]:
     executor = _lowered(path, options)
-    plan = plan_memory(executor.program(), options)
+    if options.frontend is None:
+        plan, audio = plan_memory(executor.program(), options), None
+    else:
+        front = lower_frontend(executor.model, options)
+        plan, audio = plan_with_frontend(front, executor.program(), options)
     _warn_of_fallbacks(executor.model, plan.program)
     sizes = [item.data.nbytes for item in plan.program.constants]
     sizes += [call.kernel.constant_bytes for call in plan.program.calls]
     check_memory_bytes(f"{path}: its constants", sum(sizes))
     check_memory_bytes(f"{path}: its tensors", plan.ram_bytes)
-    return emit_library(with_class_names(plan, options, path), options)
+    return emit_library(with_class_names(plan, options, path), options, audio)
 
 
 def _lowered(path: Path, options: CompileOptions, dumps: dict[str, str] | None = None) -> Executor:

@@ -105,6 +105,40 @@ class Steps(Entry):
     )
 
 
+class Decision(Entry):
+    threshold: float = Field(description="What the mean of a class's real scores must exceed.")
+    smoothing_inferences: Count = Field(description="How many scores that is the mean of.")
+    quiet_inferences: Count = Field(description="After a detection, this many give none.")
+
+
+class Frontend(Entry):
+    """With --frontend: how NAME_push_audio makes the first input."""
+
+    name: str = Field(description="A preset, or else log-mel or mfcc.")
+    parameters: dict[str, Any] = Field(description="Those of its table, if it is in float.")
+    sample_rate: Count
+    window_samples: Count
+    hop_samples: Count
+    features: Count = Field(description="In a frame.")
+    frames: Count = Field(description="In the model's input.")
+    layout: Literal["frames-first", "features-first"]
+    frames_per_inference: Count
+    scores_output: Count | None = Field(description="The first output that can hold scores.")
+    ignored_classes: list[Count]
+    decision: Decision | None
+    functions: list[str] = Field(default=[], description="Those that are not the model's own.")
+    state_bytes: Count = Field(default=0, description="Its share of memory.state_bytes.")
+
+    @property
+    def first_samples(self) -> int:
+        """How many the first inference waits for."""
+        return self.window_samples + (self.frames - 1) * self.hop_samples
+
+    @property
+    def stride_samples(self) -> int:
+        return self.frames_per_inference * self.hop_samples
+
+
 class Pool(Entry):
     name: str
     bytes: Count
@@ -284,6 +318,7 @@ class Metadata(Entry):
     inputs: list[Port]
     outputs: list[Port]
     microtvm: MicroTvm | None = None
+    frontend: Frontend | None = None
     stream: StreamedInput | None = None
     steps: Steps | None = None
     memory: Memory
@@ -304,6 +339,11 @@ class Metadata(Entry):
 
     def function(self, name: str) -> Function | None:
         return next((function for function in self.functions if function.name == name), None)
+
+    @property
+    def model_has_state(self) -> bool:
+        """Besides that of a front end."""
+        return self.memory.state_bytes > (self.frontend.state_bytes if self.frontend else 0)
 
     @property
     def estimated_cycles(self) -> int:

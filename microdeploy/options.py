@@ -7,6 +7,7 @@ from microdeploy.camera import Camera
 from microdeploy.cpus import Cpu
 
 if TYPE_CHECKING:
+    from microdeploy.audio_parameters import MelFrontend
     from microdeploy.plugin.loaded import LoadedPlugin
 
 Optimize = Literal["speed", "ram", "flash"]
@@ -37,6 +38,13 @@ class CompileOptions:
     class_names: tuple[str, ...] = ()
     # The output that they belong to, where several might take them.
     labels_output: str | None = None
+    # What makes the first input from sound, and the decision after the model. Times are in ms.
+    frontend: "str | MelFrontend | None" = None
+    audio_every: float | None = None
+    audio_threshold: float | None = None
+    audio_smoothing: float | None = None
+    audio_quiet: float | None = None
+    audio_ignore: tuple[str, ...] | None = None
     separate_io: bool = False
     stream_input: bool = False
     camera: Camera | None = None

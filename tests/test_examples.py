@@ -76,6 +76,15 @@ def test_two_models_run_from_cpp_in_one_firmware(monkeypatch):
     assert printed == code_blocks("cmake")[1]
 
 
+def test_the_wake_word_application_wakes_once(monkeypatch):
+    monkeypatch.chdir("examples/wake_word")
+    library, build, emulate = commands("wake_word")
+    microdeploy(*library[1:])
+    subprocess.run(" ".join(build), shell=True, check=True)
+    printed = subprocess.check_output(emulate, text=True, stdin=subprocess.DEVNULL, timeout=60)
+    assert printed == code_blocks("wake_word")[1]
+
+
 def test_the_workflows_tests_pass_and_share_their_builds():
     workflow = Path("examples/ci/workflow.yml").read_text().replace(",qemu_riscv32", "")
     arguments = shlex.split(re.search(r"^ +pytest (examples/ci.*\n.*)", workflow, re.MULTILINE)[1])

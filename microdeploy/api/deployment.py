@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -149,14 +150,17 @@ class Deployment:
             raise InputError("`run` was given no input.", "Give it arrays or data files.")
         with self._device_settings(options) as settings, lending_folder() as folder:
             files = [data_file(data, folder / f"input{at}") for at, data in enumerate(inputs)]
-            metadata, samples, read = run_files(settings, files, _path(output), _path(dump_tensors))
+            done = run_files(settings, files, _path(output), _path(dump_tensors))
+            metadata, samples, read, clips = done
             classes = named_classes(metadata, settings.model, samples)
+        kept = [None if file and file.is_relative_to(folder) else file for file in read]
         return results.Inferences(
             board=settings.target.name,
             outputs=results.tensor_infos(metadata.outputs),
             samples=samples,
             classes=classes,
-            files=[None if file and file.is_relative_to(folder) else file for file in read],
+            files=kept,
+            clips=tuple(replace(clip, file=kept[clip.first_sample]) for clip in clips),
             metadata=metadata.as_dict(),
         )
 

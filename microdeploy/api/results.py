@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from microdeploy.metadata import Port
 from microdeploy.report.profile import FunctionProfile, Unit
 from microdeploy.validate.answers import Named
+from microdeploy.validate.clips import Clip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,8 @@ class Inferences:
     classes: list[list[Named]]
     # For each sample, the file that it came from, if that is one file.
     files: list[Path | None]
+    # With sound, each inference is a sample, and these say which belong together.
+    clips: tuple[Clip, ...] = ()
     metadata: dict[str, Any] = field(repr=False)
 
 

@@ -10,6 +10,7 @@ from microdeploy.api.results import TensorInfo, tensor_infos
 from microdeploy.device.session import Session as Connection
 from microdeploy.errors import InputError
 from microdeploy.metadata import Metadata
+from microdeploy.validate.clips import Heard, Microphone
 from microdeploy.validate.samples import Port, split_samples
 
 
@@ -21,6 +22,7 @@ class Session:
         self.board = board
         self.metadata: dict[str, Any] = metadata.as_dict()
         self._ports = metadata.inputs
+        self._microphone = Microphone(metadata)
         self.inputs: tuple[TensorInfo, ...] = tensor_infos(metadata.inputs)
         self.outputs: tuple[TensorInfo, ...] = tensor_infos(metadata.outputs)
 
@@ -32,9 +34,14 @@ class Session:
         pairs = zip(self._in_order(inputs), self._ports, strict=True)
         return self._connected().run([_one_sample(values, port) for values, port in pairs])
 
+    def push_audio(self, samples: ArrayLike) -> list[Heard]:
+        """Play any number of int16 samples to `NAME_push_audio`. Returns each inference."""
+        return self._microphone.push(self._connected(), samples)
+
     def reset(self) -> None:
         """Clear the model's state, which otherwise carries from each run to the next."""
         self._connected().reset()
+        self._microphone.inferences = 0
 
     def _connected(self) -> Connection:
         if self._connection is None:

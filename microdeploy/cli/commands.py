@@ -91,10 +91,29 @@ def flash(model: str | None, dry_run: bool = False, **flags: Any) -> None:
 
 def run(model: str | None, input_files: tuple[Path, ...], **flags: Any) -> None:
     """Run inference on a board, over serial."""
-    from microdeploy.report.detections import detection_lines
-
     done = microdeploy.Deployment(model).run(*input_files, **flags)
     samples = [[array.tolist() for array in result] for result in done.samples]
+    document = {"board": done.board, "outputs": done.metadata["outputs"], "samples": samples}
+    document |= {"classes": done.classes, "files": done.files}
+    document |= {"clips": [asdict(clip) for clip in done.clips]} if done.clips else {}
+    show(document, *(_clip_lines(done) if done.clips else _sample_lines(done)))
+
+
+def _clip_lines(done: "microdeploy.Inferences") -> list[str]:
+    from microdeploy.report.audio import clip_lines
+
+    lines: list[str] = []
+    for clip in done.clips:
+        at = clip.strongest_sample
+        columns = zip(done.outputs, done.samples[at], done.classes[at], strict=True)
+        outputs = [f"{x.name}: {_summary(y.ravel(), x)}{_class_summary(z)}" for x, y, z in columns]
+        lines += map(printable, clip_lines(clip, outputs, done.metadata["frontend"]["decision"]))
+    return lines
+
+
+def _sample_lines(done: "microdeploy.Inferences") -> list[str]:
+    from microdeploy.report.detections import detection_lines
+
     are_several = len(set(done.files)) > 1
     places = [f" ({file})" * are_several for file in done.files]
     lines: list[str] = []
@@ -104,8 +123,7 @@ def run(model: str | None, input_files: tuple[Path, ...], **flags: Any) -> None:
             usual = f"{port.name}: {_summary(array.ravel(), port)}"
             if own := detections.get(at, [usual + _class_summary(done.classes[index][at])]):
                 lines += map(printable, [f"sample {index}{places[index]}, {own[0]}", *own[1:]])
-    document = {"board": done.board, "outputs": done.metadata["outputs"], "samples": samples}
-    show({**document, "classes": done.classes, "files": done.files}, *lines)
+    return lines
 
 
 def _class_summary(named: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 
 import pydantic
 
+from microdeploy import audio_parameters
 from microdeploy.config import camera, values
 from microdeploy.config.options import SETTINGS, Arguments, Choices
 from microdeploy.errors import InputError
@@ -24,7 +25,7 @@ _PATH_KEYS = {"path", *(key for key, o in SETTINGS.items() if o.is_path or o.nam
 
 def _fields(rows: type) -> dict[str, Any]:
     """For a pydantic model in which no option needs to be given."""
-    names = vars(pydantic.types) | vars(values) | vars(camera)
+    names = vars(pydantic.types) | vars(values) | vars(camera) | vars(audio_parameters)
     types = get_type_hints(rows, localns=names, include_extras=True)
     return {name: (kind | None, None) for name, kind in types.items()}
 

@@ -13,8 +13,9 @@ from microdeploy.cpus import CPUS
 from microdeploy.options import STEP_CYCLES, Optimize
 
 if TYPE_CHECKING:
-    from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+    from pydantic import FiniteFloat, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+    from microdeploy.audio_parameters import Classes, FrontendChoice, Milliseconds
     from microdeploy.config.camera import CameraCrop, CameraFormat, CameraSize
     from microdeploy.config.values import (
         Frequency,
@@ -134,6 +135,27 @@ class Choices:
         "What a picture's black and white become, such as 0..1, -1..1 or 0..255. Or imagenet; "
         "full, an integer input's whole range; or stored, the bytes as they are.",
         "LOW..HIGH",
+    )
+    frontend: "FrontendChoice | None" = _compile(
+        "Audio features before the model: micro-speech, micro-wake-word, mlperf-kws or "
+        "mlperf-streaming-wakeword. The file and Python also take a table of parameters.",
+        "NAME",
+    )
+    audio_every: "Milliseconds | None" = _compile(
+        "How often the model runs. Default: at each frame or, with state, once for each input.",
+        "MS",
+    )
+    audio_threshold: "FiniteFloat | None" = _compile(
+        "Detect a class when its mean score is above this.", "SCORE"
+    )
+    audio_smoothing: "Milliseconds | None" = _compile(
+        "The time that the mean is over. Default: one inference.", "MS"
+    )
+    audio_quiet: "Milliseconds | None" = _compile(
+        "The time without detections after one. Default: 1000.", "MS"
+    )
+    audio_ignore: "Classes | None" = _compile(
+        "Classes that are no event, such as silence, by number or name.", "CLASS,...", repeats=True
     )
     separate_io: bool = _compile("Give each input and output its own bytes.", default=False)
     stream_input: bool = _compile("The first input arrives by rows.", default=False)

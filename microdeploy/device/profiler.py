@@ -7,7 +7,9 @@ import numpy as np
 
 from microdeploy.device.protocol import REGION_INSTRUMENT
 from microdeploy.device.session import Session
+from microdeploy.device.sound import push_noise
 from microdeploy.errors import DeviceError
+from microdeploy.metadata import Frontend
 
 _IS_TIMED, _STACK_BYTES, _HZ, _TICKS, _CALLS, _CALIBRATION = (
     REGION_INSTRUMENT + index for index in range(6)
@@ -33,12 +35,20 @@ class Readings:
         return [max(counts[slot] - overhead * self.calls[slot], 0) for slot in range(functions)]
 
 
-def take_readings(session: Session, inputs: Sequence[np.ndarray], functions: int) -> Readings:
+def take_readings(
+    session: Session, inputs: Sequence[np.ndarray], functions: int, frontend: Frontend | None = None
+) -> Readings:
     """The first inference measures the stack and warms any cache, and the second is timed."""
     for is_timed in (False, True):
-        session.write(_IS_TIMED, bytes([is_timed]))
+        session.write(_IS_TIMED, b"\0")
         session.reset()
-        session.run(inputs)
+        if frontend:
+            push_noise(session, frontend.first_samples)
+        session.write(_IS_TIMED, bytes([is_timed]))
+        if frontend:
+            push_noise(session, frontend.stride_samples)
+        else:
+            session.run(inputs)
     slots = functions + _EXTRA_SLOTS
     return Readings(
         ticks=np.frombuffer(session.read(_TICKS, slots * 8), "<u8").tolist(),

@@ -48,7 +48,14 @@ class Session:
                 self.write(protocol.REGION_INPUT, message)
                 seconds_left = self._compute(seconds_left, on_pause)
         else:
-            self._compute(seconds_left, on_pause)
+            self.compute(on_pause)
+        return self.outputs()
+
+    def compute(self, on_pause: Callable[[bytes], None] | None = None) -> None:
+        """On what has been written."""
+        self._compute(self._timeout, on_pause)
+
+    def outputs(self) -> list[np.ndarray]:
         outputs = []
         for index, port in enumerate(self._metadata.outputs):
             data = self.read(protocol.REGION_OUTPUT + index, port.bytes)

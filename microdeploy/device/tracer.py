@@ -12,7 +12,7 @@ from microdeploy.errors import DeviceError
 from microdeploy.metadata import Function
 
 _IS_TRACED, _BYTES = REGION_INSTRUMENT, REGION_INSTRUMENT + 1
-_REPORT = struct.Struct("<5I")
+REPORT = struct.Struct("<5I")
 
 # A function's position and its output's.
 Key = tuple[int, int]
@@ -39,6 +39,17 @@ def record(trace: Trace, functions: Sequence[Function], key: Key, offset: int, d
     trace[key].reshape(-1)[first : first + values.size] = values
 
 
+def set_traced(session: Session, indices: Sequence[int], function_count: int) -> None:
+    """For the next run alone."""
+    if bits := sum({1 << index for index in indices}):
+        session.write(_IS_TRACED, bits.to_bytes(function_count // 8 + 1, "little"))
+
+
+def read_traced(session: Session, count: int) -> bytes:
+    """What the function that has paused just wrote."""
+    return session.read(_BYTES, count)
+
+
 def run_traced(
     session: Session, inputs: Sequence[np.ndarray], functions: Sequence[Function], wanted: Wanted
 ) -> tuple[list[np.ndarray], Trace]:
@@ -46,13 +57,11 @@ def run_traced(
     trace: Trace = {}
 
     def collect(report: bytes) -> None:
-        index, position, offset, count, checksum = _REPORT.unpack(report)
+        index, position, offset, count, checksum = REPORT.unpack(report)
         if (key := (index, position)) in wanted:
             pieces = (guess[offset : offset + count] for guess in wanted[key])
             right = next((piece for piece in pieces if zlib.crc32(piece) == checksum), None)
-            record(trace, functions, key, offset, right or session.read(_BYTES, count))
+            record(trace, functions, key, offset, right or read_traced(session, count))
 
-    if wanted:
-        bits = sum({1 << index for index, _ in wanted})
-        session.write(_IS_TRACED, bits.to_bytes(len(functions) // 8 + 1, "little"))
+    set_traced(session, [index for index, _ in wanted], len(functions))
     return session.run(inputs, on_pause=collect), trace

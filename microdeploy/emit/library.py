@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from microdeploy.audio.plans import AudioPlan
+from microdeploy.emit.audio import audio_values, describe_frontend
 from microdeploy.emit.entry import Entry
 from microdeploy.emit.metadata import describe
 from microdeploy.emit.microtvm import microtvm_interface
@@ -21,10 +23,14 @@ from microdeploy.program import STORED_TYPES, Constant, Operand, Port
 from microdeploy.resources import render
 
 
-def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
+def emit_library(
+    plan: Plan, options: CompileOptions, audio: AudioPlan | None = None
+) -> dict[str, str]:
     """The text of each file, by its path inside the library."""
     name, calls, symbols = options.name, plan.program.calls, Symbols(plan, options)
     metadata, plugins = describe(plan, symbols, options), plugin_sources(name, calls, options.cpu)
+    if audio:
+        metadata = metadata.model_copy(update={"frontend": describe_frontend(audio, plan, options)})
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -43,6 +49,7 @@ def emit_library(plan: Plan, options: CompileOptions) -> dict[str, str]:
         "dtypes": {operand.dtype for call in calls for operand in call.operands},
         "c_literal": c_literal,
         "arrays": list(map(_array, symbols.arrays.values())),
+        **(audio_values(audio, plan, symbols, options) if audio else {"audio": None}),
     }
 
     def source(template: str, **more: object) -> str:

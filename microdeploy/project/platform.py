@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from microdeploy.audio_parameters import SERIAL_SAMPLES
 from microdeploy.config.options import Choices
 from microdeploy.errors import CheckError, ToolError
 from microdeploy.metadata import Metadata
@@ -122,6 +123,8 @@ def template_names(metadata: Metadata) -> dict[str, Any]:
     init_call = f"{name}_init{'_pools' if pools else ''}({', '.join(['&model', *pools])})"
     names = {"name": name, "NAME": name.upper(), "init_call": init_call}
     names["run_call"] = "push_arrived_rows()" if metadata.stream else f"{name}_run(&model)"
+    if metadata.frontend:
+        names |= {"run_call": "push_sound_or_run()", "serial_samples": str(SERIAL_SAMPLES)}
     return {**names, "metadata": metadata, "c_types": STORED_TYPES}
 
 

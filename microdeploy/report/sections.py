@@ -2,6 +2,7 @@
 
 from microdeploy.metadata import labels
 from microdeploy.report import wording
+from microdeploy.report.audio import frontend_remarks
 from microdeploy.report.document import Document, flash_bytes
 from microdeploy.report.resumable import resumable_remarks
 from microdeploy.report.tables import Block, Table
@@ -73,6 +74,8 @@ def memory_remarks(document: Document) -> list[str]:
     remarks = []
     if peak := document.function(memory.peak_function):
         sources = labels(peak.source_ops) or "a copy"
+        if document.frontend and peak.name in document.frontend.functions:
+            sources = "the front end"
         remarks.append(
             f"The peak is {memory.peak_bytes:,} bytes, at {peak.name} ({sources}). "
             f"Whole tensors would need at least {memory.whole_tensor_peak_bytes:,}."
@@ -125,7 +128,7 @@ def time_remarks(document: Document, clock: float | None) -> list[str]:
         text += f" The model's total has {extra:,} cycles for moves and row-by-row calls."
     if profile := document.profile:
         text += f" Measured on {profile.board}: {profile.method}"
-    return [text, *resumable_remarks(document, clock)]
+    return [text, *resumable_remarks(document, clock), *frontend_remarks(document, clock)]
 
 
 def details(document: Document) -> list[Table]:

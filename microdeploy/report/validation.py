@@ -129,7 +129,7 @@ def summarize(
         mismatches=tuple(item for item in compared if item.difference.wrong_elements),
         notes=(*expected.notes, *_drift(verdict)),
         layers=layers,
-        first_difference=first_difference(layers, bool(metadata.memory.state_bytes)),
+        first_difference=first_difference(layers, metadata.model_has_state),
         unvaried=still,
         warnings=(f"The samples prove little: {reason}. {advice}",) if reason else (),
         skipped_samples=expected.skipped,

@@ -21,6 +21,7 @@ from microdeploy.frontend.onnx.importer import input_ports
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
 from microdeploy.model_files.onnx_outline import cut_onnx, shapes_within
 from microdeploy.options import CompileOptions
+from microdeploy.validate.audio_features import as_features
 from microdeploy.validate.datasets import Source, dataset_in
 from microdeploy.validate.references.onnx_runtime import open_session, run_session
 
@@ -42,6 +43,7 @@ def quantize(source: Path, data: Source, options: CompileOptions) -> tuple[bytes
         raise InputError(f"{source} is quantised already.", "Leave out --quantize.")
     ports = input_ports(model.graph, input_shapes)
     samples = dataset_in([data], list(ports)).samples
+    samples = as_features(samples, ports, data.choices.frontend)
     if not all(np.isfinite(array).all() for sample in samples for array in sample):
         raise InputError(f"{data.path} holds NaN or infinity, which no scale can cover.")
     feeds = [{port.name: a for port, a in zip(ports, sample, strict=True)} for sample in samples]

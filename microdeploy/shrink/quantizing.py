@@ -64,7 +64,7 @@ def _fingerprint(
     """The result is part of it, so that one that was lost or changed is made again."""
     files = result.read_bytes() if result.is_file() else b""
     rest = f"{model_digest(source)} {options.input_shapes} {installation_digest()}"
-    rest += f" {source_digest(data, choices)} {options.inputs} {options.outputs}"
+    rest += f" {source_digest(data, choices)} {options.inputs} {options.outputs} {options.frontend}"
     return hashlib.sha256(files + rest.encode()).hexdigest()
 
 

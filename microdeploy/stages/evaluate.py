@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from microdeploy.config.options import Task
+from microdeploy.device.sound import is_sound
 from microdeploy.errors import InputError
 from microdeploy.files.saving import check_writable, save_text
 from microdeploy.metadata import Metadata
@@ -27,6 +28,7 @@ from microdeploy.validate.answers import (
     judged_output,
     plain_answer,
 )
+from microdeploy.validate.clips import clip_outputs
 from microdeploy.validate.datasets import Dataset
 from microdeploy.validate.label_files import open_labelled
 from microdeploy.validate.labels import are_quantities, fit_labels, fit_quantities
@@ -157,6 +159,8 @@ def _check_comparable(entrants: list[_Entrant]) -> None:
                 f"{both} cannot be compared: '{ours.name}' is {ours.shape}, and '{theirs.name}' is "
                 f"{theirs.shape}."
             )
+        if is_sound(first.dataset.samples[0]):
+            continue
         # Sorted, since one may have its channels first.
         a, b = (np.sort(inputs(entrant)) for entrant in (first, other))
         if a.size == b.size and np.mean(np.abs(a - b)) > _OTHER_DATA * max(a.std(), b.std(), 1e-9):
@@ -168,8 +172,14 @@ def _check_comparable(entrants: list[_Entrant]) -> None:
 
 
 def _run(settings: Settings, samples: list[Sample], keep_state: bool) -> list[Sample]:
+    if keep_state and any(map(is_sound, samples)):
+        hint = "Join them in one file to play them in a row."
+        raise InputError(
+            "Each clip is played from a fresh start, so --keep-state cannot apply.", hint
+        )
     firmware, results = build_firmware(settings), []
-    resets = bool(firmware.project.metadata.memory.state_bytes) and not keep_state
+    metadata = firmware.project.metadata
+    resets = metadata.model_has_state and not keep_state
     if resets:
         _log.info("The model's state is cleared for each sample, unless --keep-state is given.")
     running = f"Running {settings.model} on {settings.target.name}"
@@ -178,7 +188,10 @@ def _run(settings: Settings, samples: list[Sample], keep_state: bool) -> list[Sa
             update(f"{running}: sample {number + 1} of {len(samples)}")
             if resets:
                 session.reset()
-            results.append(session.run(sample))
+            is_clip = is_sound(sample)
+            results.append(
+                clip_outputs(session, metadata, *sample) if is_clip else session.run(sample)
+            )
     return results
 
 

@@ -38,7 +38,7 @@ _STACK_BOTTOMS = {
 def profile_model(settings: Settings) -> Profile:
     """One inference, on the first sample of the configured data or else on a random one."""
     board, emulator, data = settings.target, settings.emulator, settings.choices.data
-    given = read_inputs(settings, [data]).samples if data else []
+    given = read_inputs(settings, [data]).samples if data and not settings.options.frontend else []
     firmware = build_firmware(settings, _instruments(settings, board))
     metadata = firmware.project.metadata
     names = [function.name for function in metadata.functions]
@@ -49,7 +49,7 @@ def profile_model(settings: Settings) -> Profile:
         blocks = _block_log(emulator, firmware, Path(folder)) if emulator and timings else None
         arguments += blocks.emulator_arguments if blocks else []
         with open_session(firmware, settings, arguments) as session:
-            readings = take_readings(session, samples[0], len(names))
+            readings = take_readings(session, samples[0], len(names), metadata.frontend)
             per_tick = _instructions_per_tick(emulator, session) if emulator else 1
         cycles: list[int | None] = [None] * len(names)
         if blocks and timings:

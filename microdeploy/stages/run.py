@@ -14,6 +14,7 @@ from microdeploy.device.line_errors import BaudError, NoPortError, SilenceError,
 from microdeploy.device.link import FaultError, Link
 from microdeploy.device.ports import find_port
 from microdeploy.device.session import Session
+from microdeploy.device.sound import is_sound
 from microdeploy.device.tracer import Trace, Wanted, every_tensor, run_traced
 from microdeploy.errors import DeviceError, InputError, ToolError
 from microdeploy.files.saving import check_writable
@@ -24,6 +25,7 @@ from microdeploy.stages.build import Firmware, build_firmware, held_firmware
 from microdeploy.stages.flash import changed_since_flashing, put_on_board
 from microdeploy.stages.inputs import read_inputs
 from microdeploy.stages.settings import Settings
+from microdeploy.validate.clips import Clip, play_clips
 from microdeploy.validate.data_files import write_outputs
 from microdeploy.validate.samples import Sample
 
@@ -107,21 +109,27 @@ def run_samples(
 
 def run_files(
     settings: Settings, files: list[Path], output: Path | None, dump_tensors: Path | None
-) -> tuple[Metadata, list[Sample], list[Path | None]]:
-    """With the results, the file that each sample came from."""
+) -> tuple[Metadata, list[Sample], list[Path | None], list[Clip]]:
+    """With the results, the file that each came from. A clip has one for each inference."""
     check_writable(output, dump_tensors)
     dataset = read_inputs(settings, files)
-    samples = dataset.samples
+    samples, sources = dataset.samples, dataset.files
+    clips: list[Clip] = []
     firmware = build_firmware(settings)
     metadata = firmware.project.metadata
     tensors = every_tensor(metadata.functions) if dump_tensors else {}
     with open_session(firmware, settings) as session:
-        results, traces = run_samples(session, firmware.project, samples, lambda *_: tensors)
+        if any(map(is_sound, samples)):
+            heard, clips = play_clips(session, metadata, dataset, traces_all=bool(tensors))
+            results, traces = [item.outputs for item in heard], [item.trace for item in heard]
+            sources = [clip.file for clip in clips for _ in clip.times]
+        else:
+            results, traces = run_samples(session, firmware.project, samples, lambda *_: tensors)
     if dump_tensors:
         _save_tensors(dump_tensors, traces, metadata.functions)
     if output:
         write_outputs(output, results, [port.name for port in metadata.outputs])
-    return metadata, results, dataset.files
+    return metadata, results, sources, clips
 
 
 def _save_tensors(path: Path, traces: list[Trace], functions: Sequence[Function]) -> None:

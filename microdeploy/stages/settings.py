@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from microdeploy.audio.fitting import check_audio_options
 from microdeploy.config.camera import camera_of, is_streamed
 from microdeploy.config.class_names import read_class_names
 from microdeploy.config.file import FILE_NAME, Config, Given, check_settings, read_config
@@ -71,6 +72,7 @@ def resolve_settings(
     if board and needs_board:
         board, platform = _set_up(board, choices), board.platform(choices.platform)
     options = _compile_options(choices, choices.name or table, path, board, is_mlf)
+    check_audio_options(options)
     target = f"{board.name}-{platform}" if board and needs_board else options.cpu.name
     models_folder = (config.root if table else Path()) / "build" / options.name
     out = choices.out or models_folder / target

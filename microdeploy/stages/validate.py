@@ -14,6 +14,7 @@ from microdeploy.progress import working_on
 from microdeploy.report.validation import Validation, damage, summarize
 from microdeploy.stages.build import Firmware, build_firmware
 from microdeploy.stages.compile import quantized
+from microdeploy.stages.hearing import hear
 from microdeploy.stages.inputs import metadata_ahead, read_validation_data
 from microdeploy.stages.run import open_session, run_samples
 from microdeploy.stages.settings import Settings
@@ -56,15 +57,20 @@ def validate_model(
         check_golden(choices.golden, samples[0], expected, metadata_ahead(settings))
     firmware = build_firmware(settings)
     metadata = firmware.project.metadata
-    has_state = bool(metadata.memory.state_bytes)
+    has_state = metadata.model_has_state
+    count = choices.samples or (_SAMPLES_WITH_STATE if has_state else _DEFAULT_SAMPLES)
+    given, heard, hearing = given[: choices.samples], list[Sample](), None
     with Referee() as referee:
+        if metadata.frontend:
+            shared = 0 if given or choices.golden else count // 2
+            hearing = hear(referee, firmware, settings, given, shared, seed)
+            given, heard = (hearing.samples, []) if hearing.clips else (given, hearing.samples)
         if not choices.golden:
             stand_ins, advice = _stand_ins(metadata, settings)
             job = replace(job, output_count=len(metadata.outputs), stand_ins=stand_ins)
             job = replace(job, outputs=metadata.outputs)
-            count = choices.samples or (_SAMPLES_WITH_STATE if has_state else _DEFAULT_SAMPLES)
-            samples = given[: choices.samples] or own_samples(
-                referee, job, metadata, count, seed, settings.out / "samples"
+            samples = given or heard + own_samples(
+                referee, job, metadata, count - len(heard), seed, settings.out / "samples"
             )
             most = _SAMPLES_WITH_STATE if has_state else _INSPECTED_SAMPLES
             job = replace(
@@ -79,7 +85,10 @@ def validate_model(
             save_golden(save_to, job, referee.for_keeping(job, verdict.expected))
     numbers = [number for number in range(len(samples)) if number not in expected.skipped]
     validation = summarize(verdict, metadata, job.samples, numbers)
-    sides = verdict.results, verdict.expected.outputs
+    if labels and not (hearing and hearing.clips):
+        sides = verdict.results, verdict.expected.outputs
+        validation = replace(validation, accuracy=labels[numbers].accuracy(*sides))
+    validation = hearing.added_to(validation, verdict, labels) if hearing else validation
     is_too_short = has_state and len(numbers) < _SAMPLES_WITH_STATE
     for warning in validation.warnings:
         _log.warning("%s", warning)
@@ -87,7 +96,6 @@ def validate_model(
         validation,
         board=firmware.project.board.name,
         notes=(*validation.notes, *[_FEW_SAMPLES] * is_too_short),
-        accuracy=labels[numbers].accuracy(*sides) if labels else None,
         damaged_constants=tuple(board.damaged_constants or ()),
         per_layer=per_layer,
     )

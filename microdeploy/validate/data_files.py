@@ -25,6 +25,7 @@ from microdeploy.validate.samples import (
     split_samples,
     value_kind,
 )
+from microdeploy.validate.sound_files import is_bare_sound, open_sound, sound_samples
 from microdeploy.validate.table_columns import assign_columns
 
 _log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ _KINDS = {
     **{suffix: suffix for suffix in (".npy", ".npz", ".bin")},
     **dict.fromkeys((".csv", ".tsv", ".txt"), ".csv"),
     **dict.fromkeys(_IMAGES, "image"),
+    **dict.fromkeys((".wav", ".wave", ".flac"), "sound"),
 }
 # What NumPy, zipfile and Pillow raise for a damaged file.
 _DAMAGE = (
@@ -51,7 +53,7 @@ class DataFile:
 
     path: Path
     kind: str
-    # An array, a `NumberTable`, bytes, a picture, or the names of an archive's arrays.
+    # An array, a `NumberTable`, bytes, a picture, a sound, or the names of an archive's arrays.
     content: Any
     choices: Choices
 
@@ -65,7 +67,7 @@ class DataFile:
 def open_data(path: Path, choices: Choices = _DEFAULTS) -> DataFile:
     kind = kind_of(path)
     if kind is None:
-        raise InputError(f"{path} is not a .npy, .npz, .bin, .csv or image file.")
+        raise InputError(f"{path} is not a .npy, .npz, .bin, .csv, image or WAV file.")
     with reading(path, *_DAMAGE):
         return DataFile(path, kind, _content(path, kind, choices), choices)
 
@@ -98,7 +100,7 @@ def kind_by_suffix(path: Path) -> str | None:
 
 
 def kind_of(path: Path) -> str | None:
-    """`.npy`, `.npz`, `.bin`, `.csv` or `image`. NumPy's files show in their content."""
+    """`.npy`, `.npz`, `.bin`, `.csv`, `image` or `sound`. NumPy's files show in their content."""
     with reading(path, *_DAMAGE), path.open("rb") as file:
         start = file.read(64)
         if start.startswith(b"\x93NUMPY"):
@@ -137,7 +139,7 @@ def _content(path: Path, kind: str, choices: Choices) -> Any:
         from microdeploy.validate.images import open_image
 
         return open_image(path)
-    return path.read_bytes()
+    return open_sound(path) if kind == "sound" else path.read_bytes()
 
 
 def _load_array(file: IO[bytes], size: int) -> np.ndarray:
@@ -171,6 +173,10 @@ def _read(file: DataFile, ports: Sequence[Port]) -> list[list[np.ndarray]]:
         array, how = image_sample(file.content, path, ports[0], file.choices.data_pixels)
         column = split_samples(array, ports[0], str(path))
         announce(path, 1, "sample", how)
+        return [column]
+    elif file.kind == "sound" or (file.choices.frontend and is_bare_sound(file.content, ports[0])):
+        column, how = sound_samples(file.content, path, ports[0], file.choices.frontend)
+        announce(path, len(column), "sample", how)
         return [column]
     elif file.kind == ".bin":
         arrays, kind = [_read_raw(path, file.content, ports[0])], "stored"
