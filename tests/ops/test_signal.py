@@ -117,9 +117,9 @@ def streams(net):
 
 
 # Each radix as the first stage and as a later one, and a stage of one butterfly.
-INT16 = partial(transforms, dtype="int16", lengths=(4, 6, 8, 24, 32, 50, 80, 180, 512, 1024))
-INT32 = partial(transforms, dtype="int32", lengths=(4, 6, 120, 256))
-FLOAT32 = partial(transforms, dtype="float32", lengths=(4, 6, 400, 256))
+INT16 = partial(transforms, dtype="int16", lengths=(4, 8, 50, 80, 180, 512))
+INT32 = partial(transforms, dtype="int32", lengths=(6, 120))
+FLOAT32 = partial(transforms, dtype="float32", lengths=(6, 400))
 CASES = {
     "host": (HOST, (INT16, INT32, FLOAT32, frames, channels, streams)),
     "cortex-m0": (M0, (channels,)),

@@ -13,7 +13,7 @@ from microdeploy.ops.layer import Layer
 from microdeploy.program import Candidate, Scope
 
 # By label, the cycles for each sample, and the leads.
-_SAMPLE_LOOPS = {"window": (5, (0,)), "headroom": (2.7, ()), "amplify": (2.7, (0,))}
+_SAMPLE_LOOPS = {"window": (5.7, (0,)), "headroom": (2.7, ()), "amplify": (2.7, (0,))}
 _INSTRUCTIONS = {"shrink": 3, "multiply": 4}
 
 
