@@ -84,11 +84,6 @@ class GraphWriter:
         shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
         return self.operator("CONCATENATION", parts, self.tensor(shape, parts[0].dtype), axis=-1)
 
-    def transposed(self, matrix: Tensor) -> Tensor:
-        result = self.tensor(matrix.shape[::-1], matrix.dtype)
-        self._graph.tensors[-1].quantization = self._graph.tensors[matrix.index].quantization
-        return self.operator("TRANSPOSE", [matrix, integers(1, 0)], result)
-
     def dense(self, rows: Tensor, weights: np.ndarray) -> Tensor:
         """`weights` has a row for each result."""
         result = self.tensor((rows.shape[0], len(weights)), "float32")

@@ -3,7 +3,14 @@
 from microdeploy.aot.executor import Executor
 from microdeploy.audio.fitting import fitted_frontend
 from microdeploy.audio.graphs import graphs_for
-from microdeploy.audio.programs import FrontendPrograms, prefixed, reading_samples_in_place
+from microdeploy.audio.programs import (
+    FRAMES,
+    HISTORY,
+    SAMPLES,
+    FrontendPrograms,
+    in_state,
+    prefixed,
+)
 from microdeploy.audio_parameters import parameters_of
 from microdeploy.frontend.tflite.importer import import_tflite
 from microdeploy.ops.graph import Model
@@ -15,15 +22,12 @@ from microdeploy.program import Program
 def lower_frontend(model: Model, options: CompileOptions) -> FrontendPrograms:
     assert options.frontend is not None
     frontend = fitted_frontend(options, model.inputs, model.outputs, bool(model.states))
-    is_transposed = frontend.layout == "features-first"
-    graphs = graphs_for(parameters_of(options.frontend), model.inputs[0], is_transposed)
+    graphs = graphs_for(parameters_of(options.frontend), model.inputs[0])
     plain = CompileOptions(options.name, options.cpu, options.optimize, fuse=options.fuse)
-    return FrontendPrograms(
-        frontend=frontend,
-        frame=reading_samples_in_place(prefixed(_program(graphs.frame, plain), "audio_")),
-        history=prefixed(_program(graphs.history, plain), "audio_all_") if graphs.history else None,
-        context_samples=graphs.context_samples,
-    )
+    frame, history = prefixed(_program(graphs.frame, plain), "audio_"), None
+    if graphs.history:
+        history = in_state(prefixed(_program(graphs.history, plain), "audio_all_"), HISTORY, FRAMES)
+    return FrontendPrograms(frontend, in_state(frame, SAMPLES), history, graphs.context_samples)
 
 
 def _program(graph: bytes, options: CompileOptions) -> Program:

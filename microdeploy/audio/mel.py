@@ -24,7 +24,7 @@ def context_samples(parameters: MelFrontend) -> int:
 def frame_graph(parameters: MelFrontend, port: Port, for_reference: bool = False) -> bytes:
     """From a window of samples to one frame, as the input `port` stores it.
 
-    Where the peak normalises, the frame is the mel energies and its own peak, for `normalized`.
+    Where the peak normalises, the frame is the mel energies and its own peak.
     A reference's graph takes the samples as floats.
     """
     length, context = parameters.window_samples, context_samples(parameters)
@@ -43,16 +43,17 @@ def frame_graph(parameters: MelFrontend, port: Port, for_reference: bool = False
     return graph.file(_features(graph, x, parameters, port))
 
 
-def normalized(graph: GraphWriter, parameters: MelFrontend, port: Port) -> Tensor:
+def normalizing_graph(parameters: MelFrontend, port: Port) -> bytes:
     """The features of all frames, as if the samples had been divided by the largest of them."""
     bins = parameters.mel_bins
+    graph = GraphWriter((math.prod(port.shape) // parameters.features, bins + 1), "float32")
     peak = graph.each("MAXIMUM", graph.largest(graph.columns(graph.input, bins, bins + 1)), 1)
     peak = graph.each("SQUARE", peak) if parameters.spectrum == "power" else peak
     gain = graph.operator(
         "DIV", [np.ones((1, 1), np.float32), peak], graph.tensor((1, 1), "float32")
     )
     energies = graph.each("MUL", graph.columns(graph.input, 0, bins), gain)
-    return _features(graph, energies, parameters, port)
+    return graph.file(_features(graph, energies, parameters, port))
 
 
 def mel_filters(parameters: MelFrontend) -> np.ndarray:

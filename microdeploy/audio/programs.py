@@ -9,7 +9,7 @@ from microdeploy.program import Buffer, Call, Constant, Operand, Port, Program
 
 # The names of state buffers.
 SAMPLES, HISTORY, PROGRESS = "audio_samples", "audio_history", "audio_progress"
-OUTPUTS, SCORES = "audio_outputs", "audio_scores"
+FRAMES, OUTPUTS, SCORES = "audio_frames", "audio_outputs", "audio_scores"
 # In the first word of `PROGRESS`, between calls. An instance without `init` lacks it.
 READY = 0x41554449
 
@@ -25,10 +25,9 @@ class FrontendPrograms:
         """Those that are no program's own."""
         frontend, row = self.frontend, self.frame.outputs[0][0]
         progress = [READY, self.context_samples, 0, frontend.frames, -1, 0, 0]
-        values = {
-            PROGRESS: np.array(progress, np.int32),
-            HISTORY: np.zeros(frontend.frames * row.bytes, np.uint8),
-        }
+        values: dict[str, np.ndarray] = {PROGRESS: np.array(progress, np.int32)}
+        if self.history is None:
+            values[HISTORY] = np.zeros(frontend.frames * row.bytes, np.uint8)
         if not has_separate_io and any(port.bytes for port in outputs):
             values[OUTPUTS] = np.concatenate([_zeros(port).view(np.uint8) for port in outputs])
         decision = frontend.decision
@@ -64,18 +63,21 @@ def prefixed(program: Program, prefix: str) -> Program:
     )
 
 
-def reading_samples_in_place(program: Program) -> Program:
-    """Its input becomes the sliding window, which outlasts a run."""
-    ((port, window),) = program.inputs
+def in_state(program: Program, input_name: str, output_name: str | None = None) -> Program:
+    """It reads its input from state of that name and, given one, writes its output likewise."""
+    ports = {input_name: program.inputs[0]}
+    ports |= {output_name: program.outputs[0]} if output_name else {}
+    names = {item.storage: name for name, (_, item) in ports.items()}
+    states = [_state(name, _zeros(port)) for name, (port, _) in ports.items()]
 
     def operand(item: Operand) -> Operand:
-        return replace(item, storage=SAMPLES) if item.storage == window.storage else item
+        return replace(item, storage=names.get(item.storage, item.storage))
 
-    others = [item for item in program.buffers if item.name != window.storage]
     return replace(
         program,
         inputs=(),
-        buffers=(_state(SAMPLES, _zeros(port)), *others),
+        outputs=() if output_name else program.outputs,
+        buffers=(*states, *(item for item in program.buffers if item.name not in names)),
         steps=tuple(step.with_operands(operand) for step in program.steps),
     )
 

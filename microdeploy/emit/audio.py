@@ -42,10 +42,9 @@ def audio_values(
         if part:
             own = entry_of(part)
             entry.helpers.definitions |= own.helpers.definitions
-            ports = (*part.program.inputs, *part.program.outputs)
-            operands = [operand for _, operand in ports]
-            values[name] = {"statements": own.statements, "in": operands[0], "out": operands[-1]}
-    names = ("SAMPLES", "HISTORY", "PROGRESS", "OUTPUTS", "SCORES")
+            values[name] = own.statements
+    values["row"] = audio.frame.program.outputs[0][1]
+    names = ("SAMPLES", "HISTORY", "PROGRESS", "FRAMES", "OUTPUTS", "SCORES")
     values |= {name: entry.macros.get(getattr(programs, name)) for name in names}
     values["copy_down"] = entry.helpers["copy_down"]
     if frontend.decision:

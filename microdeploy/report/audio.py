@@ -36,7 +36,7 @@ def frontend_remarks(metadata: Metadata, clock: float | None) -> list[str]:
     return [text]
 
 
-def clip_lines(clip: Clip, outputs: Sequence[str], has_decision: bool) -> list[str]:
+def clip_lines(clip: Clip, outputs: Sequence[str], decision: object) -> list[str]:
     """`outputs` has a line for each output of its strongest inference."""
     count, at = len(clip.times), clip.times[clip.strongest_sample - clip.first_sample]
     lines = [
@@ -44,7 +44,7 @@ def clip_lines(clip: Clip, outputs: Sequence[str], has_decision: bool) -> list[s
     ]
     lines += [f"  {'strongest, ' * (count > 1)}at {at:.2f} s, {line}" for line in outputs]
     lines += [f"  detected {_name(item)} at {item.seconds:.2f} s" for item in clip.detections]
-    return lines + ["  nothing detected"] * (has_decision and not clip.detections)
+    return lines + ["  nothing detected"] * bool(decision and not clip.detections)
 
 
 def _name(detection: Detection) -> str:

@@ -57,7 +57,7 @@ def expected_features(
     is_float = isinstance(parameters, MelFrontend)
     own = program.Port(port.name, tuple(port.shape), port.dtype, port.scale, port.zero_point)
     own = replace(own, dtype="float32", scale=None) if is_float else own
-    graphs = graphs_for(parameters, own, is_transposed=False, for_reference=True)
+    graphs = graphs_for(parameters, own, for_reference=True)
     length = graphs.context_samples + frontend.window_samples
     windows = _windows(np.pad(sound, (graphs.context_samples, 0)), length, frontend.hop_samples)
     name = ""

@@ -88,6 +88,10 @@ def test_a_model_with_state_in_pools():
     assert np.array_equal([x.outputs for x in heard], whole.samples[:5])
     assert tuple(x.seconds for x in heard) == whole.clips[0].times == (0.04, 0.06, 0.08, 0.1, 0.12)
 
+    np.save("row.npy", sound)
+    flags = ["--frontend", "micro-wake-word", "--pool", "fast", "-o", "out", "--input", "row.npy"]
+    assert "row.npy: 0.12 s, 5 inferences" in microdeploy("run", model, *flags).stdout
+
     metadata = json.loads(Path("out/model/metadata.json").read_text())
     runs = {function["name"]: function["runs"] for function in metadata["functions"]}
     assert {runs[name] for name in metadata["frontend"]["functions"]} == {2}

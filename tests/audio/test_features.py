@@ -9,6 +9,8 @@ from tflite_micro.python.tflite_micro import runtime
 
 from kit.checks import public_model
 from kit.listening import listener, mirror, sweep
+from microdeploy.audio.mel import mel_filters
+from microdeploy.audio_parameters import MelFrontend
 from microdeploy.validate.audio_features import varied_sound
 
 # Of what TFLite Micro's own preprocessor makes of `sweep` and `clicks`.
@@ -76,6 +78,21 @@ def test_micro_speech_equals_the_public_preprocessor():
         expected.append(interpreter.get_output(0).copy())
     assert np.array_equal(micro_speech_frames(sound), expected)
     assert zlib.crc32(np.array(expected[:74]).tobytes()) == CRC
+
+
+def test_a_peak_counts_for_as_long_as_it_is_in_the_window():
+    table = TORCHAUDIO | {"normalize": "peak", "log_offset": 0.01}
+    library = listener(mirror("m.tflite", (1, 23, 5), "int16", 0.001), frontend=table)
+    sound = sweep(3000)
+    sound[1200] = 32000
+    windows = library.hear(sound, RAGGED)[0]
+    assert len(windows) == 13
+    for number, window in enumerate(windows):
+        part = sound[160 * number :][:1040]
+        frames = np.lib.stride_tricks.sliding_window_view(part / part.max(), 400)[::160]
+        power = np.abs(np.fft.rfft(frames * np.hanning(401)[:-1])) ** 2
+        expected = np.log(mel_filters(MelFrontend(**table)) @ power.T + 0.01)
+        np.testing.assert_allclose(window * 0.001, expected.ravel(), atol=0.001)
 
 
 @pytest.mark.parametrize("case", TRAINED)
