@@ -130,7 +130,7 @@ ONCE_FAULTY = {
     ],
 }
 # Drawn whole, since each takes a coincidence.
-for line in Path(__file__).with_name("once_misjudged.jsonl").read_text().splitlines():
+for line in Path(__file__).with_name("once_faulty.jsonl").read_text().splitlines():
     ONCE_FAULTY[json.loads(line)["name"]] = [json.loads(line)["recipe"]]
 
 

@@ -1,7 +1,6 @@
 """Matrix products with constant weights, for the operators that hold several."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -54,13 +53,12 @@ def integer_product(
     rows: Value,
     source: Tensor,
     positions: Sequence[int],
-    result: tuple[str, Any],
+    result: tuple[str, float],
     bias: np.ndarray | None = None,
 ) -> Value:
     """The same for `rows` that are quantised like `source`, to a `result`'s type and scale."""
     require_quantized(source)
-    # In float32, as the reference multiplies them.
-    ratios = _stacked_scales(node, positions) * source.scales[0] / result[1]
+    ratios = _stacked_scales(node, positions).astype(np.float64) * source.scale / result[1]
     weights = _stacked(node, rows, positions)
     require(weights.dtype == np.int8, "its weights must be int8")
     wide = "int32" if dtype_of(rows) == "int8" else "int64"

@@ -1,10 +1,12 @@
 """Models that remember, each judged over a sequence of 50 inputs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from kit.checks import kernels_of, microdeploy, validated
+from kit.checks import assert_matches_reference, kernels_of, microdeploy, validated
 from kit.networks import Network
 from kit.recurrent import handle, lstm, svdf
 from kit.tflite_writer import options
@@ -137,3 +139,24 @@ def test_fewer_samples_than_a_state_needs_are_noted(tmp_path):
     net = Network()
     model = net.save(tmp_path / "svdf.tflite", svdf(net, net.image((1, 3)), 2, rank=1, memory=3))
     assert "50 samples" in microdeploy("validate", model, "--samples", 3).stdout
+
+
+def test_an_svdf_multiplies_its_scales_in_float64(tmp_path):
+    """In float32 a state differs once in thousands, and an output only where its bias is a tie."""
+    net, state_scale, steps = Network(0), np.float32(0.000317), np.arange(-100, 100) + 0.5
+    outputs = []
+    for units, is_at_ties in ((1000, False), (len(steps), True)):
+        y = svdf(net, net.image((20, 4)), units, rank=1, memory=1)
+        places = net.graph.operators[-1].inputs[2:]
+        time, bias, state = (net.graph.tensors[at] for at in places)
+        state.quantization.scale = [state_scale]
+        unit = float(state_scale) * float(np.float32(time.quantization.scale[0]))
+        bias.quantization.scale = [unit]
+        if is_at_ties:
+            scale = np.float32(unit * 1.7e7)
+            net.graph.tensors[y.index].quantization.scale = [scale]
+            net.model.buffers[time.buffer].data = np.zeros(2 * units, np.uint8)
+            ties = np.int32(steps * float(scale) / unit) + net.random.integers(-40, 40, units)
+            net.model.buffers[bias.buffer].data = np.int32(ties).view(np.uint8)
+        outputs.append(y if is_at_ties else SimpleNamespace(index=places[-1]))
+    assert_matches_reference(net.save(tmp_path / "net.tflite", *outputs), samples=6)

@@ -49,7 +49,7 @@ def _features(node: Node) -> Value:
     require(state.dtype in ("int8", "int16"), "its state must be int8 or int16")
     require_one_type(state, node.tensor(_TIME_WEIGHTS))
     require_quantized(state, node.tensor(_TIME_WEIGHTS), node.output)
-    result, weights = (state.dtype, state.scales[0]), node.tensor(_FEATURE_WEIGHTS)
+    result, weights = (state.dtype, state.scale), node.tensor(_FEATURE_WEIGHTS)
     features = integer_product(node, node.value(0), data, [_FEATURE_WEIGHTS], result)
     # The references would overflow, and unlike a sum's, that overflow is hidden in their state.
     shift = math.frexp(data.scale * max(weights.scales) / state.scale)[1]
@@ -91,7 +91,7 @@ def _weigh(node: Node, history: Value, batch: int, rank: int) -> Value:
             total = total * time.scale if time.is_quantized else total
             return clip(total + offset, *activation_limits(node))
         # Both references ignore an integer layer's activation: its output's range implies it.
-        factor = state.scales[0] * time.scales[0] / output.scales[0]
+        factor = state.scale * time.scale / output.scale
         return output.stored(rescale(total + offset, factor, bound))
 
     def definition(values: Any, weights: Any, biases: Any) -> Any:
