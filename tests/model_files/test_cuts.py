@@ -43,7 +43,8 @@ def stack(has_strange_ends=False):
     x = g.Scramble(x, domain="com.example") if has_strange_ends else g.Neg(x)
     y = g.Relu(g.dense(x, 5, 4))
     scores = g.dense(y, 3, 5)
-    return g.save(Path("net.onnx"), g.NonZero(scores) if has_strange_ends else g.Softmax(scores))
+    result = g.Decode(scores, domain="com.example") if has_strange_ends else g.Softmax(scores)
+    return g.save(Path("net.onnx"), result)
 
 
 def operators(model, **options):
@@ -168,11 +169,10 @@ def test_the_advised_cut_validates_layer_by_layer_and_has_its_own_golden_file():
 def test_the_advised_cut_of_an_onnx_model():
     model = stack(has_strange_ends=True)
     flags = advised(model)
+    assert flags == ["--inputs", "Scramble0_0", "--outputs", "Gemm3_0"]
     # Nothing tells the shape of a custom operator's result.
     assert "--input-shape Scramble0_0=" in microdeploy("compile", model, *flags, status=2).stderr
-    shape = ["--input-shape", "Scramble0_0=1,4"]
-    flags = advised(model, *flags, *shape) + shape
-    assert flags[:4] == ["--inputs", "Scramble0_0", "--outputs", "Gemm3_0"]
+    flags += ["--input-shape", "Scramble0_0=1,4"]
     assert sources(assert_matches_reference(model, "host", *flags, "--per-layer")) == [1, 2, 3]
     np.save("x.npy", np.random.default_rng(0).normal(size=(8, 4)))
     (output,) = compiled(model, *flags, "--quantize", "x.npy")["outputs"]
