@@ -1,5 +1,6 @@
 """Detections as `run` prints them: one line each, and nothing beyond the count."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,15 +13,18 @@ def detection_lines(
     metadata: Mapping[str, Any], result: Sequence[np.ndarray]
 ) -> dict[int, list[str]]:
     """For the outputs that hold detections, by position: the lines that stand for each."""
-    ports, lines = metadata["outputs"], {}
-    positions = {port["buffer"]: at for at, port in enumerate(ports)}
+    ports, lines = metadata["outputs"], dict[int, list[str]]()
+    # An output may be only a part of its buffer.
+    positions = {(port["buffer"], math.prod(port["shape"])): at for at, port in enumerate(ports)}
     for function in metadata["functions"]:
         written = [item for item in function["arguments"] if item["role"] == "output"]
-        held = [positions.get(item["place"].get("buffer"), -1) for item in written]
+        held = [
+            positions.get((x["place"].get("buffer"), math.prod(x["shape"])), -1) for x in written
+        ]
         if function["kernel"] == "detect" and -1 not in held:
             names = next(filter(None, (ports[at].get("class_names") for at in held)), ())
             lines |= {at: list[str]() for at in held}
-            lines[min(held)] = list(_boxes(*(result[at] for at in held), names))
+            lines[min(held)] = list(_boxes([result[at] for at in held], names))
     for at, port in enumerate(ports):
         if (counter := port.get("count_output")) is not None:
             entries = np.moveaxis(result[at], port.get("count_axis", 0), 0)
@@ -31,9 +35,8 @@ def detection_lines(
     return lines
 
 
-def _boxes(
-    boxes: np.ndarray, classes: np.ndarray, scores: np.ndarray, count: np.ndarray, names: Any
-) -> Iterator[str]:
+def _boxes(outputs: Sequence[np.ndarray], names: Sequence[str]) -> Iterator[str]:
+    boxes, classes, scores, count = outputs
     yield f"detections: {count.item():g}"
     rows = zip(boxes.reshape(-1, 4), classes.ravel().astype(int), scores.ravel(), strict=True)
     # A detection may have several rows, one for each of its best classes.

@@ -10,6 +10,7 @@ from tflite_micro.python.tflite_micro import runtime
 
 from kit.checks import compiled, microdeploy, require_board, validated
 from kit.detectors import as_float, postprocess, random_anchors, ssd, suppression
+from kit.faults import plant
 from kit.networks import Network
 from kit.operator_bench import LITERT, Bench, check_operators
 
@@ -150,6 +151,22 @@ def test_run_prints_a_line_for_each_detection():
         "sample 0, detections: 1",
         "  dog (class 1), score 0.75, y 0.25 to 0.75, x 0.375 to 0.625",
     ]
+
+
+def test_validate_excuses_a_near_tie_and_no_fault():
+    net = Network()
+    offsets, logits = (net.input((1, 9, width), "float32") for width in (4, 2))
+    scores = net.operator("LOGISTIC", [logits], net.like(logits))
+    model = net.save(Path("net.tflite"), *postprocess(net, offsets, scores, random_anchors(net, 9)))
+    np.savez("ties.npz", np.zeros((1, 9, 4), "f"), np.zeros((1, 9, 2), "f"))
+    flags = model, "--board", "host", "-o", "out"
+    microdeploy("generate", *flags)
+    plant("net_logistic_0", "output[17] += 1e-7f;")
+    assert "near tie" in microdeploy("validate", *flags, "--data", "ties.npz").stdout
+    source = Path("out/model/src/net_layers.c")
+    source.write_text(source.read_text().replace("corners) > 0.5f", "corners) > 0.05f"))
+    verdict = microdeploy("validate", *flags, "--data", "ties.npz", "--json", status=1).json
+    assert verdict["first_difference"]["function"] == "detect_1"
 
 
 def test_an_ssd_keeps_no_floats_but_its_outputs():

@@ -115,7 +115,7 @@ def _measure(node: Node, translate: Translate) -> None:
     translate(node)
     if isinstance(mark := _mark(node, 0), Counted):
         is_counted = np.arange(len(node.shape(0))) == mark.axis
-        slopes = np.int64(is_counted)[node.attribute("start") : node.attribute("end")]
+        slopes = is_counted.astype(np.int64)[node.attribute("start") : node.attribute("end")]
         if node.type == "Size":
             slopes = np.array(math.prod(node.shape(0)) // mark.length.most)
         if slopes.any():
@@ -144,7 +144,7 @@ def _is_linear(node: Node, marks: Sequence[Any]) -> bool:
 
 def _calculate(node: Node, translate: Translate, length: Length) -> None:
     translate(node)
-    longer = [
+    longer: list[Any] = [
         mark.at(item, length.most + 1) if (mark := _mark(node, at)) else item
         for at, item in enumerate(node.items)
     ]
@@ -199,9 +199,9 @@ def _entry_by_entry(node: Node, translate: Translate) -> None:
 
 def slice_end(node: Node, axis: int, rank: int) -> int:
     """How many of the first entries along `axis` it keeps: 0 for no limit, -1 for other entries."""
-    bounds = [node.scope.items.get(name) for name in node.operation.inputs[1:] if name]
-    if not all(isinstance(item, Known) and item not in node.scope.lengths for item in bounds):
-        return -1
+    for item in map(node.scope.items.get, filter(None, node.operation.inputs[1:])):
+        if not isinstance(item, Known) or item in node.scope.lengths or "int" not in item.dtype:
+            return -1
     starts, ends = node.integers(1) or [], node.integers(2) or []
     axes, steps = node.integers(3) or range(len(starts)), node.integers(4) or [1] * len(starts)
     for own, start, end, step in zip(axes, starts, ends, steps, strict=False):

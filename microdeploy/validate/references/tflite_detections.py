@@ -41,13 +41,14 @@ def move_overlap_threshold(model: Any, operator: Any, direction: int) -> None:
         operator.customOptions = list(flexbuffers.Dumps(options))
 
 
-def restate_detections(model: Any) -> None:
+def restate_detections(model: Any, for_micro: bool = False) -> None:
+    """TFLite Micro has no suppression on its own, and is left to say so."""
     for graph in model.subgraphs:
         writer = _Writer(model, graph)
         for operator in graph.operators or []:
             if _is_postprocess(model, operator):
                 _postprocess(writer, operator)
-            elif code_of(model, operator) in _SUPPRESSIONS:
+            elif code_of(model, operator) in _SUPPRESSIONS and not for_micro:
                 _suppression(writer, operator)
             else:
                 writer.operators.append(operator)

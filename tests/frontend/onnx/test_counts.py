@@ -10,10 +10,11 @@ import onnxruntime
 import pytest
 import torch
 
-from kit.checks import compiled, microdeploy, validated
+from kit.checks import compiled, microdeploy
+from kit.faults import plant
 from kit.native import run_natively
 from kit.onnx_detectors import best_boxes, conv_detector, filled_up, kept_indices
-from kit.onnx_networks import OnnxGraph, quantize
+from kit.onnx_networks import OnnxGraph
 from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.options import CompileOptions
@@ -154,10 +155,15 @@ def test_a_slice_afterwards_limits_the_rows_and_a_count_follows_the_outputs():
 
 def test_validate_judges_a_quantised_detector():
     g = OnnxGraph()
-    model = quantize(g.save(Path("net.onnx"), *conv_detector(g, g.input(1, 3, 8, 8))))
-    _, metadata = validated(model, "host")
+    model = g.save(Path("net.onnx"), *conv_detector(g, g.input(1, 3, 8, 8)))
+    np.save("data.npy", np.float32([g.random.normal(0, x, (1, 3, 8, 8)) for x in (0, 0.2, 1, 1)]))
+    flags = model, "--board", "host", "-o", "out", "--quantize", "data.npy", "--data", "data.npy"
+    microdeploy("validate", *flags)
+    metadata = json.loads(Path("out/model/metadata.json").read_text())
     (function,) = (item for item in metadata["functions"] if item["kernel"] == "suppress")
     assert [argument["dtype"] for argument in function["arguments"][:2]] == ["int8", "int8"]
+    plant(function["symbol"], "*output1 -= *output1 > 0;")
+    microdeploy("validate", *flags, status=1)
 
 
 def in_a_branch(g, kept):

@@ -62,7 +62,8 @@ def suppress(node: Node) -> Tensor:
         is_centred=bool(encoding),
     )
     computed = [node.value(at) for at in (2, 3, 4) if not node.is_known(at)]
-    return _positions(node, *layer.emit_all(graph, corners, levels, *computed), axis=0)
+    kept, length = layer.emit_all(graph, corners, levels, *computed)
+    return _positions(node, kept, length, axis=0)
 
 
 def _stored(node: Node, tensor: Tensor) -> tuple[Value, Reals]:
@@ -126,7 +127,7 @@ def _nonzero(node: Node) -> Tensor:
     def element(index: Index, place: Any, stride: Any, extent: Any) -> Element:
         return cast(place(index[1]) // stride(index[0]) % extent(index[0]), "int64")
 
-    tables = np.int32(strides_of(shape)), np.int32(shape)
+    tables = np.array([strides_of(shape), shape], np.int32)
     positions = generate(graph, "nonzero", (len(shape), size), element, found, *tables)
     count = generate(graph, "count", (1,), lambda _, total: total(size - 1), totals)
     return _positions(node, positions, count, axis=1)

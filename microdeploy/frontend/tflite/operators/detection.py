@@ -58,7 +58,7 @@ class _Options:
         require(self._values, "its options are missing or damaged")
 
     def _given(self, name: str, default: int | None) -> Any:
-        value = default if self._values.get(name) is None else self._values[name]
+        value: Any = default if self._values.get(name) is None else self._values[name]
         require(value is not None, f"its option {name} is missing")
         require(isinstance(value, int | float), f"its {name} is not a number")
         require(abs(value) <= _LARGEST_FLOAT, f"its {name} is {value}")
