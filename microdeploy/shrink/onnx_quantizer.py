@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ from microdeploy.model_files.onnx_outline import cut_onnx, shapes_within
 from microdeploy.options import CompileOptions
 from microdeploy.validate.audio_features import as_features
 from microdeploy.validate.datasets import Source, dataset_in
+from microdeploy.validate.references.onnx_counts import after_selections
 from microdeploy.validate.references.onnx_runtime import open_session, run_session
 
 # The first with a scale for each channel.
@@ -57,7 +59,7 @@ def quantize(source: Path, data: Source, options: CompileOptions) -> tuple[bytes
     except Exception as error:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"ONNX Runtime cannot quantise {source}: {reason}") from error
-    columns = ([np.stack(column) for column in zip(*run, strict=True)] for run in runs)
+    columns = (list(zip(*run, strict=True)) for run in runs)
     names = [value.name for value in model.graph.output]
     return content, {"samples": len(feeds), "outputs": list(map(_error, names, *columns))}
 
@@ -93,12 +95,15 @@ def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
             onnx.save(model, original)
             # This folds batch normalisation into the weights, before they are rounded.
             quantization.quant_pre_process(original, folded, skip_symbolic_shape=True)
+            model = _with_declared_floats(onnx.load(folded))
+            tail = _tail_names(model.graph)
             quantization.quantize_static(
-                _with_declared_floats(onnx.load(folded)),
+                model,
                 result,
                 SimpleNamespace(get_next=partial(next, iter(feeds), None)),
                 quant_format=quantization.QuantFormat.QDQ,
                 op_types_to_quantize=[*QLinearOpsRegistry, *QDQRegistry, *_FURTHER_TYPES.split()],
+                nodes_to_exclude=tail,
                 per_channel=True,
                 activation_type=quantization.QuantType.QInt8,
                 weight_type=quantization.QuantType.QInt8,
@@ -118,9 +123,22 @@ def _with_declared_floats(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _error(name: str, exact: np.ndarray, rounded: np.ndarray) -> dict[str, Any]:
-    """The arrays hold every sample along their first axis."""
-    distance = np.abs(exact.astype(np.float64) - rounded)
+def _tail_names(graph: onnx.GraphProto) -> list[str]:
+    """A detector's tail joins pixels, scores and classes, which no one scale suits."""
+    nodes = [graph.node[index] for index in sorted(after_selections(graph))]
+    for node in nodes:
+        node.name = node.name or node.output[0]
+    return [node.name for node in nodes]
+
+
+def _error(name: str, *sides: Sequence[np.ndarray]) -> dict[str, Any]:
+    """Each side has an array for each sample. Lists of detections are filled up with zeros."""
+    largest = np.max([[1, *array.shape] for side in sides for array in side], axis=0)[1:].clip(1)
+    exact, rounded = stacks = [np.zeros((len(side), *largest)) for side in sides]
+    for stack, side in zip(stacks, sides, strict=True):
+        for sample, array in enumerate(side):
+            stack[sample : sample + 1][tuple(map(slice, (1, *array.shape)))] = array
+    distance = np.abs(exact - rounded)
     entry = {
         "name": name,
         "largest_error": float(distance.max()),

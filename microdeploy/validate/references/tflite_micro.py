@@ -24,7 +24,7 @@ def run(job: Job) -> Expected:
     if model.overruns_micro:
         raise ValueError("with several classes for a detection, it writes outside its outputs")
     if model.detects:
-        restate_detections(restated := unpacked(data))
+        restate_detections(restated := unpacked(data), for_micro=True)
         data = packed(restated)
     # A circular buffer skips the rest of the first runs, and outputs would show what the arena
     # held. As inputs too, they can start at zero.

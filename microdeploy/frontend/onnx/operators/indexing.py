@@ -31,6 +31,7 @@ def picked(node: Node, data: Tensor, picks: dict[int, np.ndarray]) -> Tensor:
 
 @converts("Slice")
 def slice_(node: Node) -> Tensor:
+    require(node.array(1).ndim == node.array(2).ndim == 1, "its starts and ends must be lists")
     starts, ends = node.array(1).tolist(), node.array(2).tolist()
     axes, steps = node.integers(3) or range(len(starts)), node.integers(4) or [1] * len(starts)
     is_even = len(starts) == len(ends) == len(axes) == len(steps)

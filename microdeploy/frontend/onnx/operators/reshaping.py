@@ -73,6 +73,7 @@ def flatten(node: Node) -> Item:
 @converts("Squeeze")
 def squeeze(node: Node) -> Item:
     axes = node.integers(1, "axes")
+    require(len(set(map(node.axis, axes or ()))) == len(axes or ()), "it names an axis twice")
     return _reshaped(node, _hollow(node).squeeze(tuple(axes) if axes else None).shape)
 
 
