@@ -20,8 +20,8 @@ def frontend_remarks(metadata: Metadata, clock: float | None) -> list[str]:
         f"The front end {frontend.name} takes sound at {frontend.sample_rate:,} Hz, and makes "
         f"{frontend.features} features of {time(frontend.window_samples)} every "
         f"{time(frontend.hop_samples)}. The model runs every {time(frontend.stride_samples)}, on "
-        f"the last {time(frontend.first_samples)}. Of each inference's predicted cycles, {own:,} "
-        f"are the front end's, and {frontend.state_bytes:,} bytes of the state. Keeping up takes "
+        f"the last {time(frontend.first_samples)}. The front end has {own:,} of each inference's "
+        f"predicted cycles, and {frontend.state_bytes:,} bytes of the state. Keeping up takes "
         f"a predicted {rate / 1e6:.3g} MHz"
     )
     text += f", which is {share(round(rate), round(clock))} of the clock." if clock else "."

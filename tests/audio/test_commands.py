@@ -6,11 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from pymicro_features import MicroFrontend
 
 from kit.checks import microdeploy, require_board
 from kit.listening import mirror, sweep
 from kit.small_models import running_sum
 from microdeploy import Deployment, InputError
+from microdeploy.device.sound import Sound
+from microdeploy.program import Port
+from microdeploy.validate.audio_features import as_features
 
 # The model is its features: the louder of a low band and a high one.
 CONFIG = """
@@ -96,3 +100,13 @@ def test_a_model_with_state_in_pools():
     runs = {function["name"]: function["runs"] for function in metadata["functions"]}
     assert {runs[name] for name in metadata["frontend"]["functions"]} == {2}
     assert set(np.load("inside.npz")) == set(runs)
+    assert {function.name: function.calls for function in deployment.profile().functions} == runs
+
+
+def test_clips_become_features_for_calibration():
+    sound, theirs = sweep(4000), MicroFrontend()
+    frames = (theirs.process_samples(piece.tobytes()).features for piece in sound.reshape(-1, 160))
+    expected = np.array(list(filter(None, frames))).T
+    port = Port("features", (1, 40, 16), "float32")
+    samples = as_features([[sound.view(Sound)]], [port], "micro-wake-word")
+    assert np.array_equal(samples, [[[expected[:, at : at + 16]]] for at in (0, 2, 4, 6)])
