@@ -28,7 +28,11 @@ def measure_model(image: Image, folder: Path, project: Project) -> BuiltSizes | 
     metadata = project.metadata
     code = [item for item in image.symbols if item.is_function and item.bytes]
     functions = {item.name: item for item in code}
-    words = ["push_audio"] * bool(metadata.frontend) + ["run", "init", "init_pools"]
+    words = ["push_audio"] * (f"{metadata.name}_push_audio" in functions) + [
+        "run",
+        "init",
+        "init_pools",
+    ]
     entries = [f"{metadata.name}_{word}" for word in words]
     if entries[0] not in functions:
         return None
