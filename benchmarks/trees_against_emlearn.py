@@ -10,7 +10,7 @@ import copy
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import emlearn
@@ -27,7 +27,7 @@ from sklearn.ensemble import (
 from sklearn.model_selection import train_test_split
 
 from kit.checks import microdeploy
-from microdeploy.compiler import compile_model
+from microdeploy.compiler import compile_model, kernel_variants
 from microdeploy.cpus import find_cpu
 from microdeploy.options import CompileOptions
 from microdeploy.project.image import read_image
@@ -62,6 +62,7 @@ _LINKER_SCRIPT = """SECTIONS {
 # A Cortex-M4 has all the instructions of an M0, and this one has flash for every setting.
 _QEMU = "qemu-system-arm -M mps2-an386 -display none -monitor none -semihosting -icount shift=7"
 _INSTRUCTIONS_PER_TICK = 40 / 2**7
+_TUNED = "trees_all_thumb"
 _OURS = """#include "model.h"
 static model_t model;
 float *features(void) { model_init(&model); return model_input(&model, 0); }
@@ -181,9 +182,14 @@ def compare(name: str, folder: Path, with_emlearn: bool) -> None:
             flush=True,
         )
 
-    for goal in ("speed", "flash"):
-        files = compile_model(path, CompileOptions("model", CPU, goal)) | {"predict.c": _OURS}
-        show("microdeploy", measured(f"--optimize {goal}", files, "-O2", rows))
+    usual = CompileOptions("model", CPU)
+    settings = {"default": usual, "--optimize flash": replace(usual, optimize="flash")}
+    for workload, kernels in kernel_variants(path, usual).items():
+        if _TUNED in kernels:
+            settings[_TUNED] = replace(usual, kernel_choices=((workload, _TUNED),))
+    for setting, options in settings.items():
+        files = compile_model(path, options) | {"predict.c": _OURS}
+        show("microdeploy", measured(setting, files, "-O2", rows))
 
     def is_accurate(result: Result) -> bool:
         return np.mean(result.labels == truth) >= accuracy - ACCURACY_MARGIN

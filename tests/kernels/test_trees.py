@@ -26,6 +26,11 @@ CASES = {
     "tied_votes": ("thumb", {}, {"targets": 1, "trees": 10, "labels": "spread"}),
     "awkward": ("thumb", {}, {"thresholds": "awkward", "splits": 20, **EVERY_MODE}),
     "wide_integers": ("thumb", {"dtype": "int64"}, {"thresholds": "wide", **EVERY_MODE}),
+    "long_ranks": (
+        "table",
+        {"features": 1},
+        {"thresholds": "many", **BOOSTED, "splits": 60, **EVERY_MODE},
+    ),
     "wide_heads": ("table", {"features": 300}, {"leaves": "shares", "splits": 200}),
     "unscored": ("table", {"dtype": "int32"}, {"leaves": "negative", "targets": 5}),
     "sets": ("table", {}, {"form": "ensemble", "aggregate": "MIN", **BOOSTED, **EVERY_MODE}),
@@ -33,6 +38,11 @@ CASES = {
     "two_sums": ("table", {}, {"targets": 2, "base": True, "labels": "spread"}),
     "only_leaves": ("table", {}, {"form": "regressor", "splits": 0, "leaves": "shares"}),
     "boosted": ("levels", {"rows": 2}, {"balanced": True, "missing": 0.5, **BOOSTED}),
+    "few_weights": (
+        "levels",
+        {},
+        {"targets": 1, "leaves": "shares", "balanced": True, "trees": 30},
+    ),
     "one_margin": ("levels", {}, {"targets": 1, "balanced": True, **BOOSTED}),
 }
 
@@ -73,7 +83,7 @@ def test_sums_without_an_fpu_round_as_ieee_754(tmp_path):
     digits = random.integers(2**23, size=shape) >> random.integers(24, size=shape)
     digits = digits << random.integers(23, size=shape) & 2**23 - 1
     digits = np.where(random.random(shape) < 0.3, 2**23 - 1 - digits, digits)
-    powers = random.integers(-70, 70, (shape[0], 1)) + random.integers(-14, 15, shape)
+    powers = random.integers(-70, 70, (shape[0], 1)) + random.integers(-19, 20, shape)
     signs = random.choice([-1, 1, 0], shape, p=[0.49, 0.49, 0.02])
     pairs = np.float32(signs * (1 + digits / 2**23) * 2.0**powers)
     sums = applied("add_to_sum", "md_add_to_sum(x[0].value, x[1].bits)", pairs, tmp_path)

@@ -23,7 +23,7 @@ _MOST_PADDING = 1.25
 # Estimated: the C code, and the cycles for a split and a tree in each form, and for an entry.
 _CODE_BYTES = 400
 _TABLE_CYCLES, _BRANCH_CYCLES, _LEVEL_CYCLES = (15, 20), (5, 12), (10, 8)
-_ENTRY_CYCLES, _SOFT_ENTRY_CYCLES, _UNPACKING_CYCLES = 3, 50, 15
+_ENTRY_CYCLES, _SOFT_ENTRY_CYCLES, _UNPACKING_CYCLES = 3, 45, 15
 
 
 def variants(forest: Forest, cpu: Cpu) -> Iterator[Candidate]:
@@ -36,8 +36,9 @@ def variants(forest: Forest, cpu: Cpu) -> Iterator[Candidate]:
         yield from _with_branches(plain, forest, ranking, table, cpu, room)
         return
     levels = None if table.has_votes else Levels.of(forest, ranking)
-    if levels and levels.bytes <= _MOST_PADDING * sum(table.sizes[root] for root in forest.roots):
-        yield _with_levels(levels, cpu)
+    full = levels and _with_levels(levels, cpu)
+    if full and full.constant_bytes <= _MOST_PADDING * plain.constant_bytes:
+        yield full
     yield plain
 
 
@@ -152,7 +153,7 @@ def _has_moderate_sums(forest: Forest) -> bool:
         return False
     sizes = np.abs(forest.weights.astype(np.float64))
     terms = len(forest.roots) * max(map(len, forest.leaves))
-    return bool(np.all((sizes >= 2.0**-76) & (sizes * terms <= 2.0**99)))
+    return bool(np.all((sizes >= 2.0**-66) & (sizes * terms <= 2.0**89)))
 
 
 def _entry_cycles(cpu: Cpu) -> int:

@@ -1,9 +1,10 @@
-"""Stores shallow boosted trees as if each were full, so that they need no links and no branches.
+"""Stores shallow trees as if each were full, so that they need no links and no loop.
 
-Node `n` has the children `2n` and `2n + 1`. Each target's trees stand together, in their order.
+A leaf above the last level is repeated below. Each target's trees stand together, in their order.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -45,25 +46,34 @@ class Levels:
     def trees(self) -> int:
         return sum(map(len, self.groups))
 
-    @property
-    def bytes(self) -> int:
-        leaves = 2**self.depth
-        return self.trees * (2 * (leaves - 1) + leaves * self.forest.weights.itemsize)
+    @cached_property
+    def palette(self) -> np.ndarray | None:
+        """The distinct weights, if a place among them for each leaf takes fewer bytes."""
+        weights = self.forest.weights
+        distinct = np.unique(np.append(weights, weights.dtype.type(0)))
+        saving = weights.itemsize - narrowest([len(distinct) - 1]).itemsize
+        return distinct if distinct.nbytes < saving * self.trees * 2**self.depth else None
 
-    @property
+    @cached_property
     def constants(self) -> list[Constant]:
         tests, weights = [], []
-        for level in ([root] for group in self.groups for root in group):
-            for _ in range(self.depth):
-                tests += [self.ranking.tests[n] if n >= 0 else (0, _ALWAYS_LOW) for n in level]
-                level = [child for node in level for child in self._children(node)]
-            weights += [sum(weight for _, weight in self.forest.leaves[~node]) for node in level]
+        waiting = [(root, self.depth) for group in self.groups for root in group][::-1]
+        while waiting:
+            node, height = waiting.pop()
+            if height == 0:
+                weights.append(sum(weight for _, weight in self.forest.leaves[~node]))
+                continue
+            tests.append(self.ranking.tests[node] if node >= 0 else (0, _ALWAYS_LOW))
+            waiting += [(child, height - 1) for child in reversed(self._children(node))]
+        leaves = np.array(weights, self.forest.output_dtype)
+        if self.palette is not None:
+            leaves = narrowest(np.searchsorted(self.palette, leaves).tolist())
+        layout = "splits (rank, limit), each before its low subtree and then its high one"
         return [
             Constant("counts", narrowest([len(group) for group in self.groups])),
-            Constant(
-                "splits", np.array(tests, np.uint8), "by tree and level: a rank, and its limit"
-            ),
-            Constant("weights", np.array(weights, self.forest.output_dtype)),
+            Constant("splits", np.array(tests, np.uint8), layout),
+            Constant("leaves", leaves),
+            *([] if self.palette is None else [Constant("palette", self.palette)]),
         ]
 
     def _children(self, node: int) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,16 @@ _GRID_CYCLES, _SEARCH_CYCLES, _STEP_CYCLES = 22, 50, 6
 
 
 class Slot(NamedTuple):
-    """One rank: how many of the `bounds` a feature's key is above, or for a set whether odd."""
+    """A rank: how many of the `bounds` a feature's key is above, or for a set whether odd."""
 
     feature: int
     test: int
     bounds: Sequence[int]
+
+    @property
+    def bytes(self) -> int:
+        """A rank that needs several fills one after the other."""
+        return 1 if self.test == Test.IN_SET else -(-len(self.bounds) // _MOST_BOUNDS)
 
 
 class Grid(NamedTuple):
@@ -44,7 +50,7 @@ class Ranking:
     grid: Grid | None
     on_grid: list[Slot]
     searched: list[Slot]
-    # For each split: its slot, and the greatest rank that goes to its low child.
+    # For each split: its byte of the ranks, and the greatest value that goes to its low child.
     tests: list[tuple[int, int]]
     key_type: str
 
@@ -53,19 +59,26 @@ class Ranking:
         grid, on_grid, searched = _slots(forest)
         places: dict[tuple[int, int, int], tuple[int, int]] = {}
         numbers = {tuple(edges): number for number, edges in enumerate(forest.sets)}
-        for at, (feature, test, bounds) in enumerate([*on_grid, *searched]):
+        slots = [*on_grid, *searched]
+        starts = accumulate((slot.bytes for slot in slots), initial=0)
+        for at, (feature, test, bounds) in zip(starts, slots, strict=False):
             if test == Test.IN_SET:
                 places[feature, test, numbers[tuple(bounds)]] = at, 0
                 continue
             for rank, bound in enumerate(bounds):
                 limit = bound - grid.first >> grid.shift if grid and at < len(on_grid) else rank
-                places[feature, test, bound] = at, limit
+                places[feature, test, bound] = at + limit // _MOST_BOUNDS, limit % _MOST_BOUNDS
         tests = [places[split.feature, split.test, split.bound] for split in forest.splits]
         return cls(grid, on_grid, searched, tests, key_type(forest.dtype))
 
     @property
     def count(self) -> int:
-        return len(self.on_grid) + len(self.searched)
+        """Of bytes."""
+        return len(self.on_grid) + sum(slot.bytes for slot in self.searched)
+
+    @property
+    def has_long_ranks(self) -> bool:
+        return any(slot.bytes > 1 for slot in self.searched)
 
     @property
     def kinds(self) -> list[Test]:
@@ -122,8 +135,7 @@ def _slots(forest: Forest) -> tuple[Grid | None, list[Slot], list[Slot]]:
         if test == Test.IN_SET:
             slots += [Slot(feature, test, forest.sets[number]) for number in keys]
         else:
-            starts = range(0, len(keys), _MOST_BOUNDS)
-            slots += [Slot(feature, test, keys[at : at + _MOST_BOUNDS]) for at in starts]
+            slots.append(Slot(feature, test, keys))
     grid, keys_on_grid, fitting = None, set[int](), set()
     for at, slot in sorted(enumerate(slots), key=lambda item: -len(item[1].bounds)):
         wider = keys_on_grid.union(slot.bounds)
