@@ -129,7 +129,7 @@ def _follow_scores(nodes: list[onnx.NodeProto], names: ClassNames) -> None:
             chooser = writers.get(node.input[1])
             if chooser and chooser.op_type == "ArgMax" and chooser.input:
                 names.scores[chooser.input[0]] = names.labels[node.input[0]]
-    of_pairs = set()
+    of_pairs: set[str] = set()
     for node in nodes:
         if _scores_pairs(node) or (node.op_type == "Identity" and of_pairs.issuperset(node.input)):
             of_pairs.add(node.output[-1])

@@ -40,6 +40,8 @@ class _Column(NamedTuple):
 
 
 _Columns = list[_Column | None]
+# By input and column.
+_Found = defaultdict[tuple[int, int], list[float]]
 
 
 def find_landmarks(path: Path, data: bytes, ports: Sequence[Port]) -> Landmarks:
@@ -66,15 +68,14 @@ class _Tracer:
             value.name: math.prod(n.dim_value for n in value.type.tensor_type.shape.dim[1:])
             for value in graph.value_info
         }
-        # A column takes those of the first kind that it has: categories, thresholds, or a range.
-        self._found: list[defaultdict[tuple[int, int], list[float]]]
-        self._found = self._categories, self._thresholds, self._ranges = [
-            defaultdict(list) for _ in range(3)
-        ]
+        self._categories: _Found = defaultdict(list)
+        self._thresholds: _Found = defaultdict(list)
+        self._ranges: _Found = defaultdict(list)
 
     def landmarks(self) -> Landmarks:
         result: Landmarks = {}
-        for found in reversed(self._found):
+        # Each kind displaces those before it.
+        for found in (self._ranges, self._thresholds, self._categories):
             for (port, place), values in found.items():
                 if (usable := _usable(np.array(values), self._ports[port].dtype)).size:
                     result.setdefault(port, {})[place] = usable
@@ -98,7 +99,7 @@ class _Tracer:
             gains = np.array(attributes.get("scale", 1.0))
             return self._scaled(first, gains, -gains * attributes.get("offset", 0.0))
         if kind == "OneHotEncoder":
-            return [None] * len(first) * len(attributes["cats_int64s"])
+            return [None] * (len(first) * len(attributes["cats_int64s"]))
         if len(node.input) == 2 and node.input[1] in self._stored:
             values = numpy_helper.to_array(self._stored[node.input[1]]).ravel()
             if kind in ("ArrayFeatureExtractor", "Gather"):
@@ -162,7 +163,7 @@ def _plain(value: Any) -> Any:
     return [item.decode(errors="replace") for item in value] if is_text else value
 
 
-def _add(found: Any, column: _Column | None, values: Iterable[float]) -> None:
+def _add(found: _Found, column: _Column | None, values: Iterable[float]) -> None:
     if column is not None:
         found[column.port, column.place] += [(float(x) - column.bias) / column.gain for x in values]
 

@@ -33,7 +33,7 @@ class Levels:
         is_plain = forest.aggregate == "sum" and all(len(leaf) <= 1 for leaf in forest.leaves)
         if not (is_plain and 0 < depth <= _DEEPEST and ranking.count <= 256):
             return None
-        targets = forest.folded(lambda leaf: frozenset(dict(leaf)), frozenset.union)
+        targets = forest.folded(lambda leaf: set(dict(leaf)), lambda low, high: low | high)
         if any(len(targets[root]) > 1 for root in forest.roots):
             return None
         groups: list[list[int]] = [[] for _ in range(forest.targets)]

@@ -175,7 +175,8 @@ def _margins(node: Node, counts: list[int]) -> Value:
 def _votes(node: Node, margins: Value, classes: int) -> Value:
     first, second = np.triu_indices(classes, 1)
     # For each class, its pairs: those in which it is the second, and then the first.
-    pairs = np.int32([np.flatnonzero((first == own) | (second == own)) for own in range(classes)])
+    places = [np.flatnonzero((first == own) | (second == own)) for own in range(classes)]
+    pairs = np.array(places, np.int32)
 
     def wins(index: Index, read: Any, pair: Any) -> Element:
         row, own, rival = index
@@ -188,7 +189,7 @@ def _votes(node: Node, margins: Value, classes: int) -> Value:
 
 def _probabilities(node: Node, margins: Value, classes: int) -> Value:
     count = shape_of(margins)[1]
-    terms = (constant(np.float32(matrix_of(node, f"prob_{x}", 1, count))) for x in "ab")
+    terms = (constant(matrix_of(node, f"prob_{x}", 1, count).astype(np.float32)) for x in "ab")
 
     def probability(margin: Element, slope: Element, offset: Element) -> Element:
         share = logistic(-(margin * slope + offset))
