@@ -20,6 +20,7 @@ from microdeploy.cutting import cut_of
 from microdeploy.errors import InputError
 from microdeploy.frontend.onnx.importer import input_ports
 from microdeploy.model_files.onnx_file import load_onnx, runtime_inputs
+from microdeploy.model_files.onnx_labels import number_labels
 from microdeploy.model_files.onnx_outline import cut_onnx, shapes_within
 from microdeploy.options import CompileOptions
 from microdeploy.validate.audio_features import as_features
@@ -52,6 +53,8 @@ def quantize(source: Path, data: Source, options: CompileOptions) -> tuple[bytes
     try:
         quantized = _quantized(_with_fixed_inputs(model, feeds[0]), feeds)
         content = quantized.SerializeToString()
+        for each in (model, quantized):
+            number_labels(each.graph)
         runs = [
             [run_session(session, feed) for feed in feeds]
             for session in map(open_session, (model, quantized))
