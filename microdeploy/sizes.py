@@ -23,7 +23,11 @@ def parse_frequency(rate: object) -> float:
         raise ValueError(f"'{rate}' is not a clock rate such as 80MHz")
     number = float(match[1])
     is_bare_megahertz = not match[2] and not match[3] and number <= 10_000
-    return number * {"": 1e6 if is_bare_megahertz else 1, "k": 1e3, "m": 1e6, "g": 1e9}[match[2]]
+    hertz = number * {"": 1e6 if is_bare_megahertz else 1, "k": 1e3, "m": 1e6, "g": 1e9}[match[2]]
+    # Settings are checked more than once, and the next time this would pass for megahertz.
+    if hertz <= 10_000:
+        raise ValueError(f"'{rate}' is too slow for a CPU's clock rate")
+    return hertz
 
 
 def format_size(size: int) -> str:

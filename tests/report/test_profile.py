@@ -135,6 +135,6 @@ def test_clock_rates(text):
     assert parse_frequency(text) == pytest.approx(80e6)
 
 
-@pytest.mark.parametrize("text", ["0", "-5", "fast"])
+@pytest.mark.parametrize("text", ["0", "-5", "fast", "1kHz"])
 def test_a_bad_clock_is_refused(classifier, text):
     assert "clock rate" in microdeploy("profile", classifier, "--clock", text, status=2).stderr

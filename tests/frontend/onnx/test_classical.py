@@ -92,6 +92,12 @@ def test_random_pipelines():
     assert not [(trial.recipe, trial.detail) for trial in trials if trial.outcome != "equal"]
 
 
+def test_a_missing_value_leaves_an_svms_classes_equally_likely(tmp_path):
+    model = RandomPipeline({"steps": [{"op": "svm", "probabilities": True}]}).write(tmp_path / "m")
+    np.save("rows.npy", np.float32([[0, np.nan, 1, 2], [0, 1, 1, 2]]))
+    assert validated(model, "host", "--data", "rows.npy")[0]["passed"]
+
+
 def test_a_long_chain_of_shared_nodes_stays_small(tmp_path):
     """Written out, it would have 2**1500 leaves. Each node leads to the next two."""
     count, g = 1500, OnnxGraph()

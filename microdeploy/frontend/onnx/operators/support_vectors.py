@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from tvm import relax, te
+from tvm import relax, te, tirx
 
 from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import require
@@ -30,8 +30,8 @@ from microdeploy.ops.graph import Value, constant, shape_of
 from microdeploy.ops.reduction import reduced
 from microdeploy.ops.selection import selected
 
-# No probability between two classes comes closer than this to 0 or 1.
-_LEAST_PROBABILITY = 1e-7
+# No probability between two classes comes closer than these to 0 or 1.
+_PROBABILITIES = (1e-7, 1 - 1e-7)
 # Up to this, a whole power is written as products.
 _MOST_FACTORS = 5
 
@@ -193,7 +193,8 @@ def _probabilities(node: Node, margins: Value, classes: int) -> Value:
 
     def probability(margin: Element, slope: Element, offset: Element) -> Element:
         share = logistic(-(margin * slope + offset))
-        return clip(share, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        # A clamp would make a verdict of NaN, which is to leave every class as likely.
+        return where(tirx.isnan(share), share, clip(share, *_PROBABILITIES))
 
     shares = elementwise(node.graph, "pair_probability", probability, margins, *terms)
     layer = Coupling(input_shape=shape_of(shares), dtype="float32", classes=classes)
