@@ -66,6 +66,11 @@ def fitted_frontend(
             "The decision needs scores, and no output is float32 or a quantised integer."
         )
     port = None if scores is None else outputs[scores]
+    if port and options.audio_threshold is not None and sum(map(_is_real, outputs)) > 1:
+        _log.warning(
+            f"The decision reads the output '{port.name}'. If another holds the scores, put that "
+            "first with --outputs."
+        )
     return Frontend(
         name=name,
         parameters=table,

@@ -118,7 +118,7 @@ def _sample_lines(done: "microdeploy.Inferences") -> list[str]:
     places = [f" ({file})" * are_several for file in done.files]
     lines: list[str] = []
     for index, result in enumerate(done.samples):
-        detections = detection_lines(done.metadata, result)
+        detections = detection_lines(done.metadata, result, done.classes[index])
         for at, (port, array) in enumerate(zip(done.outputs, result, strict=True)):
             usual = f"{port.name}: {_summary(array.ravel(), port)}"
             if own := detections.get(at, [usual + _class_summary(done.classes[index][at])]):

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from microdeploy.metadata import Function, Metadata
+from microdeploy.metadata import Function, Metadata, Port
 from microdeploy.model_files.reading import read_model_file
 
 # Source operators of every format, in small letters and without underscores.
@@ -30,6 +30,15 @@ def form_of(metadata: Metadata, index: int, model: Path) -> tuple[Form, tuple[in
     if function and function.kernel == "detect":
         holds_classes = port.buffer == function.outputs[1].place.buffer
         return "class", tuple(range(function.parameters["classes"][0] * holds_classes))
+    if suppression := _suppressions(metadata).get(port.buffer):
+        is_count = any(other.count_output == index for other in metadata.outputs)
+        # Boxes, their scores and their count have no classes, whatever their shape.
+        if is_count or not is_plain_integer:
+            return "class", ()
+        if operators and operators[-1].startswith("nonmaxsuppression"):
+            classes = suppression.parameters["classes"][0] if has_class_column(port) else 1
+            return "class", tuple(range(classes)) if classes > 1 else ()
+        return "class", None if max(port.shape, default=1) == size else ()
     if function and operators in (["argmax"], ["argmin"]):
         return "class", tuple(range(math.prod(function.inputs[0].shape) // size))
     if size > 1:
@@ -39,6 +48,21 @@ def form_of(metadata: Metadata, index: int, model: Path) -> tuple[Form, tuple[in
     if is_position or is_plain_integer:
         return "class", _listed_classes(model, port.name)
     return "score", (0, 1)
+
+
+def has_class_column(port: Port) -> bool:
+    """Whether it has the rows of ONNX's suppression: an image, a class and a box."""
+    return port.count_output is not None and port.count_axis == 0 and port.shape[1:] == [3]
+
+
+def _suppressions(metadata: Metadata) -> dict[str | None, Function]:
+    """For each buffer that is computed from a non-maximum suppression: the latest such."""
+    found: dict[str | None, Function] = {}
+    for function in metadata.functions:
+        before = (found[x.place.buffer] for x in function.inputs if x.place.buffer in found)
+        if source := function if function.kernel.startswith("suppress") else next(before, None):
+            found |= {output.place.buffer: source for output in function.outputs}
+    return found
 
 
 def _last_step(metadata: Metadata, buffer: str | None) -> tuple[list[str], Function | None]:

@@ -115,6 +115,8 @@ def check_table(table: type[TableType], values: dict[str, Any], path: Path) -> T
             if problem["type"] == "literal_error":
                 choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
                 message = f"{message}. {suggestion(str(problem['input']), choices)}"
+            if problem["type"] == "path_type":
+                message = "Give the path of a file, as one string"
             message = message.rstrip(". ")
             message += "" if message.endswith("?") else "."
             problems.append(f"{path}: {key}: {message}" if key else f"{path}: {message}")

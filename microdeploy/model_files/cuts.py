@@ -121,7 +121,10 @@ def _resolved(outline: Outline, flag: str, texts: Sequence[str]) -> list[Key]:
             raise InputError(message, f"Give one by its place: {places}. {LISTING}")
         if found[0] in keys:
             raise InputError(f"{flag} names '{name}' twice.")
-        if not can_be_an_end(tensor := outline.tensors[found[0]]):
+        # A classifier's map of scores is an array in the library.
+        is_own = flag == "--outputs" and found[0] in outline.outputs
+        tensor = outline.tensors[found[0]]
+        if not (can_be_an_end(tensor) or (is_own and tensor.dtype == "sequence")):
             what = "state" if tensor.is_state else "constant" if tensor.is_constant else ""
             message = f"{flag}: '{name}' is a {what or f'{tensor.dtype} value'}."
             raise InputError(message, f"Name an array that an operator computes: {LISTING}")

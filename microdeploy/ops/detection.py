@@ -103,6 +103,10 @@ class SuppressByClass(Suppress):
     is_centred: bool
 
     @property
+    def parameters(self) -> tuple[tuple[str, Shape], ...]:
+        return (("classes", self.input_shape[1:2]),)
+
+    @property
     def result_types(self) -> list[tuple[Shape, str]]:
         return [((self.rows, 3), "int64"), ((1,), "int32")]
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from microdeploy.validate.answers import Named
+
 _ROWS_SHOWN = 20
 
 
 def detection_lines(
-    metadata: Mapping[str, Any], result: Sequence[np.ndarray]
+    metadata: Mapping[str, Any], result: Sequence[np.ndarray], classes: Sequence[Named]
 ) -> dict[int, list[str]]:
     """For the outputs that hold detections, by position: the lines that stand for each."""
     ports, lines = metadata["outputs"], dict[int, list[str]]()
@@ -30,7 +32,10 @@ def detection_lines(
             entries = np.moveaxis(result[at], port.get("count_axis", 0), 0)
             count = int(result[counter].item())
             lines[at], lines[counter] = [f"{port['name']}: {count} of at most {len(entries)}"], []
-            lines[at] += [f"  {_numbers(entry)}" for entry in entries[: min(count, _ROWS_SHOWN)]]
+            named = classes[at]
+            found = named if isinstance(named, list) else [named] * len(entries)
+            shown = zip(entries[: min(count, _ROWS_SHOWN)], found, strict=False)
+            lines[at] += [f"  {_numbers(x)}" + f"  -> {name}" * bool(name) for x, name in shown]
             lines[at] += ["  ..."] * (count > _ROWS_SHOWN)
     return lines
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.version_converter
+import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
@@ -28,8 +29,11 @@ from microdeploy.validate.datasets import Source, dataset_in
 from microdeploy.validate.references.onnx_counts import after_selections
 from microdeploy.validate.references.onnx_runtime import open_session, run_session
 
+_log = logging.getLogger(__name__)
+
 # The first with a scale for each channel.
 _OLDEST_OPSET = 13
+_ERRORS_ONLY = 3
 # These have an integer form here, and ONNX Runtime would leave them in float.
 _FURTHER_TYPES = """
     Celu Elu Gelu GlobalMaxPool HardSigmoid HardSwish Mish PRelu ReduceMean Selu Softplus Sub Tanh
@@ -62,6 +66,8 @@ def quantize(source: Path, data: Source, options: CompileOptions) -> tuple[bytes
     except Exception as error:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"ONNX Runtime cannot quantise {source}: {reason}") from error
+    if not any("QuantizeLinear" in node.op_type for node in quantized.graph.node):
+        _log.warning("--quantize changes nothing in %s: no operator has an int8 form.", source)
     columns = (list(zip(*run, strict=True)) for run in runs)
     names = [value.name for value in model.graph.output]
     return content, {"samples": len(feeds), "outputs": list(map(_error, names, *columns))}
@@ -89,6 +95,8 @@ def _with_fixed_inputs(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
 def _quantized(model: onnx.ModelProto, feeds: list[Feed]) -> onnx.ModelProto:
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
+    # Its own sessions would write to standard error, of nodes that the user never wrote.
+    onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="microdeploy-") as folder,

@@ -21,6 +21,11 @@ from microdeploy.project.pools import resolve_pools
 from microdeploy.validate.images import camera_levels
 
 _COMPILE_FIELDS = {field.name for field in fields(CompileOptions)}
+# Turning a switch off also drops the earlier settings that would turn it on.
+_IMPLIED_BY = {
+    "stream_input": ("camera", "camera_size", "camera_crop", "camera_downscale"),
+    "stepwise": ("step_cycles",),
+}
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,9 @@ def _merge(layers: list[Given], needs_board: bool) -> Choices:
         # A CPU alone asks for no board.
         if "cpu" in layer and not needs_board:
             values.pop("board", None)
+        for switch, implying in _IMPLIED_BY.items():
+            if layer.get(switch) is False:
+                values = {key: value for key, value in values.items() if key not in implying}
         values |= layer
     return Choices(**{key: values[key] for key in values.keys() & SETTINGS})
 

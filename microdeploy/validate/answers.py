@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from microdeploy.emit.class_names import class_axis, output_named
-from microdeploy.emit.output_forms import Form, form_of
+from microdeploy.emit.output_forms import Form, form_of, has_class_column
 from microdeploy.errors import InputError
 from microdeploy.metadata import Metadata, Port
 from microdeploy.validate.samples import Sample
@@ -143,7 +143,8 @@ def _names(answer: Answer, results: list[Sample]) -> list[Named]:
         axis = class_axis(answer.port.shape, len(answer.names))
         rows = [result[answer.index].argmax(axis).ravel() for result in results]
     elif answer.form == "class":
-        rows = list(np.nan_to_num(np.rint(answer.real_values(results)), nan=-1))
+        numbers = np.nan_to_num(np.rint(answer.real_values(results)), nan=-1)
+        rows = list(numbers[:, 1::3] if has_class_column(answer.port) else numbers)
     else:
         rows = list(answer.settled_by(results).found(results)[:, None])
     named = [[answer.name_of(int(number)) for number in row.tolist()] for row in rows]

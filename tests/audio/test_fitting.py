@@ -70,6 +70,10 @@ def test_a_misfit_is_refused(shape, options, message):
 def test_a_likely_misfit_is_warned_of(caplog):
     fitted((1, 30, 40), port=("int8", 0.0037, -128))
     fitted((1, 3, 40), state=True, audio_every=80)
+    options = CompileOptions("m", find_cpu("generic"), frontend="micro-speech", audio_threshold=0.5)
+    ports = [Port(name, (1, 40), "float32") for name in ("x", "embedding")]
+    fitted_frontend(options, ports[:1], [ports[1], SCORES], has_state=False)
+    assert "The decision reads the output 'embedding'" in caplog.text
     assert "gives 0 to 26, and the input 'x' takes 0 to 0.94" in caplog.text
     assert "misses frames. A streaming model needs 60" in caplog.text
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from kit.checks import compiled, microdeploy, require_board, require_programs
+from kit.onnx_detectors import kept_indices
 from kit.onnx_networks import OnnxGraph
 from microdeploy import Deployment, InputError
 from microdeploy.config.class_names import read_class_names
@@ -122,3 +123,25 @@ def test_the_outputs_that_take_the_names():
     assert named(heads, ["no", "yes"]) == [False, False, True]
     with pytest.raises(InputError, match=r"gives 4 names .* 'Softmax0_0' has 3 classes"):
         named(lambda g, x: [g.Softmax(x)], [*PETS, "fox"])
+
+
+def test_a_detectors_names_go_to_its_classes_and_not_to_boxes_or_counts():
+    require_board("host")
+    g, names = OnnxGraph(), [*PETS, "fox"]
+    boxes, scores = g.input(1, 2, 4), g.input(1, 4, 2)
+    rows = g.NonMaxSuppression(boxes, scores, [1], [0.5], [0.5])
+    parts = g.Gather(rows, 1, axis=1), g.Gather(boxes, g.Gather(rows, 2, axis=1), axis=1)
+    path = g.save("net.onnx", rows, *parts)
+    np.savez("x.npz", np.ones((1, 2, 4), "f"), np.eye(2, 4, 3, "f").T[None, :, ::-1])
+    Path("names.txt").write_text("\n".join(names), "utf-8")
+    flags = "run", path, "--input", "x.npz", "--class-names", "names.txt"
+    lines = microdeploy(*flags).stdout.splitlines()
+    assert lines[1::2] == ["  0 3 1  -> fox", "  3  -> fox", "  1 1 1 1"]
+    ports = microdeploy(*flags, "--json").json["outputs"]
+    assert [port.get("class_names") for port in ports] == [names, names, None, None]
+
+    g = OnnxGraph()
+    boxes = g.input(6, 4)
+    g.save(path, g.Gather(boxes, kept_indices(g, boxes, g.input(6))))
+    with pytest.raises(InputError, match="needs an output of scores, or of class numbers"):
+        Deployment(path, class_names=names).compile()

@@ -157,3 +157,11 @@ def test_what_needs_the_whole_input_is_refused(flags, named):
     model = dense_model(Path("dense.tflite"))
     said = microdeploy("compile", model, "--stream-input", *flags, status=2).stderr
     assert named in said and "--stream-input" in said
+
+
+def test_a_switch_that_is_off_overrides_the_settings_that_imply_it():
+    Path("microdeploy.toml").write_text('camera = "grey"\ncamera_size = "8x8"\nstep_cycles = 500')
+    model = dense_model(Path("dense.tflite"))
+    assert "stream" not in (metadata := compiled(model, "--no-stream-input"))
+    assert metadata["steps"]["bound_cycles"] == 500
+    assert "steps" not in compiled(model, "--no-stream-input", "--no-stepwise")

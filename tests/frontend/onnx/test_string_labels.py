@@ -1,5 +1,7 @@
 """Labels that are strings, judged by ONNX Runtime on the file as it is."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -61,3 +63,19 @@ def test_the_names_survive_quantisation(tmp_path):
     np.save("calibration.npy", g.random.normal(size=(10, 4)))
     metadata = microdeploy("compile", path, "--quantize", "calibration.npy", "--json").json
     assert [tuple(port["class_names"]) for port in metadata["outputs"]] == [NAMES, NAMES]
+
+
+def test_a_cut_may_keep_the_map_of_scores(tmp_path):
+    g = OnnxGraph()
+    label, scores = by_classifier(g, g.input(1, 4))
+    path = g.save(tmp_path / "model.onnx", label, scores)
+    (port,) = load_model(path, replace(OPTIONS, outputs=(scores,))).outputs
+    assert (port.name, port.shape, port.class_names) == (scores, (1, 3), NAMES)
+
+
+def test_a_classifier_without_an_int8_form_says_so(tmp_path):
+    g = OnnxGraph()
+    path = g.save(tmp_path / "model.onnx", by_classifier(g, g.input(1, 4))[0])
+    np.save("x.npy", g.random.normal(size=(4, 4)))
+    said = microdeploy("compile", path, "--outputs", "op:0", "--quantize", "x.npy").stderr
+    assert "--quantize changes nothing" in said
