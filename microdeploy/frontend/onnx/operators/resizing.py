@@ -76,17 +76,24 @@ def region_align(node: Node) -> None:
 def _axes(node: Node) -> dict[int, _Axis]:
     numbers = [node.axis(axis) for axis in node.attribute("axes") or range(len(node.shape(0)))]
     old = np.array(node.shape(0))[numbers]
+
+    def terms(position: int, name: str, each: int = 1) -> np.ndarray:
+        is_whole = node.has(position) and node.array(position).shape == (each * len(old),)
+        require(is_whole, f"it needs a list of {each * len(old)} {name}")
+        return node.array(position)
+
     if node.has(3) and node.array(3).size:
-        new, policy = node.array(3), node.attribute("keep_aspect_ratio_policy", "stretch")
+        new, policy = terms(3, "sizes"), node.attribute("keep_aspect_ratio_policy", "stretch")
         scales = new / old
         if policy != "stretch":
             scales = np.full(len(old), scales.min() if policy == "not_larger" else scales.max())
             new = np.floor(scales * old + 0.5)
     else:
-        scales = node.array(2)
+        scales = terms(2, "scales")
         new = np.floor(scales * old.astype(np.float32))
     is_cropped = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
-    regions = node.array(1).reshape(2, -1).T.tolist() if is_cropped else [(0, 1)] * len(old)
+    ends = terms(1, "ends in its roi", 2) if is_cropped else np.repeat([0, 1], len(old))
+    regions = ends.reshape(2, -1).T.tolist()
     fields = zip(numbers, old, new, scales, regions, strict=True)
     return {
         number: _Axis(int(a), int(b), float(scale), region)
