@@ -165,8 +165,7 @@ def with_ignored_classes(
     if not words or frontend.scores_output is None:
         return frontend
     port = outputs[frontend.scores_output]
-    count = math.prod(port.shape)
-    names = port.class_names if len(port.class_names) == count else ()
+    count, names = _class_count(port.shape), score_names(port.shape, port.class_names)
     numbers = {str(n): n for n in range(count)} | {name: n for n, name in enumerate(names)}
     for word in words:
         if word not in numbers:
@@ -176,9 +175,20 @@ def with_ignored_classes(
                 f"{suggestion(word, names)}It has the classes 0 to {count - 1}{known}",
             )
     ignored = sorted({numbers[word] for word in words})
-    if len(ignored) == count:
+    is_lone = math.prod(port.shape) == 1
+    if len(ignored) == count or (is_lone and 1 in ignored):
         raise InputError(f"--audio-ignore leaves no class of the output '{port.name}'.")
-    return frontend.model_copy(update={"ignored_classes": ignored})
+    return frontend if is_lone else frontend.model_copy(update={"ignored_classes": ignored})
+
+
+def _class_count(shape: Sequence[int]) -> int:
+    """A lone score is that of class 1, and class 0 is its absence."""
+    return max(math.prod(shape), 2)
+
+
+def score_names(shape: Sequence[int], class_names: Sequence[str]) -> Sequence[str]:
+    """By the numbers that the decision gives. None at all for several sets of scores."""
+    return class_names if len(class_names) == _class_count(shape) else ()
 
 
 def _decision(options: CompileOptions, port: Port, every_ms: float) -> Decision | None:

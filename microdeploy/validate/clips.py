@@ -1,6 +1,5 @@
 """A clip gives many inferences. One of them stands for it, and some are detections."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from microdeploy.audio.fitting import score_names
 from microdeploy.device.session import Session
 from microdeploy.device.sound import Inference, is_sound, padded, push_sound
 from microdeploy.errors import InputError
@@ -82,7 +82,7 @@ def play_clips(
     frontend, clips = frontend_of(metadata), []
     inferences: list[Inference] = []
     with working_on("Playing sound") as update:
-        played = []
+        played: list[list[Inference]] = []
         for (sound,) in dataset.samples:
             update(f"Playing sound: clip {len(played) + 1} of {len(dataset.samples)}")
             played.append(_play(session, metadata, sound, traces_all))
@@ -139,9 +139,5 @@ def _detection(inference: Inference, number: int, metadata: Metadata) -> Detecti
         return None
     frontend = frontend_of(metadata)
     port = metadata.outputs[frontend.scores_output or 0]
-    count = math.prod(port.shape)
-    # A lone score is that of the second class.
-    names = port.class_names[-1:] if count == 1 else port.class_names
-    return Detection(
-        _seconds(number, frontend), found, names[found] if len(names) == count else None
-    )
+    names = score_names(port.shape, port.class_names)
+    return Detection(_seconds(number, frontend), found, names[found] if names else None)

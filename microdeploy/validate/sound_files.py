@@ -90,12 +90,14 @@ def _waveforms(mono: np.ndarray, path: Path, port: Port) -> list[np.ndarray]:
     size = math.prod(port.shape)
     is_raw = port.dtype == "int16" and port.scale is None
     is_vector = sum(extent > 1 for extent in port.shape) == 1
-    if not is_vector or len(mono) % size or not (is_raw or port.scale or "float" in port.dtype):
+    may_be_waveform = is_vector and bool(is_raw or port.scale or "float" in port.dtype)
+    if not may_be_waveform or len(mono) % size:
+        other = f" If it takes a waveform, give a multiple of {size:,} samples." * may_be_waveform
         raise InputError(
             f"{path} is {len(mono):,} samples of sound, and the input '{port.name}' is "
             f"{port.dtype}{list(port.shape)}.",
             f"Give the --frontend that the model was trained with: {', '.join(PRESETS)}, or a "
-            "table of parameters.",
+            f"table of parameters.{other}",
         )
     return split_samples((_as_int16(mono) if is_raw else mono).reshape(-1, size), port, str(path))
 

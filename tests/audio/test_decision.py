@@ -46,3 +46,12 @@ def test_a_listener_that_calls_init_starts_a_new_stream():
     sound, first = varied_sound(1440, 4), 64 + 2 * 40
     afresh = [library.hear(part)[0][0] for part in sound.reshape(-1, first)]
     assert np.array_equal(library.hear(sound, [1000], resets=True)[0], afresh)
+
+
+def test_a_lone_score_detects_the_class_that_has_its_name():
+    options = {"class_names": ["other", "wake"], "audio_ignore": ["other"], "audio_quiet": 0}
+    model, band = mirror("m.tflite", (1, 1)), BANDS | {"mel_bins": 1}
+    library = listener(model, frontend=band, audio_threshold=-3.5, **options)
+    scores, detected = library.hear(varied_sound(8000, 3))
+    assert detected.tolist() == np.where(scores[:, 0] > -3.5, 1, -1).tolist()
+    assert library.metadata["outputs"][0]["class_names"][detected.max()] == "wake"

@@ -73,5 +73,7 @@ def test_without_a_frontend_only_a_waveform_model_takes_sound():
     soundfile.write("a.wav", tone(16000), 16000)
     halves = read("a.wav", None, Port("wave", (1, 8000, 1), "float32"))
     np.testing.assert_allclose(np.ravel(halves), tone(16000), atol=1e-4)
+    with pytest.raises(InputError, match="a multiple of 480 samples"):
+        read("a.wav", None, Port("wave", (1, 480), "int16"))
     with pytest.raises(InputError, match="Give the --frontend"):
         read("a.wav", None)
