@@ -91,8 +91,15 @@ def verdict(deployment: microdeploy.Deployment, sound: bytes) -> str | None:
             return None
     except microdeploy.ToolError:
         return None
+    # What fails on the first of its samples fails on all, and an emulated serial port is slow.
+    kept = deployment.build().project.path / "samples/samples.npz"
+    outcome = judged(deployment, data=kept, samples=1)
+    return judged(deployment) if outcome in ("passed", "layers") else outcome
+
+
+def judged(deployment: microdeploy.Deployment, **options: object) -> str:
     try:
-        result = deployment.validate(timeout=SECONDS)
+        result = deployment.validate(timeout=SECONDS, **options)
     except (microdeploy.DeviceError, microdeploy.CheckError):
         return "crash or hang"
     if result.damaged_constants:
