@@ -106,6 +106,9 @@ def _number_node(index: int, node: onnx.NodeProto, names: ClassNames) -> None:
         if node.op_type == "ZipMap":
             # ONNX Runtime sorts a map by its labels, and the scores must stay in the file's order.
             count = count or len(attributes[numbered].ints if numbered in attributes else ())
+            if not count:
+                message = f"#{index} ZipMap '{node.name or result}' has no class labels."
+                raise InputError(message, "Export the model again.")
         elif classes:
             names.labels[result] = classes
         if count:

@@ -82,6 +82,8 @@ CAUSES = {
         g.QuantizeLinear(x, 1.0), 1.0, np.uint8(0), np.int8([[1]] * 3), *[1.0, np.uint8(0)] * 2
     ),
     "it needs a list of 3 scales": lambda g, x: g.Resize(x, "", [1.0, 2.0]),
+    "its scales or sizes give no shape": lambda g, x: g.Resize(x, "", [1.0, np.inf, 1.0]),
+    "has no class labels": lambda g, x: g.ZipMap(g.Flatten(x), domain="ai.onnx.ml"),
     "input 1 must hold one number": lambda g, x: g.Clip(x, [1.0, 2.0, 3.0]),
     "input 1 must hold one number, and has 2": lambda g, x: g.Trilu(x, np.int64([0, 1])),
     "its bias [1, 6] does not match its result [1, 4]": lambda g, x: g.Gemm(

@@ -10,6 +10,7 @@ from microdeploy.frontend.onnx.node import Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.operators.indexing import picked
 from microdeploy.frontend.onnx.tensors import Tensor, elementwise
+from microdeploy.model_files.limits import check_tensor
 from microdeploy.ops.graph import Value, constant, dtype_of, shape_of
 
 _ROUNDINGS: dict[str, Any] = {
@@ -91,6 +92,8 @@ def _axes(node: Node) -> dict[int, _Axis]:
     else:
         scales = terms(2, "scales")
         new = np.floor(scales * old.astype(np.float32))
+    require(np.all(np.isfinite(new) & (new >= 0)), "its scales or sizes give no shape")
+    check_tensor("its result", new)
     is_cropped = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
     ends = terms(1, "ends in its roi", 2) if is_cropped else np.repeat([0, 1], len(old))
     regions = ends.reshape(2, -1).T.tolist()
