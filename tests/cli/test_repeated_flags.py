@@ -7,7 +7,15 @@ import pytest
 from kit.checks import microdeploy
 from microdeploy.config.options import ARGUMENTS, SETTINGS
 
-VALUES = {"SECTION": (".a", ".b"), "LOW..HIGH": ("0..1", "0..2")}
+VALUES = {
+    "SECTION": (".a", ".b"),
+    "LOW..HIGH": ("0..1", "0..2"),
+    "FORMAT": ("grey", "yuyv"),
+    "320x240": ("8x8", "9x9"),
+    "LEFT,TOP,WIDTH,HEIGHT": ("0,0,8,8", "1,1,8,8"),
+    "PERCENT": ("80", "90"),
+    "NAME": ("micro-speech", "mlperf-kws"),
+}
 
 
 def test_each_flag_of_each_command():

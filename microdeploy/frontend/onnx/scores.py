@@ -48,6 +48,7 @@ def matrix_of(node: Node, name: str, rows: int, columns: int) -> np.ndarray:
     values = node.attribute(name) or []
     is_whole = len(values) == rows * columns > 0
     require(is_whole, f"its {name} has {len(values):,} entries, and needs {rows} by {columns}")
+    require(np.isfinite(values).all(), f"one of its {name} is not a finite number")
     return np.reshape(values, (rows, columns))
 
 
@@ -55,6 +56,7 @@ def linear_scores(node: Node, count: int, intercepts: Sequence[float]) -> Value:
     rows = as_type(node, rows_of(node))
     weights = matrix_of(node, "coefficients", count, node.shape(0)[-1])
     require(len(intercepts) in (1, count), f"it has {len(intercepts)} intercepts, for {count}")
+    require(np.isfinite(intercepts).all(), "one of its intercepts is not a finite number")
     return emit_float_dense(node.graph, rows, weights, intercepts)
 
 

@@ -22,7 +22,7 @@ def check_subgraphs(subgraphs: Sequence[Subgraph]) -> None:
         _check_order(graph, operands)
     if len({tensor.index for tensor in subgraphs[0].inputs}) < len(subgraphs[0].inputs):
         raise DamagedModelError("it lists one tensor twice among its inputs")
-    for tensor in subgraphs[0].inputs:
+    for tensor in (tensor for graph in subgraphs for tensor in graph.inputs):
         if tensor.is_variable:
             raise DamagedModelError(f"its input '{tensor.name}' is marked as a variable too")
     _expansion(subgraphs, (0,), {})

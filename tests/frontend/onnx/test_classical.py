@@ -149,6 +149,7 @@ LATEST, SVM = STUMPS | {"form": "ensemble"}, {"op": "svm", "probabilities": True
         (LATEST, "tree_roots", 77, "a root leads to the missing node 77"),
         (LATEST, "nodes_truenodeids", 77, "node 0 leads to the missing"),
         (SVM, "support_vectors", None, "its support_vectors has"),
+        (SVM, "coefficients", np.nan, "one of its coefficients is not a finite number"),
         (SVM, "prob_b", None, "its prob_b has 2 entries, and needs 1 by 3"),
         (SVM, "vectors_per_class", -1, "its vectors_per_class do not suit its 3 classes"),
     ],

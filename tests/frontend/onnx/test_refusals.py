@@ -81,8 +81,11 @@ CAUSES = {
     "int8 has a zero point of another type": lambda g, x: g.QLinearMatMul(
         g.QuantizeLinear(x, 1.0), 1.0, np.uint8(0), np.int8([[1]] * 3), *[1.0, np.uint8(0)] * 2
     ),
-    "it needs a list of 3 scales": lambda g, x: g.Resize(x, "", [1.0, 2.0]),
+    "it needs a list of 3 scales": lambda g, x: g.Resize(x, "", np.ones(127)),
     "its scales or sizes give no shape": lambda g, x: g.Resize(x, "", [1.0, np.inf, 1.0]),
+    "it lists a category twice": lambda g, x: g.OneHotEncoder(
+        x, cats_int64s=[1, 1], domain="ai.onnx.ml"
+    ),
     "has no class labels": lambda g, x: g.ZipMap(g.Flatten(x), domain="ai.onnx.ml"),
     "input 1 must hold one number": lambda g, x: g.Clip(x, [1.0, 2.0, 3.0]),
     "input 1 must hold one number, and has 2": lambda g, x: g.Trilu(x, np.int64([0, 1])),

@@ -142,3 +142,11 @@ def test_a_subgraph_that_calls_itself_is_refused(tmp_path):
         graph.returns(result)
     model = net.save(tmp_path / "recursive.tflite", result)
     assert "recursive" in microdeploy("compile", model, status=2).stderr
+
+
+def test_a_loop_whose_argument_is_a_variable_is_refused(tmp_path):
+    net = Network()
+    results = while_loop(net, [net.input((1,), "int32")], below([3]), lambda _, i: [i])
+    net.model.subgraphs[2].tensors[0].isVariable = True
+    said = microdeploy("compile", net.save(tmp_path / "net.tflite", *results), status=2).stderr
+    assert "is marked as a variable too" in said

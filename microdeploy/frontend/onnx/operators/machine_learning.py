@@ -72,6 +72,7 @@ def normalizer(node: Node) -> Value:
 def one_hot_encoder(node: Node) -> Value:
     categories = np.array(node.attribute("cats_int64s") or [], np.int64)
     require(categories.size, "its categories must be numbers")
+    require(np.unique(categories).size == categories.size, "it lists a category twice")
     is_narrow = node.dtype(0) != "int64" and np.abs(categories.astype(float)).max() < 2**30
     dtype = "int32" if is_narrow else "int64"
     least, greatest = limits_of(dtype)
