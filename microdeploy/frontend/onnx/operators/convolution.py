@@ -59,6 +59,7 @@ def _weighted(
     """The input and fields of a layer with float results, which reads bytes where there are any."""
     # A clamp after the layer would hide them.
     require(not (np.isnan(filters.array).any() or np.isnan(bias).any()), "its weights hold NaN")
+    require(np.isfinite(filters.array).all(), "one of its weights is infinite")
     if (narrow := _as_bytes(filters)) is None:
         weights = Weights((filters.array * gain).astype(np.float32))
         return data.read(node.graph), {"weights": weights, "epilogue": float_epilogue(bias)}

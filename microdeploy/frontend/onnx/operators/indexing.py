@@ -156,6 +156,7 @@ def _storage(tensor: Tensor) -> Any:
 def pad(node: Node) -> Tensor | Known:
     data, mode, pads = node.tensor(0), node.attribute("mode", "constant"), node.array(1).tolist()
     axes = [node.axis(axis) for axis in node.integers(3) or range(len(data.shape))]
+    require(node.shape(1) == (2 * len(axes),), f"it needs a list of {2 * len(axes)} pads")
     widths = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     kept = {
         a: np.arange(max(-low, 0), data.shape[a] + min(high, 0))
