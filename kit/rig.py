@@ -13,6 +13,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from kit.checks import kernels_of, require_board
 from microdeploy.compiler import compile_model
 from microdeploy.cpus import find_cpu
 from microdeploy.device.emulator import emulator_command
@@ -25,7 +26,7 @@ from microdeploy.project.boards import find_board
 from microdeploy.project.pools import linker_values
 from microdeploy.resources import TEMPLATES, render
 from microdeploy.validate.comparison import differences
-from microdeploy.validate.references import Expected, Job
+from microdeploy.validate.references import Expected, Job, expected_outputs
 from microdeploy.validate.samples import random_samples
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic")
@@ -148,6 +149,15 @@ def faults_of(cases, build, folder):
         found = differences(run.results, expected, case.expected.tolerance)
         faults[case.name] = "\n".join([*run.complaints, *wrong_outputs(found)])
     return {name: text for name, text in faults.items() if text}
+
+
+def checked_kernels(model, build, optimize="speed"):
+    """Their names. For models whose inputs would take long over an emulated serial port."""
+    require_board(build.board_name)
+    options = CompileOptions("rigged", find_cpu(build.cpu), optimize)
+    case = Case.of(model, options, expected_outputs)
+    assert not faults_of([case], build, Path(model).parent)
+    return kernels_of(case.metadata)
 
 
 def wrong_outputs(found):

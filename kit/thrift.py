@@ -28,6 +28,9 @@ class SharedChild(Child):
         super().close()
 
 
-def be_thrifty(monkeypatch, child):
+def share_child(monkeypatch, child):
     monkeypatch.setattr(referee, "Child", lambda: child)
+
+
+def search_briefly(monkeypatch):
     monkeypatch.setattr(own_samples, "Search", partial(Search, most_generations=1))

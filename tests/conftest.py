@@ -20,11 +20,13 @@ def _shared_child():
 
 @pytest.fixture(autouse=True)
 def _thrifty_validation(request, monkeypatch, _shared_child):
-    """Except where `validate` itself is the subject."""
-    from kit.thrift import be_thrifty
+    """Except where that very part of `validate` is the subject."""
+    from kit.thrift import search_briefly, share_child
 
+    if request.path.name != "test_references.py":
+        share_child(monkeypatch, _shared_child)
     if request.path.parent.name != "validate":
-        be_thrifty(monkeypatch, _shared_child)
+        search_briefly(monkeypatch)
 
 
 @pytest.fixture

@@ -3,9 +3,10 @@
 import pytest
 
 from kit import layer_cases
-from kit.checks import assert_matches_reference, kernels_of
+from kit.checks import assert_matches_reference
 from kit.networks import Network
 from kit.onnx_networks import OnnxGraph
+from kit.rig import Build, checked_kernels
 from kit.row_pieces import run_in_pieces
 from microdeploy.kernels import arm_dsp, portable
 
@@ -35,8 +36,8 @@ def large_layers(path):
 def test_any_rows_at_the_stated_lead(case, optimize, tmp_path, monkeypatch):
     run_in_pieces(monkeypatch, arm_dsp, portable)
     model = case(tmp_path / "case.tflite")
-    metadata = assert_matches_reference(model, BOARD, "--optimize", optimize, samples=2)
-    tuned = [kernel.startswith("arm_dsp") for kernel in kernels_of(metadata)]
+    names = checked_kernels(model, Build("cortex-m4"), optimize)
+    tuned = [kernel.startswith("arm_dsp") for kernel in names]
     # A layer with fewer channels than a word holds is left to the portable kernels.
     assert tuned.count(False) <= 2
 

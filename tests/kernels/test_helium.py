@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from kit import helium_cases, layer_cases
-from kit.checks import assert_matches_reference, kernels_of, missing, require_board
+from kit.checks import assert_matches_reference, missing, require_board
 from kit.networks import Network
-from kit.rig import Build, Case, faults_of
+from kit.rig import Build, Case, checked_kernels, faults_of
 from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
 from microdeploy.kernels import helium
@@ -24,21 +24,20 @@ def clang():
         missing("clang is not installed")
 
 
-def check(case, tmp_path, *options):
-    model = case(tmp_path / "case.tflite")
-    names = kernels_of(assert_matches_reference(model, BOARD, *options, samples=2))
+def check(case, tmp_path, build, optimize="speed"):
+    names = checked_kernels(case(tmp_path / "case.tflite"), build, optimize)
     assert all(name.startswith("helium") for name in names)
 
 
 @pytest.mark.parametrize("case", [*layer_cases.INT8_CASES, *OWN_CASES])
 def test_any_rows_at_the_stated_lead(case, tmp_path, monkeypatch):
     run_in_pieces(monkeypatch, helium)
-    check(case, tmp_path)
+    check(case, tmp_path, Build("cortex-m55"))
 
 
 @pytest.mark.parametrize("case", OWN_CASES)
 def test_rolled_routines_under_clang_without_floating_point(case, tmp_path, clang):
-    check(case, tmp_path, "--optimize", "flash", "--toolchain", "clang", "--cpu", "cortex-m55+nofp")
+    check(case, tmp_path, Build("cortex-m55+nofp", "clang"), "flash")
 
 
 def test_unrolled_routines_under_clang(classifier, clang):

@@ -9,7 +9,7 @@ import pytest
 from kit import layer_cases
 from kit.checks import assert_matches_reference, kernels_of
 from kit.networks import Network
-from kit.rig import SANITIZED, STRICT
+from kit.rig import SANITIZED, STRICT, Build, checked_kernels
 from kit.row_pieces import run_in_pieces
 from microdeploy.cpus import find_cpu
 from microdeploy.emit.helpers import Helpers
@@ -91,18 +91,10 @@ def test_plain_c(check, case):
 
 
 @pytest.mark.parametrize("case", [layer_cases.convolutions, layer_cases.extremes, edges])
-@pytest.mark.parametrize(
-    "target",
-    [
-        ("qemu_riscv32",),
-        # The boards with these cores have too little RAM for the cases.
-        ("mps2_an386", "--cpu", "cortex-m3"),
-        ("mps2_an386", "--cpu", "cortex-m0"),
-    ],
-    ids=lambda target: target[-1],
-)
-def test_assembly(check, case, target):
-    assert "paired_conv" in check(case, *target)
+@pytest.mark.parametrize("cpu", ["rv32imac", "cortex-m3", "cortex-m0"])
+def test_assembly(case, cpu, tmp_path, monkeypatch):
+    run_in_pieces(monkeypatch, portable)
+    assert "portable_paired_conv" in checked_kernels(case(tmp_path / "case.tflite"), Build(cpu))
 
 
 @pytest.mark.parametrize("optimize", ["speed", "flash"])

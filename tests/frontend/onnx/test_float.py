@@ -30,6 +30,7 @@ def test_operators_on_a_channels_last_tensor(tmp_path):
     x = g.conv(g.input(2, 3, 7, 6), 8, 3, 2, 2)
     outputs = [
         g.PRelu(x, g.weights(8, 1, 1)),
+        g.Clip(x, np.inf, 6.0),
         g.Sub(g.weights(5), x),
         g.Add(x, g.input(2, 8, 6, 5)),
         g.batch_norm(g.Tanh(x), 8),

@@ -88,6 +88,8 @@ CAUSES = {
     ),
     "it needs a list of 6 pads": lambda g, x: g.Pad(x, np.zeros(1000, np.int64)),
     "one of its weights is infinite": lambda g, x: g.MatMul(x, np.full((3, 1), np.inf)),
+    "it names an axis twice": lambda g, x: g.Unsqueeze(x, np.zeros(1000, np.int64)),
+    "its limits leave only infinity": lambda g, x: g.Clip(x, np.inf),
     "has no class labels": lambda g, x: g.ZipMap(g.Flatten(x), domain="ai.onnx.ml"),
     "input 1 must hold one number": lambda g, x: g.Clip(x, [1.0, 2.0, 3.0]),
     "input 1 must hold one number, and has 2": lambda g, x: g.Trilu(x, np.int64([0, 1])),

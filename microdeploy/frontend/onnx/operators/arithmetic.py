@@ -232,7 +232,10 @@ def _limits(node: Node) -> tuple[float, float]:
     if node.type == "Relu":
         return 0.0, math.inf
     low, high = node.number(1, -math.inf), node.number(2, math.inf)
-    return -math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high
+    low, high = -math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high
+    require(min(low, high) < math.inf and high > -math.inf, "its limits leave only infinity")
+    # Where they cross, ONNX gives the upper one.
+    return min(low, high), high
 
 
 @_formula("Relu", "Clip")

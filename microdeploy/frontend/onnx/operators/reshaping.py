@@ -9,6 +9,7 @@ from microdeploy.frontend.onnx.node import Item, Items, Node, converts
 from microdeploy.frontend.onnx.operation import UnsupportedError, require
 from microdeploy.frontend.onnx.specification import dtype_name
 from microdeploy.frontend.onnx.tensors import Known
+from microdeploy.model_files.limits import check_tensor
 
 
 @converts("Constant")
@@ -79,7 +80,10 @@ def squeeze(node: Node) -> Item:
 
 @converts("Unsqueeze")
 def unsqueeze(node: Node) -> Item:
-    return _reshaped(node, np.expand_dims(_hollow(node), node.integers(1, "axes") or ()).shape)
+    axes = node.integers(1, "axes") or ()
+    require(len(set(axes)) == len(axes), "it names an axis twice")
+    check_tensor("its result", [*node.shape(0), *[1] * len(axes)])
+    return _reshaped(node, np.expand_dims(_hollow(node), axes).shape)
 
 
 @converts("Transpose")
