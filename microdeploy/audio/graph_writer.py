@@ -75,8 +75,8 @@ class GraphWriter:
     def columns(self, matrix: Tensor, start: int, stop: int) -> Tensor:
         """A vector counts as one row."""
         shape = (*matrix.shape[:-1], stop - start)
-        arguments = [matrix, integers(0, start)[-len(shape) :], integers(*shape)]
-        return self.operator("SLICE", arguments, self.tensor(shape, matrix.dtype))
+        begin, size = integers(0, start)[-len(shape) :], integers(*shape)
+        return self.operator("SLICE", [matrix, begin, size], self.tensor(shape, matrix.dtype))
 
     def side_by_side(self, *parts: Tensor) -> Tensor:
         if len(parts) == 1:

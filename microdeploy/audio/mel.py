@@ -79,7 +79,7 @@ def _htk_hz(mel: Any) -> Any:
     return np.expm1(mel) * 700
 
 
-def _slaney_mel(hertz: float) -> float:
+def _slaney_mel(hertz: Any) -> Any:
     """Linear up to 1 kHz, which is 15 mels. From there, 27 mels are a factor of 6.4."""
     return hertz * 0.015 if hertz < 1000 else 15 + 27 * math.log(hertz / 1000, 6.4)
 

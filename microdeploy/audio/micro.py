@@ -91,7 +91,7 @@ def _stored(graph: GraphWriter, logs: Tensor, parameters: MicroFrontend, port: P
     if port.scale is not None and not (parameters.library == "signal" and _is_like_example(port)):
         exact = Fraction(FEATURE_STEP) / Fraction(port.scale)
         # The nearest that cannot overflow rounds as the exact one does, but for near ties.
-        ratio = exact.limit_denominator(max(int(2**29 / _LARGEST_LOG / max(exact, 1)), 1))
+        ratio = exact.limit_denominator(max(int(2**29 / _LARGEST_LOG / max(float(exact), 1)), 1))
         zero_point = port.zero_point or 0
     x = graph.each("MUL", graph.cast(logs, "int32"), 2 * ratio.numerator)
     x = graph.each("DIV", graph.each("ADD", x, ratio.denominator), 2 * ratio.denominator)

@@ -132,7 +132,8 @@ def varied_sound(length: int, seed: int) -> np.ndarray:
     levels = random.permutation([0, *np.geomspace(3, 40_000, _SEGMENTS - 1)])
     for level, times in zip(levels, np.array_split(np.arange(length), _SEGMENTS), strict=True):
         # In radians a sample.
-        phase = np.linspace(*random.uniform(0.03, 0.3, 2), len(times)).cumsum()
+        first, last = random.uniform(0.03, 0.3, 2)
+        phase = np.linspace(first, last, len(times)).cumsum()
         voice = np.sin(np.outer(phase, np.arange(1, 11))) @ random.dirichlet(np.ones(10))
         noise = random.normal(0, 10 ** random.uniform(-2.5, 0), len(times))
         parts.append(level * (2 * voice + noise))

@@ -183,7 +183,7 @@ def _misfit(
     extents = [extent for extent in ports[0].shape if extent != 1]
     if rows > 1 and ((count == 1 and rows % size == 1) or extents == [rows - 1, count]):
         hint = f"If line {table.lines[0]} is a header, give --data-header."
-    skipped = " and ".join(filter(None, (table.skipped, table.label and str(table.label))))
+    skipped = " and ".join(str(part) for part in (table.skipped, table.label) if part)
     return InputError(
         f"{path} has the shape {(rows, count)}, with {count} values a row, and the input "
         f"'{ports[0].name}' {tuple(ports[0].shape)} takes {size}."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,7 +154,7 @@ def _softmax_zero(scores: Any) -> Any:
         counts = libm("abs", score) > _NEARLY_ZERO
         return where(counts, libm("exp", score - top(row)), of_zero(score))
 
-    total = over_rows(scores, te.sum, lambda *at: power(*at, of_zero=lambda _: 0), "total")
+    total = over_rows(scores, te.sum, partial(power, of_zero=lambda _: 0), "total")
 
     def share(row: Element, column: Element) -> Element:
         return power(row, column, lambda score: score * libm("exp", -top(row))) / total(row)

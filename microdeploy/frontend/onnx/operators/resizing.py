@@ -93,7 +93,7 @@ def _axes(node: Node) -> dict[int, _Axis]:
         scales = terms(2, "scales")
         new = np.floor(scales * old.astype(np.float32))
     require(np.all(np.isfinite(new) & (new >= 0)), "its scales or sizes give no shape")
-    check_tensor("its result", new)
+    check_tensor("its result", new.tolist())
     is_cropped = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
     ends = terms(1, "ends in its roi", 2) if is_cropped else np.repeat([0, 1], len(old))
     regions = ends.reshape(2, -1).T.tolist()
