@@ -150,7 +150,8 @@ def window_padding(node: Node, taps: Shape, stride: Shape, dilation: Shape) -> S
         totals.append(same_padding(size, extent, stride[axis]) if is_same else 0)
         require(size + totals[axis] >= extent, "its window is larger than its unpadded input")
     # LiteRT refuses more, and TFLite Micro keeps only 16 bits.
-    require(max(*dilation, max(totals) // 2) < 2**15, "its dilation or padding is above 32,767")
+    most = max(*dilation, max(totals) // 2)
+    require(most < 2**15, f"its dilation or padding is {most:,}; the limit is 32,767")
     return (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
 
 

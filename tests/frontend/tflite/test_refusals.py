@@ -65,4 +65,4 @@ def test_a_public_model_with_a_custom_operator(tmp_path):
 def test_a_window_that_tflite_micro_would_cut_to_16_bits(tmp_path):
     net = Network()
     pooled = net.pool(net.image((1, 4, 4, 4)), "MAX", (3, 2**19 + 3), stride=1, padding="SAME")
-    assert "above 32,767" in _refusal(net.save(tmp_path / "net.tflite", pooled), tmp_path)
+    assert "limit is 32,767" in _refusal(net.save(tmp_path / "net.tflite", pooled), tmp_path)
