@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from microdeploy.audio.programs import FrontendPrograms
 from microdeploy.audio_parameters import SERIAL_SAMPLES
 from microdeploy.memory.plan import OWN_POOLS, PORTS, STATE, Placement, Plan
-from microdeploy.memory.planner import plan_memory
+from microdeploy.memory.planner import instance_bytes, plan_memory
 from microdeploy.metadata import Frontend
 from microdeploy.options import CompileOptions
 from microdeploy.program import Buffer, Call, Control, Program, Step, align_up
@@ -118,7 +118,4 @@ def _working_bytes(plan: Plan) -> int:
 
 def _ram_bytes(pool_bytes: dict[str, int], alignment: int, options: CompileOptions) -> int:
     members = sum(size for pool, size in pool_bytes.items() if pool in OWN_POOLS)
-    pointer = 8 if options.cpu.name.startswith(("generic", "rv64")) else 4
-    widest = max(alignment, pointer) if options.pools else alignment
-    instance = align_up(members + pointer * len(options.pools), widest)
-    return instance + sum(pool_bytes.values()) - members
+    return instance_bytes(members, alignment, options) + sum(pool_bytes.values()) - members

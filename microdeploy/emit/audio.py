@@ -6,20 +6,14 @@ from fractions import Fraction
 from typing import Any
 
 from microdeploy.audio import programs
-from microdeploy.audio.fitting import with_ignored_classes
 from microdeploy.audio.plans import AudioPlan
 from microdeploy.emit.entry import Entry
 from microdeploy.emit.symbols import Symbols
 from microdeploy.literals import c_literal
 from microdeploy.memory.plan import Plan
-from microdeploy.metadata import Decision, Frontend
+from microdeploy.metadata import Decision
 from microdeploy.options import CompileOptions
 from microdeploy.program import STORED_TYPES, Port
-
-
-def describe_frontend(audio: AudioPlan, plan: Plan, options: CompileOptions) -> Frontend:
-    outputs = [port for port, _ in plan.program.outputs]
-    return with_ignored_classes(audio.frontend, options.audio_ignore, outputs)
 
 
 def audio_values(
@@ -30,7 +24,7 @@ def audio_values(
     def entry_of(part: Plan) -> Entry:
         return Entry(replace(plan, schedule=part.schedule), symbols, options)
 
-    entry, frontend = entry_of(audio.model), describe_frontend(audio, plan, options)
+    entry, frontend = entry_of(audio.model), audio.frontend
     parts = {"frame": audio.frame, "history": audio.history}
     values: dict[str, Any] = {
         "frontend": frontend,

@@ -2,12 +2,14 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from microdeploy.audio.fitting import with_ignored_classes
 from microdeploy.audio.plans import AudioPlan
-from microdeploy.emit.audio import audio_values, describe_frontend
+from microdeploy.emit.audio import audio_values
 from microdeploy.emit.entry import Entry
 from microdeploy.emit.metadata import describe
 from microdeploy.emit.microtvm import microtvm_interface
@@ -30,7 +32,10 @@ def emit_library(
     name, calls, symbols = options.name, plan.program.calls, Symbols(plan, options)
     metadata, plugins = describe(plan, symbols, options), plugin_sources(name, calls, options.cpu)
     if audio:
-        metadata = metadata.model_copy(update={"frontend": describe_frontend(audio, plan, options)})
+        outputs = [port for port, _ in plan.program.outputs]
+        frontend = with_ignored_classes(audio.frontend, options.audio_ignore, outputs)
+        audio = replace(audio, frontend=frontend)
+        metadata = metadata.model_copy(update={"frontend": frontend})
     values = {
         "name": name,
         "NAME": name.upper(),

@@ -84,6 +84,15 @@ def _least_flash(program: Program, options: CompileOptions, plan: Plan) -> Plan:
     return min(plan, least, key=lambda item: item.flash_bytes)
 
 
+def instance_bytes(members: int, alignment: int, options: CompileOptions) -> int:
+    """`sizeof(NAME_t)`, where its own pools take `members` bytes."""
+    pointer_bytes = 8 if options.cpu.name.startswith(("generic", "rv64")) else 4
+    size = members + len(options.pools) * pointer_bytes
+    if options.pools:
+        size = align_up(size, max(pointer_bytes, alignment if members else 1))
+    return size + _PROGRESS_BYTES * options.is_resumable + _STREAM_BYTES * options.stream_input
+
+
 def _total_size(pools: list[Pool]) -> int:
     return sum(_UNLIMITED if pool.size is None else pool.size for pool in pools)
 
@@ -99,14 +108,8 @@ class _Planner:
         self.alignment = max([4, *(np.dtype(operand.dtype).itemsize for operand in operands)])
         apart = frozenset(operand.storage for operand in ports if options.separate_io)
         self.own_placements, self.own_bytes = self._place_for_good(apart)
-        pointer_bytes = 8 if options.cpu.name.startswith(("generic", "rv64")) else 4
         members = sum(self.own_bytes.values())
-        self.instance_bytes = members + len(options.pools) * pointer_bytes
-        if options.pools:
-            widest = max(pointer_bytes, self.alignment if members else 1)
-            self.instance_bytes = align_up(self.instance_bytes, widest)
-        self.instance_bytes += _PROGRESS_BYTES * options.is_resumable
-        self.instance_bytes += _STREAM_BYTES * options.stream_input
+        self.instance_bytes = instance_bytes(members, self.alignment, options)
         self.board_ram = options.board_ram
         if self.board_ram and options.stream_input:
             # The firmware holds a row of its own.
